@@ -1,0 +1,133 @@
+//! Descriptor channels between the processes of one node.
+//!
+//! ```
+//! use offpath_channel::ChannelKind;
+//! use offpath_os::poll::{Poller, Token};
+//! use offpath_wire::Descriptor;
+//!
+//! let [left, right] = ChannelKind::Ring.pair()?;
+//! let poller = Poller::new()?;
+//! let mut left = left.open(&poller, Token::new(0, 0))?;
+//! let mut right = right.open(&poller, Token::new(0, 1))?;
+//! left.send(Descriptor::done(7, Ok(())));
+//! left.flush();
+//! assert_eq!(right.recv()?.unwrap().id, 7);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod bell;
+mod ring;
+mod socket;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+pub use bell::Doorbell;
+use offpath_os::poll::{Event, Interest, Poller, Token};
+use offpath_ring::Side;
+use offpath_wire::{Descriptor, Malformed};
+use ring::RingChannel;
+use serde::{Deserialize, Serialize};
+use socket::SocketChannel;
+
+/// Why a channel can no longer be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Broken {
+    #[error("the peer is gone")]
+    Closed,
+    #[error("the peer sent {0}")]
+    Malformed(#[from] Malformed),
+}
+
+/// An ordered, two-way stream of descriptors. No method blocks, whatever the peer does.
+///
+/// Open one with [`End::open`], which also registers it with a poller.
+pub trait Channel: AsFd {
+    /// Queues a descriptor. A polling peer may see it at once, a sleeping one after `flush`.
+    fn send(&mut self, descriptor: Descriptor);
+
+    /// Ends a batch of sends and receives, and wakes the peer if it needs that.
+    fn flush(&mut self);
+
+    /// The next descriptor. `Closed` comes only after all that the peer sent.
+    fn recv(&mut self) -> Result<Option<Descriptor>, Broken>;
+
+    /// How many descriptors wait on this side because the peer is not reading.
+    fn backlog(&self) -> usize;
+
+    /// Prepares to sleep on the file descriptor. Returns false if there is work to do first.
+    fn arm(&mut self) -> bool;
+
+    /// Undoes `arm` after waking.
+    fn disarm(&mut self);
+
+    /// Takes an event from the poller. A stale or spurious one does no harm.
+    fn notify(&mut self, event: Event);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChannelKind {
+    /// Rings in shared memory, with a doorbell.
+    #[default]
+    Ring,
+    /// A Unix socket and no shared memory, which is all that a DPU's cores get.
+    Socket,
+}
+
+impl ChannelKind {
+    /// Both ends of a new channel.
+    pub fn pair(self) -> io::Result<[End; 2]> {
+        let (first, second) = UnixStream::pair()?;
+        let (mut first, mut second) = (vec![first.into()], vec![second.into()]);
+        if self == Self::Ring {
+            let memory = ring::create_memory()?;
+            first.push(memory.try_clone()?);
+            second.push(memory);
+        }
+        let end = |is_first, fds| End { handle: Handle { kind: self, is_first }, fds };
+        Ok([end(true, first), end(false, second)])
+    }
+
+    /// Whether a loop must ask the kernel to learn of new descriptors.
+    pub fn is_on_sockets(self) -> bool {
+        self == Self::Socket
+    }
+}
+
+/// The part of an [`End`] that goes in a control message.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Handle {
+    pub kind: ChannelKind,
+    is_first: bool,
+}
+
+/// One end of a channel, in the form in which it travels to the process that will use it.
+#[derive(Debug)]
+pub struct End {
+    pub handle: Handle,
+    pub fds: Vec<OwnedFd>,
+}
+
+impl End {
+    pub fn borrow_fds(&self) -> Vec<BorrowedFd<'_>> {
+        self.fds.iter().map(AsFd::as_fd).collect()
+    }
+
+    /// Events for `token` must then be passed to [`Channel::notify`].
+    pub fn open(self, poller: &Poller, token: Token) -> io::Result<Box<dyn Channel>> {
+        let side = if self.handle.is_first { Side::First } else { Side::Second };
+        let mut fds = self.fds.into_iter();
+        let mut next = || fds.next().ok_or_else(|| io::Error::other("out of file descriptors"));
+        let (channel, interest): (Box<dyn Channel>, _) = match self.handle.kind {
+            ChannelKind::Ring => {
+                (Box::new(RingChannel::new(next()?, next()?, side)?), Interest::InputEdge)
+            }
+            ChannelKind::Socket => (Box::new(SocketChannel::new(next()?)), Interest::BothEdges),
+        };
+        poller.add(&channel, token, interest)?;
+        Ok(channel)
+    }
+}

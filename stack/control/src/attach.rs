@@ -1,0 +1,100 @@
+//! What functions, agent and engine say to one another before any data moves.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use offpath_channel::{End, Handle};
+use offpath_os::pace::Wait;
+use offpath_os::socket::{Connection, Received};
+use offpath_wire::{FunctionId, InstanceId, Layout, TenantId, VERSION};
+use serde::{Deserialize, Serialize};
+
+use crate::{Proof, Ticket, Token};
+
+/// The variable that holds the address of a function's agent.
+pub const AGENT_VARIABLE: &str = "OFFPATH_AGENT";
+/// The variable that holds its [`Token`].
+pub const TOKEN_VARIABLE: &str = "OFFPATH_TOKEN";
+
+/// How long a blocking attach waits for each answer.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The first message on every connection.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u8,
+    pub credential: Credential,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Credential {
+    /// A function, to its agent.
+    Token(Token),
+    /// A function, to its engine.
+    Ticket(Ticket),
+    /// An engine, to its agent. A `fresh` one holds no buffers yet.
+    Engine { proof: Proof, fresh: bool },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Refused(String),
+    /// To a function, with its pool's descriptor.
+    Welcome(Welcome),
+    /// To a function, at any time, with a direct channel to another instance in its pool.
+    Sibling {
+        function: FunctionId,
+        instance: InstanceId,
+        channel: Handle,
+    },
+    /// To a fresh engine, with the pool's descriptor.
+    Pool(TenantId),
+    /// With the channel that the caller came for.
+    Channel(Handle),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub ticket: Ticket,
+    pub layout: Layout,
+    pub engine: String,
+    pub wait: Wait,
+    /// Every function's name, by id.
+    pub functions: Vec<String>,
+}
+
+/// Connects and says hello, without waiting for the answer.
+pub fn knock(address: &str, credential: Credential) -> io::Result<Connection> {
+    let connection = Connection::connect(address)?;
+    connection.set_timeout(PATIENCE)?;
+    connection.try_send(&Hello { version: VERSION, credential }, &[])?;
+    Ok(connection)
+}
+
+/// Turns a refusal into a `PermissionDenied` error that gives its reason.
+pub fn unless_refused(answer: Received<Answer>) -> io::Result<Received<Answer>> {
+    match answer {
+        (Answer::Refused(reason), _) => {
+            Err(io::Error::new(io::ErrorKind::PermissionDenied, reason))
+        }
+        other => Ok(other),
+    }
+}
+
+/// The channel in an answer that should hold one.
+pub fn expect_channel(answer: Received<Answer>) -> io::Result<End> {
+    match unless_refused(answer)? {
+        (Answer::Channel(handle), fds) => Ok(End { handle, fds }),
+        _ => Err(io::Error::other("expected a channel")),
+    }
+}
+
+/// The one descriptor that came with a message.
+pub fn only_fd(mut fds: Vec<OwnedFd>) -> io::Result<OwnedFd> {
+    fds.pop().ok_or_else(|| io::Error::other("out of file descriptors; raise `ulimit -n`"))
+}
+
+pub fn refuse(connection: &Connection, reason: impl Into<String>) {
+    let _ = connection.try_send(&Answer::Refused(reason.into()), &[]);
+}

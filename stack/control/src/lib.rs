@@ -1,0 +1,16 @@
+//! The control plane: credentials, attach messages and the daemons' tie to their supervisor.
+//!
+//! ```text
+//! function ── token ──▶ agent     gets its pool, a ticket, and channels to its siblings
+//! function ── ticket ─▶ engine    gets its channel to the engine
+//! engine ──── proof ──▶ agent     gets the pools' handles and a channel for buffer traffic
+//! ```
+#![forbid(unsafe_code)]
+
+pub mod attach;
+mod key;
+pub mod lifeline;
+mod lobby;
+
+pub use key::{ClusterKey, Proof, Ticket, Token};
+pub use lobby::Lobby;

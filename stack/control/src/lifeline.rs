@@ -1,0 +1,154 @@
+//! A daemon's tie to its supervisor: a control connection on standard input.
+//!
+//! The key and the manifest come this way, since a function of the same user could read or change
+//! a file. The supervisor also keeps descriptors for the daemon, as systemd's store does, and hands
+//! them to its successor. That is how listeners, pools and attachments outlive a crash.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+
+use offpath_os::pace::Wait;
+use offpath_os::socket::Connection;
+use offpath_wire::{FunctionId, InstanceId, NodeId, TenantId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::ClusterKey;
+use crate::attach::only_fd;
+
+/// All that a daemon is told at start. `M` is the manifest.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Boot<M> {
+    pub manifest: M,
+    pub node: NodeId,
+    pub key: ClusterKey,
+    pub wait: Wait,
+    /// By worker node.
+    pub addresses: Vec<Addresses>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Addresses {
+    pub agent: String,
+    pub engine: String,
+    pub fabric: String,
+}
+
+/// What a kept descriptor is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Keepsake {
+    /// Where the daemon's clients connect.
+    Listener,
+    FabricListener,
+    Pool(TenantId),
+    /// An attached instance's control connection.
+    Member {
+        tenant: TenantId,
+        function: FunctionId,
+        instance: InstanceId,
+    },
+}
+
+/// Supervisor to daemon.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// With the descriptor.
+    Adopt(Keepsake),
+    /// With a file that holds the [`Boot`], which may be too long for a message.
+    Start,
+    /// Asks for a [`Census`] with this serial number.
+    Count(u64),
+}
+
+/// Daemon to supervisor.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// With the descriptor.
+    Keep(Keepsake),
+    Forget(Keepsake),
+    Census(u64, Census),
+}
+
+/// What one daemon knows of its node. The supervisor adds them up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Census {
+    /// Buffers that are not free, by tenant.
+    pub taken: Vec<(TenantId, u32)>,
+    /// Those among them that are posted for receive.
+    pub posted: Vec<(TenantId, u32)>,
+    /// The function of each instance that can take requests.
+    pub instances: Vec<FunctionId>,
+    /// Whether it has reached all its peers.
+    pub ready: bool,
+}
+
+pub struct Lifeline {
+    connection: Connection,
+    kept: BTreeMap<Keepsake, OwnedFd>,
+}
+
+impl Lifeline {
+    /// The supervisor's side: briefs a daemon that has just been started.
+    pub fn brief(
+        connection: &Connection,
+        boot: &Boot<impl Serialize>,
+        kept: &BTreeMap<Keepsake, OwnedFd>,
+    ) -> io::Result<()> {
+        for (what, fd) in kept {
+            connection.send(&Order::Adopt(*what), &[fd.as_fd()])?;
+        }
+        let text = serde_json::to_vec(boot)?;
+        let file = File::from(offpath_os::shm::create("offpath-boot", text.len())?);
+        file.write_all_at(&text, 0)?;
+        connection.send(&Order::Start, &[file.as_fd()])
+    }
+
+    /// The daemon's side: waits to be briefed.
+    pub fn open<M: DeserializeOwned>(connection: Connection) -> io::Result<(Self, Boot<M>)> {
+        let mut kept = BTreeMap::new();
+        loop {
+            match connection.recv()? {
+                (Order::Adopt(what), fds) => drop(kept.insert(what, only_fd(fds)?)),
+                (Order::Start, fds) => {
+                    let boot = serde_json::from_reader(BufReader::new(File::from(only_fd(fds)?)))?;
+                    return Ok((Self { connection, kept }, boot));
+                }
+                (Order::Count(_), _) => {}
+            }
+        }
+    }
+
+    pub fn take(&mut self, what: Keepsake) -> io::Result<OwnedFd> {
+        let missing = || io::Error::new(io::ErrorKind::NotFound, format!("was given no {what:?}"));
+        self.kept.remove(&what).ok_or_else(missing)
+    }
+
+    pub fn take_rest(&mut self) -> BTreeMap<Keepsake, OwnedFd> {
+        std::mem::take(&mut self.kept)
+    }
+
+    pub fn keep(&self, what: Keepsake, fd: impl AsFd) -> io::Result<()> {
+        self.connection.send(&Report::Keep(what), &[fd.as_fd()])
+    }
+
+    pub fn forget(&self, what: Keepsake) -> io::Result<()> {
+        self.connection.send(&Report::Forget(what), &[])
+    }
+
+    /// Answers the supervisor when the lifeline is readable. Fails if the supervisor is gone.
+    pub fn serve(&self, census: impl FnOnce() -> Census) -> io::Result<()> {
+        if let Some((Order::Count(serial), _)) = self.connection.try_recv()? {
+            self.connection.send(&Report::Census(serial, census()), &[])?;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Lifeline {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.connection.as_fd()
+    }
+}

@@ -1,0 +1,182 @@
+//! What the software fabrics share: mapped pools, receive queues and a link for each peer.
+
+use std::io;
+use std::rc::Rc;
+
+use offpath_os::poll::{Event, Poller, Token};
+use offpath_pool::{Dma, Pool};
+use offpath_wire::{Header, NodeId, TenantId};
+
+use crate::connector::{ALARM, Connector, Medium};
+use crate::{Completion, Fabric, Region, Setup, Span};
+
+/// Mapped regions, by tenant.
+#[derive(Default)]
+pub(crate) struct Regions(Vec<Option<Dma>>);
+
+impl Regions {
+    pub fn map(regions: &[Region]) -> io::Result<Self> {
+        let mut mapped = Self::default();
+        for Region { tenant, layout, memory } in regions {
+            let index = usize::from(*tenant);
+            mapped.0.resize_with(mapped.0.len().max(index + 1), || None);
+            mapped.0[index] = Some(Dma::new(Pool::open(memory.try_clone()?, *layout)?));
+        }
+        Ok(mapped)
+    }
+
+    pub fn get(&self, tenant: TenantId) -> Option<&Dma> {
+        self.0.get(usize::from(tenant))?.as_ref()
+    }
+
+    pub fn of(&self, span: Span) -> &Dma {
+        self.get(span.region).expect("spans lie in registered regions")
+    }
+
+    pub fn of_mut(&mut self, span: Span) -> &mut Dma {
+        self.0[usize::from(span.region)].as_mut().expect("spans lie in registered regions")
+    }
+}
+
+/// The shared receive queues, one for each tenant. The newest buffer goes first: it is still warm.
+pub(crate) struct Posted(Vec<Vec<Span>>);
+
+impl Posted {
+    pub fn push(&mut self, span: Span) {
+        self.0[usize::from(span.region)].push(span);
+    }
+
+    /// A buffer for the payload of `header`, if it has one and one fits.
+    pub fn take(&mut self, header: &Header) -> Option<Span> {
+        let queue = self.0.get_mut(usize::from(header.destination.tenant))?;
+        queue.pop_if(|span| header.kind.has_payload() && header.len <= span.len)
+    }
+}
+
+/// This node's side of every link.
+pub(crate) struct Pools {
+    pub regions: Regions,
+    pub posted: Posted,
+}
+
+/// The connection to one peer. Its methods mean what those of [`Fabric`] do.
+pub(crate) trait Link: Send {
+    fn register(&self, poller: &Poller, token: Token) -> io::Result<()>;
+    fn has_room(&self) -> bool;
+    fn send(&mut self, header: &Header, payload: Option<Span>);
+    fn flush(&mut self, pools: &Pools);
+    /// An error ends the link.
+    fn poll(
+        &mut self,
+        peer: NodeId,
+        pools: &mut Pools,
+        out: &mut Vec<Completion>,
+    ) -> io::Result<()>;
+    /// Gives back every buffer that the link holds.
+    fn close(self, pools: &mut Pools, out: &mut Vec<Completion>);
+    fn has_quiet_sends(&self) -> bool;
+    fn arm(&mut self, on_sent: bool) -> bool;
+    fn disarm(&mut self);
+    fn notify(&mut self, event: Event);
+}
+
+pub(crate) struct Links<M: Medium> {
+    pools: Pools,
+    links: Vec<Option<M::Link>>,
+    connector: Connector<M>,
+    /// Links that `poll` has yet to announce.
+    newcomers: Vec<(NodeId, M::Link)>,
+    poller: Rc<Poller>,
+    class: u32,
+}
+
+impl<M: Medium> Links<M> {
+    pub fn start(mut setup: Setup, medium: impl FnOnce(Vec<Region>) -> M) -> io::Result<Self> {
+        let regions = Regions::map(&setup.regions)?;
+        let medium = medium(std::mem::take(&mut setup.regions));
+        Ok(Self {
+            pools: Pools { posted: Posted(vec![Vec::new(); regions.0.len()]), regions },
+            links: (0..setup.nodes).map(|_| None).collect(),
+            newcomers: vec![(setup.node, medium.loopback()?)],
+            connector: Connector::start(medium, &mut setup)?,
+            poller: setup.poller,
+            class: setup.class,
+        })
+    }
+
+    fn connect(&mut self, peer: NodeId, link: M::Link, completions: &mut Vec<Completion>) {
+        // A peer that dials again has restarted, even if we have not yet seen its old link end.
+        self.disconnect(peer, completions);
+        let token = Token::new(self.class, peer.into());
+        if link.register(&self.poller, token).is_ok() {
+            self.links[usize::from(peer)] = Some(link);
+            completions.push(Completion::Connected(peer));
+        } else {
+            self.connector.reconnect(peer);
+        }
+    }
+
+    fn disconnect(&mut self, peer: NodeId, completions: &mut Vec<Completion>) {
+        if let Some(link) = self.links[usize::from(peer)].take() {
+            link.close(&mut self.pools, completions);
+            completions.push(Completion::Disconnected(peer));
+        }
+    }
+}
+
+impl<M: Medium> Fabric for Links<M> {
+    fn post_receive(&mut self, span: Span) {
+        self.pools.posted.push(span);
+    }
+
+    fn has_room(&self, peer: NodeId) -> bool {
+        self.links[usize::from(peer)].as_ref().is_some_and(Link::has_room)
+    }
+
+    fn send(&mut self, peer: NodeId, header: &Header, payload: Option<Span>) {
+        let link = self.links[usize::from(peer)].as_mut();
+        link.expect("the caller checks for room").send(header, payload);
+    }
+
+    fn flush(&mut self) {
+        self.links.iter_mut().flatten().for_each(|link| link.flush(&self.pools));
+    }
+
+    fn poll(&mut self, completions: &mut Vec<Completion>) {
+        for (peer, link) in std::mem::take(&mut self.newcomers) {
+            self.connect(peer, link, completions);
+        }
+        for peer in 0..self.links.len() as NodeId {
+            if let Some(link) = &mut self.links[usize::from(peer)]
+                && link.poll(peer, &mut self.pools, completions).is_err()
+            {
+                self.disconnect(peer, completions);
+                self.connector.reconnect(peer);
+            }
+        }
+    }
+
+    fn has_quiet_sends(&self) -> bool {
+        self.links.iter().flatten().any(Link::has_quiet_sends)
+    }
+
+    fn arm(&mut self, on_sent: bool) -> bool {
+        self.newcomers.is_empty() && self.links.iter_mut().flatten().all(|link| link.arm(on_sent))
+    }
+
+    fn disarm(&mut self) {
+        self.links.iter_mut().flatten().for_each(Link::disarm);
+    }
+
+    fn notify(&mut self, event: Event) {
+        if event.token.index == ALARM {
+            self.newcomers.extend(std::iter::from_fn(|| self.connector.next()));
+        } else if let Some(link) = &mut self.links[event.token.index as usize] {
+            link.notify(event);
+        }
+    }
+
+    fn is_on_sockets(&self) -> bool {
+        M::IS_ON_SOCKETS
+    }
+}

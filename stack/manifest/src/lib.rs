@@ -1,0 +1,34 @@
+//! The app manifest: its schema, its checks and the plan that it resolves to.
+//!
+//! ```
+//! let text = r#"
+//!     [functions.hello]
+//!     command = ["true"]
+//!
+//!     [[routes]]
+//!     path = "/"
+//!     function = "hello"
+//! "#;
+//! let manifest = offpath_manifest::parse(text, "app.toml".as_ref())?;
+//! let plan = manifest.plan().unwrap();
+//! assert_eq!(plan.nodes, ["worker", "ingress"]);
+//! # Ok::<(), offpath_manifest::Diagnostic>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod diagnostic;
+mod machine;
+mod plan;
+mod read;
+mod resolve;
+mod schema;
+mod units;
+
+pub use diagnostic::{Diagnostic, Problem};
+pub use machine::find_program;
+pub use plan::{Class, FunctionPlan, MAX_INSTANCES, Plan, RoutePlan, TenantPlan};
+pub use read::{load, parse};
+pub use schema::{
+    FabricKind, Function, Gateway, LocalCalls, Manifest, Network, Route, Tenant, WaitPolicy,
+};
+pub use units::{Bytes, Span};

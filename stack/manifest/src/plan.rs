@@ -1,0 +1,122 @@
+//! A manifest with its names resolved to the ids that travel on the wire.
+
+use std::time::Duration;
+
+use offpath_os::pace::Wait;
+use offpath_wire::{FunctionId, Layout, NodeId, TenantId};
+
+use crate::{Function, Gateway, Network, WaitPolicy};
+
+/// The most processes that can attach to one pool.
+pub const MAX_INSTANCES: usize = 128;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The workers, then the gateway's own node if it has one.
+    pub nodes: Vec<String>,
+    pub workers: NodeId,
+    /// `None` if there are no routes, and so no gateway.
+    pub gateway_node: Option<NodeId>,
+    pub network: Network,
+    pub gateway: Gateway,
+    pub tenants: Vec<TenantPlan>,
+    pub functions: Vec<FunctionPlan>,
+    pub routes: Vec<RoutePlan>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TenantPlan {
+    pub name: String,
+    pub weight: u32,
+    pub layout: Layout,
+    pub hugepages: bool,
+    /// The tenants that may call this one, itself included.
+    pub callers: Vec<TenantId>,
+    /// The nodes where it has functions.
+    pub homes: Vec<NodeId>,
+    /// Those, and the gateway's node if a route leads to it.
+    pub pools: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FunctionPlan {
+    pub name: String,
+    pub tenant: TenantId,
+    pub node: NodeId,
+    pub spec: Function,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RoutePlan {
+    pub path: String,
+    pub methods: Vec<String>,
+    pub function: FunctionId,
+    pub tenant: TenantId,
+    pub deadline: Duration,
+}
+
+/// Requests and replies have separate credits, so that waiting requests never hold up the replies
+/// that would let them finish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Reply,
+    Request,
+}
+
+impl Plan {
+    pub fn tenant(&self, id: TenantId) -> &TenantPlan {
+        &self.tenants[usize::from(id)]
+    }
+
+    pub fn node_name(&self, id: NodeId) -> &str {
+        &self.nodes[usize::from(id)]
+    }
+
+    /// The tenants that have a pool on `node`.
+    pub fn pools_on(&self, node: NodeId) -> impl Iterator<Item = (TenantId, &TenantPlan)> {
+        (0..).zip(&self.tenants).filter(move |(_, tenant)| tenant.pools.contains(&node))
+    }
+
+    pub fn may_call(&self, caller: TenantId, callee: TenantId) -> bool {
+        self.tenant(callee).callers.contains(&caller)
+    }
+
+    /// Whether a request from one pool to another can cross the fabric.
+    fn crosses(&self, caller: (TenantId, NodeId), callee: (TenantId, NodeId)) -> bool {
+        let by_gateway = caller.1 >= self.workers;
+        caller != callee
+            && self.tenant(caller.0).pools.contains(&caller.1)
+            && self.tenant(callee.0).homes.contains(&callee.1)
+            && if by_gateway { caller.0 == callee.0 } else { self.may_call(caller.0, callee.0) }
+    }
+
+    /// Who can send what into one pool. Each of these lanes gets a share of its receive buffers.
+    pub fn lanes(&self, tenant: TenantId, node: NodeId) -> Vec<(NodeId, Class)> {
+        let mut lanes = Vec::new();
+        for peer in 0..self.nodes.len() as NodeId {
+            let others = || (0..self.tenants.len() as TenantId).map(|other| (other, peer));
+            if others().any(|other| self.crosses((tenant, node), other)) {
+                lanes.push((peer, Class::Reply));
+            }
+            if others().any(|other| self.crosses(other, (tenant, node))) {
+                lanes.push((peer, Class::Request));
+            }
+        }
+        lanes
+    }
+
+    /// How loops wait when the whole app shares `cores`, one of which is left for its clients.
+    pub fn wait(&self, cores: usize) -> Wait {
+        let instances: usize = self.functions.iter().map(|f| f.spec.replicas as usize).sum();
+        match self.network.wait {
+            WaitPolicy::Auto if instances + self.nodes.len() < cores => Wait::Spin,
+            WaitPolicy::Auto | WaitPolicy::Sleep => Wait::Sleep,
+            WaitPolicy::Spin => Wait::Spin,
+            WaitPolicy::Poll => Wait::Poll,
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What a manifest may say, and the defaults. `docs/manifest.md` explains each key.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use offpath_channel::ChannelKind;
+use offpath_sched::Policy;
+use serde::{Deserialize, Serialize};
+
+use crate::{Bytes, Span};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Manifest {
+    pub version: u32,
+    pub nodes: Vec<String>,
+    pub network: Network,
+    pub gateway: Gateway,
+    pub tenants: BTreeMap<String, Tenant>,
+    pub functions: BTreeMap<String, Function>,
+    pub routes: Vec<Route>,
+}
+
+impl Manifest {
+    pub const VERSION: u32 = 1;
+}
+
+impl Default for Manifest {
+    fn default() -> Self {
+        Self {
+            version: Self::VERSION,
+            nodes: vec!["worker".into()],
+            network: Network::default(),
+            gateway: Gateway::default(),
+            tenants: BTreeMap::from([("default".into(), Tenant::default())]),
+            functions: BTreeMap::new(),
+            routes: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Network {
+    pub fabric: FabricKind,
+    pub channel: ChannelKind,
+    pub scheduler: Policy,
+    pub local_calls: LocalCalls,
+    pub wait: WaitPolicy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FabricKind {
+    #[default]
+    Soft,
+    Tcp,
+}
+
+/// How a descriptor gets to another function of the same tenant and node. Neither way copies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LocalCalls {
+    #[default]
+    Direct,
+    Engine,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WaitPolicy {
+    /// Spin if there is a core for every process, else sleep.
+    #[default]
+    Auto,
+    Sleep,
+    Spin,
+    Poll,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Gateway {
+    pub listen: String,
+    /// A worker node, or `ingress` for a node of its own.
+    pub node: String,
+    pub max_head: Bytes,
+    pub client_timeout: Span,
+    pub idle_timeout: Span,
+}
+
+impl Gateway {
+    pub const OWN_NODE: &str = "ingress";
+}
+
+impl Default for Gateway {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:8080".into(),
+            node: Self::OWN_NODE.into(),
+            max_head: Bytes(16 << 10),
+            client_timeout: Span(Duration::from_secs(10)),
+            idle_timeout: Span(Duration::from_secs(60)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Tenant {
+    pub weight: u32,
+    pub buffers: u64,
+    pub buffer_size: Bytes,
+    pub hugepages: bool,
+    /// The tenants that may call this one.
+    pub allow: Vec<String>,
+}
+
+impl Default for Tenant {
+    fn default() -> Self {
+        let buffer_size = Bytes(32 << 10);
+        Self { weight: 1, buffers: 1024, buffer_size, hugepages: true, allow: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Function {
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub tenant: String,
+    #[serde(default)]
+    pub node: String,
+    #[serde(default = "one")]
+    pub replicas: u32,
+    #[serde(default)]
+    pub directory: PathBuf,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Route {
+    /// Exact, or a prefix if it ends in `*`.
+    pub path: String,
+    pub function: String,
+    /// Empty means all.
+    #[serde(default)]
+    pub methods: Vec<String>,
+    #[serde(default = "five_seconds")]
+    pub deadline: Span,
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn five_seconds() -> Span {
+    Span(Duration::from_secs(5))
+}

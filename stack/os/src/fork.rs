@@ -1,0 +1,33 @@
+//! Tells a forked child from its parent without a system call.
+#![allow(unsafe_code)]
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+extern "C" fn count_fork() {
+    FORKS.fetch_add(1, Relaxed);
+}
+
+/// Remembers the process that made it.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin(u32);
+
+impl Origin {
+    pub fn here() -> Self {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| {
+            // SAFETY: the handler only adds to an atomic, which is async-signal-safe.
+            let failed = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) };
+            assert_eq!(failed, 0, "no memory for a fork handler");
+        });
+        Self(FORKS.load(Relaxed))
+    }
+
+    /// Whether the caller is a forked child of that process.
+    #[inline]
+    pub fn is_inherited(self) -> bool {
+        FORKS.load(Relaxed) != self.0
+    }
+}

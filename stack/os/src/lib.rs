@@ -1,0 +1,27 @@
+//! Safe wrappers for the kernel interfaces that the data plane uses.
+
+pub mod clock;
+pub mod fork;
+pub mod pace;
+pub mod poll;
+pub mod shm;
+pub mod socket;
+
+/// Bytes from the kernel's random number generator.
+pub fn random<const N: usize>() -> [u8; N] {
+    const { assert!(N <= 256, "longer reads may be cut short") };
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| {
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+    })
+    .expect("every supported kernel has getrandom");
+    bytes
+}
+
+/// Bars other processes of the same user from this one's memory and descriptors, until `exec`.
+///
+/// This is the owner's half of isolation, and all that is left of it on a kernel without Landlock.
+pub fn hide_memory() -> std::io::Result<()> {
+    use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}

@@ -1,0 +1,69 @@
+//! Schedulers that share one resource among weighted flows.
+//!
+//! A scheduler holds no jobs and reads no clock. Its user keeps a queue for each flow and reports
+//! what happens, so the same code can drive an engine, a runtime or a simulator.
+//!
+//! ```
+//! use offpath_sched::Policy;
+//!
+//! let mut scheduler = Policy::Dwrr.build(&[3, 1]);
+//! let mut served = [0, 0];
+//! for flow in [0, 1].repeat(400) {
+//!     scheduler.arrive(flow, 0);
+//! }
+//! for now in 0..400 {
+//!     let flow = scheduler.pick(now).unwrap();
+//!     scheduler.charge(flow, 1024, now);
+//!     scheduler.finish(flow, now);
+//!     served[flow] += 1;
+//! }
+//! assert_eq!(served, [300, 100]);
+//! ```
+#![forbid(unsafe_code)]
+
+mod dwrr;
+mod fcfs;
+
+pub use dwrr::Dwrr;
+pub use fcfs::Fcfs;
+use serde::{Deserialize, Serialize};
+
+/// An index into the weights that the scheduler was built with.
+pub type Flow = usize;
+/// In any unit, as long as it never goes back.
+pub type Time = u64;
+
+pub trait Scheduler {
+    /// One more job waits in `flow`.
+    fn arrive(&mut self, flow: Flow, now: Time);
+
+    /// The flow whose oldest job starts now. Earlier jobs need not have finished.
+    fn pick(&mut self, now: Time) -> Option<Flow>;
+
+    /// A job of `flow` has used `cost`. Call it as soon as that is known, in parts if need be.
+    fn charge(&mut self, flow: Flow, cost: u64, now: Time);
+
+    /// A job of `flow` has left the resource. Policies that count only cost ignore it.
+    fn finish(&mut self, _flow: Flow, _now: Time) {}
+
+    fn set_weight(&mut self, flow: Flow, weight: u32);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Policy {
+    #[default]
+    Dwrr,
+    Fcfs,
+}
+
+impl Policy {
+    /// A scheduler for costs in bytes.
+    pub fn build(self, weights: &[u32]) -> Box<dyn Scheduler> {
+        match self {
+            Self::Dwrr => Box::new(Dwrr::new(weights, Dwrr::BYTE_QUANTUM)),
+            Self::Fcfs => Box::new(Fcfs::default()),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The sending side of one link: queues that wait for credits, then for the scheduler.
+
+use std::collections::VecDeque;
+
+use offpath_manifest::Class;
+use offpath_os::clock::Nanos;
+use offpath_sched::{Policy, Scheduler};
+use offpath_wire::{Grant, Header, TenantId};
+
+use crate::{Arrival, class_of};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outgoing {
+    pub header: Header,
+    pub deadline: Nanos,
+}
+
+impl Outgoing {
+    fn returned(&self) -> Arrival {
+        Arrival::Returned { tenant: self.header.source.tenant, buffer: self.header.buffer }
+    }
+}
+
+#[derive(Default)]
+struct Lane {
+    credits: u32,
+    waiting: VecDeque<Outgoing>,
+}
+
+/// Every queued payload holds a buffer of its sender's pool, which is what bounds the queues.
+pub(crate) struct Outlet {
+    pub connected: bool,
+    /// Headers without payload, which need neither credit nor turn.
+    pub urgent: VecDeque<Header>,
+    /// By receiving tenant and class.
+    lanes: Vec<[Lane; 2]>,
+    waiting: usize,
+    /// Payloads that have their credit, by sending tenant.
+    ready: Vec<VecDeque<Outgoing>>,
+    ready_count: usize,
+    scheduler: Box<dyn Scheduler>,
+    /// The time of the last pick, which is all the clock that arrivals need.
+    now: Nanos,
+}
+
+impl Outlet {
+    pub fn new(policy: Policy, weights: &[u32]) -> Self {
+        Self {
+            connected: false,
+            urgent: VecDeque::new(),
+            lanes: weights.iter().map(|_| Default::default()).collect(),
+            waiting: 0,
+            ready: vec![VecDeque::new(); weights.len()],
+            ready_count: 0,
+            scheduler: policy.build(weights),
+            now: 0,
+        }
+    }
+
+    pub fn has_ready(&self) -> bool {
+        self.ready_count > 0 || !self.urgent.is_empty()
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        self.waiting > 0
+    }
+
+    pub fn queue(&mut self, outgoing: Outgoing) {
+        let class = class_of(outgoing.header.kind);
+        let lane = &mut self.lanes[usize::from(outgoing.header.destination.tenant)][class as usize];
+        if lane.credits > 0 {
+            lane.credits -= 1;
+            self.make_ready(outgoing);
+        } else {
+            lane.waiting.push_back(outgoing);
+            self.waiting += 1;
+        }
+    }
+
+    fn make_ready(&mut self, outgoing: Outgoing) {
+        let flow = usize::from(outgoing.header.source.tenant);
+        self.ready[flow].push_back(outgoing);
+        self.ready_count += 1;
+        self.scheduler.arrive(flow, self.now);
+    }
+
+    pub fn earn(&mut self, grant: Grant) {
+        self.add_credits(grant.tenant, Class::Reply, grant.replies);
+        self.add_credits(grant.tenant, Class::Request, grant.requests);
+    }
+
+    fn add_credits(&mut self, tenant: TenantId, class: Class, credits: u16) {
+        for left in (1..=u32::from(credits)).rev() {
+            let lane = &mut self.lanes[usize::from(tenant)][class as usize];
+            let Some(outgoing) = lane.waiting.pop_front() else {
+                lane.credits += left;
+                return;
+            };
+            self.waiting -= 1;
+            self.make_ready(outgoing);
+        }
+    }
+
+    /// The payload whose turn it is. One that has expired goes to `returned` instead.
+    pub fn pick(&mut self, now: Nanos, returned: &mut Vec<Arrival>) -> Option<Outgoing> {
+        self.now = now;
+        let flow = self.scheduler.pick(now)?;
+        let outgoing = self.ready[flow].pop_front().expect("one arrival for each payload");
+        self.ready_count -= 1;
+        let (header, in_time) = (&outgoing.header, outgoing.deadline > now);
+        if in_time {
+            self.scheduler.charge(flow, u64::from(header.len) + Header::SIZE as u64, now);
+        } else {
+            returned.push(outgoing.returned());
+            self.add_credits(header.destination.tenant, class_of(header.kind), 1);
+        }
+        self.scheduler.finish(flow, now);
+        in_time.then_some(outgoing)
+    }
+
+    /// Gives up on the payloads that are still without credit at their deadline. Their callers keep
+    /// time themselves.
+    pub fn expire(&mut self, now: Nanos, returned: &mut Vec<Arrival>) {
+        if self.has_waiting() {
+            let before = returned.len();
+            for lane in self.lanes.iter_mut().flatten() {
+                let late = lane.waiting.iter().filter(|outgoing| outgoing.deadline <= now);
+                returned.extend(late.map(Outgoing::returned));
+                lane.waiting.retain(|outgoing| outgoing.deadline > now);
+            }
+            self.waiting -= returned.len() - before;
+        }
+    }
+
+    /// Gives up on everything, credits included.
+    pub fn clear(&mut self, returned: &mut Vec<Arrival>) {
+        self.expire(Nanos::MAX, returned);
+        while let Some(flow) = self.scheduler.pick(self.now) {
+            returned.extend(self.ready[flow].pop_front().as_ref().map(Outgoing::returned));
+            self.scheduler.finish(flow, self.now);
+        }
+        self.ready_count = 0;
+        self.urgent.clear();
+        self.lanes.iter_mut().flatten().for_each(|lane| lane.credits = 0);
+    }
+}
