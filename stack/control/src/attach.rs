@@ -16,6 +16,8 @@ use crate::{Proof, Ticket, Token};
 pub const AGENT_VARIABLE: &str = "OFFPATH_AGENT";
 /// The variable that holds its [`Token`].
 pub const TOKEN_VARIABLE: &str = "OFFPATH_TOKEN";
+/// Set where the kernel cannot confine functions, so that each must hide its own memory.
+pub const HIDE_VARIABLE: &str = "OFFPATH_HIDE_MEMORY";
 
 /// How long a blocking attach waits for each answer.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -11,6 +11,7 @@ pub mod attach;
 mod key;
 pub mod lifeline;
 mod lobby;
+pub mod parcel;
 
 pub use key::{ClusterKey, Proof, Ticket, Token};
 pub use lobby::Lobby;

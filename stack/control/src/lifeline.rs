@@ -5,10 +5,8 @@
 //! them to its successor. That is how listeners, pools and attachments outlive a crash.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufReader};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 
 use offpath_os::pace::Wait;
 use offpath_os::socket::Connection;
@@ -16,8 +14,8 @@ use offpath_wire::{FunctionId, InstanceId, NodeId, TenantId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::ClusterKey;
 use crate::attach::only_fd;
+use crate::{ClusterKey, parcel};
 
 /// All that a daemon is told at start. `M` is the manifest.
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,7 +55,7 @@ pub enum Keepsake {
 pub enum Order {
     /// With the descriptor.
     Adopt(Keepsake),
-    /// With a file that holds the [`Boot`], which may be too long for a message.
+    /// With the [`Boot`] as a parcel.
     Start,
     /// Asks for a [`Census`] with this serial number.
     Count(u64),
@@ -100,10 +98,7 @@ impl Lifeline {
         for (what, fd) in kept {
             connection.send(&Order::Adopt(*what), &[fd.as_fd()])?;
         }
-        let text = serde_json::to_vec(boot)?;
-        let file = File::from(offpath_os::shm::create("offpath-boot", text.len())?);
-        file.write_all_at(&text, 0)?;
-        connection.send(&Order::Start, &[file.as_fd()])
+        connection.send(&Order::Start, &[parcel::pack(boot)?.as_fd()])
     }
 
     /// The daemon's side: waits to be briefed.
@@ -112,10 +107,7 @@ impl Lifeline {
         loop {
             match connection.recv()? {
                 (Order::Adopt(what), fds) => drop(kept.insert(what, only_fd(fds)?)),
-                (Order::Start, fds) => {
-                    let boot = serde_json::from_reader(BufReader::new(File::from(only_fd(fds)?)))?;
-                    return Ok((Self { connection, kept }, boot));
-                }
+                (Order::Start, fds) => return Ok((Self { connection, kept }, parcel::open(fds)?)),
                 (Order::Count(_), _) => {}
             }
         }

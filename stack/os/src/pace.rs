@@ -46,6 +46,23 @@ impl Pacer {
         Self { wait, socket_interval, last_work: 0, last_peek: 0 }
     }
 
+    /// Starts the spin period afresh.
+    #[inline]
+    pub fn restart(&mut self, now: Nanos) {
+        self.last_work = now;
+    }
+
+    /// For loops that may go long without calling [`next`](Self::next). True at most once in each
+    /// millisecond.
+    #[inline]
+    pub fn is_peek_due(&mut self, now: Nanos) -> bool {
+        let is_due = now - self.last_peek >= SOCKET_INTERVAL;
+        if is_due {
+            self.last_peek = now;
+        }
+        is_due
+    }
+
     #[inline]
     pub fn next(&mut self, now: Nanos, worked: bool) -> Pace {
         if worked {

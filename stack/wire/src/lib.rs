@@ -67,13 +67,16 @@ pub enum Error {
     /// Nothing more can be done through this attachment.
     #[error("this process is no longer attached; a forked child must attach again")]
     Detached = 10,
+    /// The function ran, at least in part.
+    #[error("a function further down the chain is unavailable or overloaded")]
+    Downstream = 11,
 }
 
 /// How a call ended, when no payload comes with it.
 pub type Status = Result<(), Error>;
 
 impl Error {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::Deadline,
         Self::Unavailable,
         Self::Lost,
@@ -84,6 +87,7 @@ impl Error {
         Self::Failed,
         Self::UnknownFunction,
         Self::Detached,
+        Self::Downstream,
     ];
 
     pub fn from_code(code: u16) -> Option<Self> {

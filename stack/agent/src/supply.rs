@@ -1,0 +1,75 @@
+//! The agent as the engine's hands in host memory: it allocates and frees on the engine's behalf.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use offpath_control::attach::Answer;
+use offpath_os::poll::Token;
+use offpath_os::socket::Connection;
+use offpath_pool::{ENGINE, State};
+use offpath_wire::{Descriptor, Kind};
+
+use crate::Agent;
+
+/// Freeing a buffer tells nobody, so an exhausted pool has to be looked at again.
+const RETRY: Duration = Duration::from_millis(2);
+
+impl Agent {
+    pub(crate) fn link_engine(&mut self, connection: &Connection, fresh: bool) -> io::Result<()> {
+        self.engine = None;
+        for (tenant, store) in &mut self.stores {
+            store.owed = 0;
+            if fresh {
+                let pool = store.holder.pool();
+                // Its predecessor is dead, and with it every send and receive that it had posted.
+                pool.reclaim(|state| matches!(state, State::Handed { to: ENGINE, .. }));
+                connection.send(&Answer::Pool(*tenant), &[pool.as_fd()])?;
+            }
+        }
+        let [ours, theirs] = self.plan.network.channel.pair()?;
+        let channel = ours.open(&self.poller, Token::new(crate::ENGINE_CHANNEL, 0))?;
+        connection.send(&Answer::Channel(theirs.handle), &theirs.borrow_fds())?;
+        self.engine = Some(channel);
+        for tenant in Vec::from_iter(self.stores.keys().copied()) {
+            self.sweep(tenant);
+        }
+        Ok(())
+    }
+
+    /// Does what the engine has asked, and returns how long the agent may then sleep.
+    pub(crate) fn supply(&mut self) -> Option<Duration> {
+        let engine = self.engine.as_mut()?;
+        engine.disarm();
+        loop {
+            match engine.recv() {
+                Ok(Some(Descriptor { kind, peer, len, buffer, .. })) => {
+                    let store = self.stores.get_mut(&peer).expect("the engine has the same plan");
+                    match kind {
+                        Kind::Want => store.owed += len,
+                        _ => store.holder.pool().release_from_engine(buffer),
+                    }
+                }
+                Ok(None) => break,
+                Err(_) => {
+                    self.engine = None;
+                    return None;
+                }
+            }
+        }
+        for (tenant, store) in &mut self.stores {
+            while store.owed > 0
+                && let Ok(buffer) = store.holder.alloc()
+            {
+                let buffer = buffer.hand_to(ENGINE);
+                engine.send(Descriptor { peer: *tenant, buffer, ..Descriptor::new(Kind::Post) });
+                store.owed -= 1;
+            }
+        }
+        engine.flush();
+        if !engine.arm() {
+            return Some(Duration::ZERO);
+        }
+        self.stores.values().any(|store| store.owed > 0).then_some(RETRY)
+    }
+}

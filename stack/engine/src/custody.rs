@@ -1,0 +1,224 @@
+//! The engine's private record of the buffers that pass through it, and its dealings with the agent.
+//!
+//! A buffer that a function sent becomes a receive buffer once it has gone, so the agent hears from
+//! the engine only when traffic is lopsided or somebody has died.
+
+use std::io;
+use std::rc::Rc;
+
+use offpath_channel::Channel;
+use offpath_control::attach::{Answer, Credential, expect_channel, knock, only_fd};
+use offpath_control::{ClusterKey, Proof};
+use offpath_fabric::Region;
+use offpath_manifest::Plan;
+use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
+use offpath_os::poll::{Event, Interest, Poller, Token};
+use offpath_os::socket::Connection;
+use offpath_transport::Transport;
+use offpath_wire::{BufferRef, Descriptor, InstanceId, Kind, NodeId, TenantId};
+
+const TOKEN: Token = Token::new(crate::AGENT, 0);
+const RETRY: Nanos = 20 * MILLISECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    NeverSeen,
+    /// Queued, in flight or posted.
+    Here,
+    /// Sent to an instance, which may not have claimed it yet.
+    Delivered(InstanceId),
+    /// Sent to the agent, which may have died before freeing it.
+    Released,
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// Each buffer's place and the generation that it had there.
+    buffers: Vec<(Place, u16)>,
+    /// Asked of the agent and not yet posted.
+    wanted: u32,
+}
+
+enum Agent {
+    Linked(Box<dyn Channel>),
+    Knocking(Connection),
+    Away { retry_at: Nanos },
+}
+
+pub(crate) struct Custody {
+    /// By tenant.
+    ledgers: Vec<Ledger>,
+    agent: Agent,
+    address: String,
+    proof: Proof,
+    poller: Rc<Poller>,
+}
+
+impl Custody {
+    /// Waits for the agent, and gets the handles of the node's pools from it.
+    pub fn open(
+        plan: &Plan,
+        node: NodeId,
+        address: &str,
+        key: &ClusterKey,
+        poller: Rc<Poller>,
+    ) -> io::Result<(Self, Vec<Region>)> {
+        let proof = key.engine_proof(node);
+        let connection = knock(address, Credential::Engine { proof, fresh: true })?;
+        let mut ledgers: Vec<_> = plan.tenants.iter().map(|_| Ledger::default()).collect();
+        let mut regions = Vec::new();
+        let end = loop {
+            match connection.recv()? {
+                (Answer::Pool(tenant), fds) => {
+                    let layout = plan.tenant(tenant).layout;
+                    let buffers = vec![(Place::NeverSeen, 0); layout.buffers as usize];
+                    ledgers[usize::from(tenant)].buffers = buffers;
+                    regions.push(Region { tenant, layout, memory: only_fd(fds)? });
+                }
+                answer => break expect_channel(answer)?,
+            }
+        };
+        let agent = Agent::Linked(end.open(&poller, TOKEN)?);
+        Ok((Self { ledgers, agent, address: address.into(), proof, poller }, regions))
+    }
+
+    fn entry(&mut self, tenant: TenantId, buffer: BufferRef) -> &mut (Place, u16) {
+        &mut self.ledgers[usize::from(tenant)].buffers[usize::from(buffer.index)]
+    }
+
+    /// Records a buffer as the engine's. Returns false if it already is.
+    pub fn accept(&mut self, tenant: TenantId, buffer: BufferRef) -> bool {
+        let entry = self.entry(tenant, buffer);
+        let is_new = entry.0 != Place::Here;
+        if is_new {
+            *entry = (Place::Here, buffer.generation);
+        }
+        is_new
+    }
+
+    pub fn deliver(&mut self, tenant: TenantId, buffer: BufferRef, to: InstanceId) {
+        self.entry(tenant, buffer).0 = Place::Delivered(to);
+    }
+
+    /// Finds a use for a buffer whose contents are no longer needed.
+    pub fn recycle(&mut self, transport: &mut Transport, tenant: TenantId, buffer: BufferRef) {
+        let stock = transport.stock(tenant);
+        if stock.posted < stock.high {
+            transport.post(tenant, buffer);
+        } else {
+            self.release(tenant, buffer);
+        }
+    }
+
+    fn release(&mut self, tenant: TenantId, buffer: BufferRef) {
+        *self.entry(tenant, buffer) = (Place::Released, buffer.generation);
+        if let Agent::Linked(channel) = &mut self.agent {
+            channel.send(Descriptor { peer: tenant, buffer, ..Descriptor::new(Kind::Release) });
+        }
+    }
+
+    fn release_all(&mut self, tenant: TenantId, picks: impl Fn(Place) -> bool) {
+        for index in 0..self.ledgers[usize::from(tenant)].buffers.len() {
+            let (place, generation) = self.ledgers[usize::from(tenant)].buffers[index];
+            if picks(place) {
+                self.release(tenant, BufferRef { index: index as u16, generation });
+            }
+        }
+    }
+
+    /// Releases all that was ever last delivered to an instance that has left. The agent will find
+    /// most of it long since claimed, and free the rest.
+    pub fn write_off(&mut self, tenant: TenantId, instance: InstanceId) {
+        self.release_all(tenant, |place| place == Place::Delivered(instance));
+    }
+
+    pub fn post(&mut self, transport: &mut Transport, tenant: TenantId, buffer: BufferRef) {
+        let ledger = &mut self.ledgers[usize::from(tenant)];
+        ledger.wanted = ledger.wanted.saturating_sub(1);
+        if self.accept(tenant, buffer) {
+            self.recycle(transport, tenant, buffer);
+        }
+    }
+
+    /// Releases a buffer if its dead sender marked it but never got to send it.
+    pub fn audit(&mut self, tenant: TenantId, buffer: BufferRef) {
+        match *self.entry(tenant, buffer) {
+            (Place::Here, _) => {}
+            (Place::Delivered(_), generation) if generation == buffer.generation => {}
+            _ => self.release(tenant, buffer),
+        }
+    }
+
+    /// The agent's next descriptor.
+    pub fn recv(&mut self) -> Option<Descriptor> {
+        let Agent::Linked(channel) = &mut self.agent else { return None };
+        channel.recv().unwrap_or_else(|_| {
+            self.agent = Agent::Away { retry_at: 0 };
+            None
+        })
+    }
+
+    /// Asks for the receive buffers that are missing, or looks for an agent to ask.
+    pub fn flush(&mut self, transport: &Transport, now: Nanos) {
+        match &mut self.agent {
+            Agent::Linked(channel) => {
+                for (tenant, ledger) in (0..).zip(&mut self.ledgers) {
+                    let stock = transport.stock(tenant);
+                    if stock.posted + ledger.wanted < stock.low {
+                        let len = stock.target - stock.posted - ledger.wanted;
+                        ledger.wanted += len;
+                        channel.send(Descriptor {
+                            peer: tenant,
+                            len,
+                            ..Descriptor::new(Kind::Want)
+                        });
+                    }
+                }
+                channel.flush();
+            }
+            Agent::Away { retry_at } if now >= *retry_at => {
+                let credential = Credential::Engine { proof: self.proof, fresh: false };
+                self.agent = knock(&self.address, credential)
+                    .and_then(|it| self.poller.add(&it, TOKEN, Interest::Input).map(|()| it))
+                    .map_or(Agent::Away { retry_at: now + RETRY }, Agent::Knocking);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn arm(&mut self) -> Option<Nanos> {
+        match &mut self.agent {
+            Agent::Linked(channel) => channel.arm().then_some(NEVER),
+            Agent::Knocking(_) => Some(NEVER),
+            Agent::Away { retry_at } => Some(*retry_at),
+        }
+    }
+
+    pub fn disarm(&mut self) {
+        if let Agent::Linked(channel) = &mut self.agent {
+            channel.disarm();
+        }
+    }
+
+    pub fn notify(&mut self, event: Event) -> io::Result<()> {
+        match &mut self.agent {
+            Agent::Linked(channel) => channel.notify(event),
+            Agent::Knocking(connection) => match connection.try_recv() {
+                Ok(None) => {}
+                Ok(Some(answer)) => self.relink(expect_channel(answer)?.open(&self.poller, TOKEN)?),
+                Err(_) => self.agent = Agent::Away { retry_at: 0 },
+            },
+            Agent::Away { .. } => {}
+        }
+        Ok(())
+    }
+
+    /// Repeats to a new agent whatever its predecessor may not have heard.
+    fn relink(&mut self, channel: Box<dyn Channel>) {
+        self.agent = Agent::Linked(channel);
+        for tenant in 0..self.ledgers.len() as TenantId {
+            self.ledgers[usize::from(tenant)].wanted = 0;
+            self.release_all(tenant, |place| place == Place::Released);
+        }
+    }
+}

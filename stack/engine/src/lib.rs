@@ -1,0 +1,161 @@
+//! The network engine (NADINO's DNE on a DPU, its CNE on a host): one run-to-completion loop that
+//! routes descriptors between a node's functions and the fabric.
+//!
+//! It never maps a pool, because a DPU's cores could not; this crate does not even depend on the
+//! one that does. It believes nothing that a function writes, and evicts one that sends nonsense.
+#![forbid(unsafe_code)]
+
+mod custody;
+mod instances;
+mod switch;
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use custody::Custody;
+use instances::Instances;
+use offpath_control::attach::{Credential, refuse};
+use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline};
+use offpath_control::{ClusterKey, Lobby};
+use offpath_fabric::Setup;
+use offpath_manifest::{Manifest, Plan};
+use offpath_os::clock::{self, Nanos};
+use offpath_os::pace::{Pace, Pacer};
+use offpath_os::poll::{Event, Events, Interest, Poller, Token};
+use offpath_transport::{Arrival, Transport, open_fabric};
+use offpath_wire::NodeId;
+
+/// Classes of poller tokens.
+const LIFELINE: u32 = 0;
+const LOBBY: u32 = 1;
+const AGENT: u32 = 2;
+const FABRIC: u32 = 3;
+const INSTANCE: u32 = 4;
+
+struct Engine {
+    plan: Plan,
+    node: NodeId,
+    key: ClusterKey,
+    poller: Rc<Poller>,
+    lifeline: Lifeline,
+    lobby: Lobby,
+    custody: Custody,
+    instances: Instances,
+    transport: Transport,
+    /// Read once for each pass.
+    now: Nanos,
+}
+
+/// Runs until the supervisor goes away.
+pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
+    let Boot { manifest, node, key, wait, addresses } = boot;
+    let plan = manifest.plan().map_err(io::Error::other)?;
+    let poller = Rc::new(Poller::new()?);
+    let agent = &addresses[usize::from(node)].agent;
+    let (custody, regions) = Custody::open(&plan, node, agent, &key, poller.clone())?;
+    let setup = Setup {
+        node,
+        nodes: plan.nodes.len(),
+        addresses: addresses.iter().map(|node| node.fabric.clone()).collect(),
+        listener: Some(lifeline.take(Keepsake::FabricListener)?),
+        key: key.clone(),
+        regions,
+        poller: poller.clone(),
+        class: FABRIC,
+    };
+    let transport = Transport::new(&plan, node, open_fabric(&plan, setup)?);
+    let lobby = Lobby::new(lifeline.take(Keepsake::Listener)?.into(), &poller, LOBBY)?;
+    poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
+    let pacer = Pacer::new(wait, transport.is_on_sockets() || plan.network.channel.is_on_sockets());
+    let instances = Instances::new(&plan);
+    Engine { plan, node, key, poller, lifeline, lobby, custody, instances, transport, now: 0 }
+        .run(pacer)
+}
+
+impl Engine {
+    fn run(mut self, mut pacer: Pacer) -> io::Result<()> {
+        let (mut arrivals, mut events) = (Vec::new(), Events::default());
+        loop {
+            let worked = self.pass(&mut arrivals);
+            match pacer.next(self.now, worked) {
+                Pace::Continue => continue,
+                Pace::Peek => self.poller.wait(&mut events, Some(Duration::ZERO))?,
+                Pace::Sleep => {
+                    let wake_at = self.arm().unwrap_or(self.now);
+                    self.poller.wait(&mut events, clock::until(wake_at, self.now))?;
+                    self.disarm();
+                }
+            }
+            while let Some(event) = events.pop() {
+                self.notify(event)?;
+            }
+        }
+    }
+
+    /// Receive, transmit, then ring the doorbells. Returns whether there was anything to do.
+    fn pass(&mut self, arrivals: &mut Vec<Arrival>) -> bool {
+        self.now = clock::now();
+        self.transport.poll(self.now, arrivals);
+        let mut worked = !arrivals.is_empty();
+        arrivals.drain(..).for_each(|arrival| self.on_arrival(arrival));
+        for place in 0..self.instances.places() {
+            worked |= self.serve_instance(place);
+        }
+        worked |= self.serve_agent();
+        self.custody.flush(&self.transport, self.now);
+        self.transport.flush(self.now);
+        self.instances.iter_mut().for_each(|instance| instance.channel.flush());
+        worked
+    }
+
+    /// Returns when to wake at the latest, or `None` if there is work to do.
+    fn arm(&mut self) -> Option<Nanos> {
+        let wake_at = self.transport.arm()?.min(self.custody.arm()?);
+        self.instances.iter_mut().all(|instance| instance.channel.arm()).then_some(wake_at)
+    }
+
+    fn disarm(&mut self) {
+        self.transport.disarm();
+        self.custody.disarm();
+        self.instances.iter_mut().for_each(|instance| instance.channel.disarm());
+    }
+
+    fn notify(&mut self, event: Event) -> io::Result<()> {
+        match event.token.class {
+            FABRIC => self.transport.notify(event),
+            INSTANCE => {
+                if let Some(instance) = self.instances.get(event.token.index as usize) {
+                    instance.channel.notify(event);
+                }
+            }
+            AGENT => self.custody.notify(event)?,
+            LOBBY => match self.lobby.notify(&self.poller, event.token) {
+                Some((connection, Credential::Ticket(ticket)))
+                    if self.key.accepts_ticket(self.node, &ticket) =>
+                {
+                    let kind = self.plan.network.channel;
+                    if let Err(error) =
+                        self.instances.attach(&connection, ticket, kind, &self.poller)
+                    {
+                        refuse(&connection, error.to_string());
+                    }
+                }
+                Some((connection, _)) => refuse(&connection, "that is no ticket for this engine"),
+                None => {}
+            },
+            _ => self.lifeline.serve(|| self.census())?,
+        }
+        Ok(())
+    }
+
+    fn census(&self) -> Census {
+        let pools = || self.plan.pools_on(self.node).map(|(id, _)| (id, self.transport.stock(id)));
+        Census {
+            posted: pools().map(|(tenant, stock)| (tenant, stock.posted)).collect(),
+            instances: self.instances.functions(),
+            ready: self.transport.is_fully_connected(),
+            ..Census::default()
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! An instance's channels, one to the engine and one to each sibling, kept up as peers come and go.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use offpath_channel::{Channel, End};
+use offpath_control::Ticket;
+use offpath_control::attach::{Answer, Credential, Welcome, expect_channel, knock};
+use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
+use offpath_os::poll::{Events, Interest, Poller, Token};
+use offpath_os::socket::Connection;
+use offpath_pool::{ENGINE, Holder, State};
+use offpath_wire::{FunctionId, InstanceId};
+
+const LINK: u32 = 0;
+const AGENT: Token = Token::new(1, 0);
+const KNOCK: Token = Token::new(2, 0);
+/// For the executor's alarm, which only needs to end the wait.
+pub(crate) const ALARM: Token = Token::new(3, 0);
+const RETRY: Nanos = 20 * MILLISECOND;
+/// The engine's place among the links.
+const ENGINE_PLACE: usize = 0;
+
+/// Names a link, and not any later one in the same place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LinkId {
+    place: u32,
+    serial: u32,
+}
+
+pub(crate) struct Link {
+    pub id: LinkId,
+    pub channel: Box<dyn Channel>,
+    /// The peer's name in the pool's ownership words.
+    pub owner: InstanceId,
+    /// `None` for the engine, which speaks for any function.
+    pub function: Option<FunctionId>,
+}
+
+pub(crate) struct Links {
+    pub all: Vec<Option<Link>>,
+    /// The places of the siblings that are instances of each function.
+    by_function: Vec<Vec<usize>>,
+    serial: u32,
+    holder: Holder,
+    poller: Rc<Poller>,
+    events: Events,
+    agent: Connection,
+    engine_address: String,
+    ticket: Ticket,
+    knocking: Option<Connection>,
+    /// When to knock at the engine again.
+    pub retry_at: Nanos,
+    /// The deployment has ended, or the engine has turned this instance out.
+    pub detached: bool,
+}
+
+impl Links {
+    pub fn new(
+        poller: Rc<Poller>,
+        holder: Holder,
+        agent: Connection,
+        welcome: &Welcome,
+        engine: End,
+    ) -> io::Result<Self> {
+        poller.add(&agent, AGENT, Interest::Input)?;
+        let mut links = Self {
+            all: vec![None],
+            by_function: vec![Vec::new(); welcome.functions.len()],
+            serial: 0,
+            holder,
+            poller,
+            events: Events::default(),
+            agent,
+            engine_address: welcome.engine.clone(),
+            ticket: welcome.ticket,
+            knocking: None,
+            retry_at: NEVER,
+            detached: false,
+        };
+        links.open(ENGINE_PLACE, ENGINE, None, engine)?;
+        Ok(links)
+    }
+
+    fn open(
+        &mut self,
+        place: usize,
+        owner: InstanceId,
+        function: Option<FunctionId>,
+        end: End,
+    ) -> io::Result<()> {
+        let channel = end.open(&self.poller, Token::new(LINK, place))?;
+        self.serial = self.serial.wrapping_add(1);
+        let id = LinkId { place: place as u32, serial: self.serial };
+        self.all[place] = Some(Link { id, channel, owner, function });
+        Ok(())
+    }
+
+    pub fn add_sibling(&mut self, function: FunctionId, instance: InstanceId, end: End) {
+        let vacant = (ENGINE_PLACE + 1..self.all.len()).find(|place| self.all[*place].is_none());
+        let place = vacant.unwrap_or_else(|| {
+            self.all.push(None);
+            self.all.len() - 1
+        });
+        // Without the link, calls go through the engine.
+        if self.open(place, instance, Some(function), end).is_ok()
+            && let Some(places) = self.by_function.get_mut(usize::from(function))
+        {
+            places.push(place);
+        }
+    }
+
+    #[inline]
+    pub fn get(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.all[id.place as usize].as_mut().filter(|link| link.id == id)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.all.iter_mut().flatten()
+    }
+
+    /// The way to `function`: its instances in this pool in turn, else the engine.
+    #[inline]
+    pub fn toward(&mut self, function: FunctionId) -> Option<&mut Link> {
+        let place = match self.by_function.get_mut(usize::from(function)).map(Vec::as_mut_slice) {
+            None | Some([]) => ENGINE_PLACE,
+            Some([only]) => *only,
+            Some(places) => {
+                places.rotate_left(1);
+                places[0]
+            }
+        };
+        self.all[place].as_mut()
+    }
+
+    /// Drops a link that has been read to its end.
+    pub fn close(&mut self, id: LinkId) {
+        let place = id.place as usize;
+        let Some(link) = self.all[place].take() else { return };
+        self.poller.remove(&link.channel);
+        match link.function {
+            Some(function) => {
+                if let Some(places) = self.by_function.get_mut(usize::from(function)) {
+                    places.retain(|other| *other != place);
+                }
+                let (us, them) = (self.holder.id(), link.owner);
+                let between = [(us, them), (them, us)].map(|(from, to)| State::Handed { from, to });
+                self.holder.pool().reclaim(|state| between.contains(&state));
+            }
+            None => self.retry_at = 0,
+        }
+    }
+
+    /// Looks for a new engine without waiting for it, so that local calls go on meanwhile.
+    pub fn knock(&mut self, now: Nanos) {
+        self.knocking = knock(&self.engine_address, Credential::Ticket(self.ticket))
+            .ok()
+            .filter(|connection| self.poller.add(connection, KNOCK, Interest::Input).is_ok());
+        self.retry_at = if self.knocking.is_some() { NEVER } else { now + RETRY };
+    }
+
+    fn hear_engine(&mut self) {
+        let Some(answer) = self.knocking.as_ref().and_then(|it| it.try_recv().transpose()) else {
+            return;
+        };
+        self.knocking.take().iter().for_each(|connection| self.poller.remove(connection));
+        let Ok(answer) = answer else { return self.retry_at = 0 };
+        // The agent swept up after the old engine, but perhaps before our last sends to it.
+        let orphan = State::Handed { from: self.holder.id(), to: ENGINE };
+        let linked =
+            expect_channel(answer).and_then(|end| self.open(ENGINE_PLACE, ENGINE, None, end));
+        match linked {
+            Ok(()) => self.holder.pool().reclaim(|state| state == orphan),
+            Err(error) => {
+                eprintln!("offpath: {error}");
+                self.detached = true;
+            }
+        }
+    }
+
+    fn hear_agent(&mut self) {
+        loop {
+            match self.agent.try_recv() {
+                Ok(Some((Answer::Sibling { function, instance, channel: handle }, fds))) => {
+                    self.add_sibling(function, instance, End { handle, fds });
+                }
+                Ok(_) => return,
+                Err(_) => return self.detached = true,
+            }
+        }
+    }
+
+    pub fn poll(&mut self, timeout: Option<Duration>) {
+        self.detached |= self.poller.wait(&mut self.events, timeout).is_err();
+        while let Some(event) = self.events.pop() {
+            match event.token {
+                AGENT => self.hear_agent(),
+                KNOCK => self.hear_engine(),
+                Token { class: LINK, index } => {
+                    self.all[index as usize].iter_mut().for_each(|link| link.channel.notify(event));
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The gateway as a fabric endpoint.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsFd;
+use std::rc::Rc;
+
+use offpath_control::lifeline::{Boot, Census};
+use offpath_fabric::{Region, Setup};
+use offpath_manifest::{Manifest, Plan, RoutePlan};
+use offpath_os::clock::{self, Nanos};
+use offpath_os::poll::{Event, Poller};
+use offpath_pool::{Buffer, ENGINE, Holder, Pool};
+use offpath_transport::{Arrival, Transport, open_fabric};
+use offpath_wire::{
+    Address, CallId, Calls, Error, GATEWAY, Header, Kind, NodeId, Status, TenantId,
+};
+
+use crate::upstream::{Answer, Upstream};
+
+struct Call {
+    tag: u64,
+    destination: Address,
+    node: NodeId,
+    deadline: Nanos,
+    /// The request, until it has been admitted.
+    unsent: Option<Buffer>,
+}
+
+/// One tenant's pool and calls.
+struct Entrance {
+    holder: Holder,
+    calls: Calls<Call>,
+    /// Calls that wait for admission. They hold buffers, so overload ends in an exhausted pool.
+    queue: VecDeque<CallId>,
+    /// How many more may be admitted. Workers' pools are as large as this one, and must keep room
+    /// for the calls that admitted requests go on to make.
+    vacancies: u32,
+}
+
+impl Entrance {
+    fn end(&mut self, id: CallId, result: Result<Buffer, Error>, answers: &mut Vec<Answer>) {
+        if let Some(call) = self.calls.close(id) {
+            self.vacancies += u32::from(call.unsent.is_none());
+            answers.push((call.tag, result));
+        }
+    }
+}
+
+pub(crate) struct Edge {
+    transport: Transport,
+    /// By tenant; `None` for those that no route leads to.
+    entrances: Vec<Option<Entrance>>,
+    /// By function.
+    nodes: Vec<NodeId>,
+    /// Keeps out replies that were meant for a predecessor.
+    epoch: u32,
+    arrivals: Vec<Arrival>,
+    failed: Vec<Answer>,
+}
+
+impl Edge {
+    pub fn connect(plan: &Plan, boot: &Boot<Manifest>, poller: Rc<Poller>) -> io::Result<Self> {
+        let mut entrances: Vec<_> = plan.tenants.iter().map(|_| None).collect();
+        let mut regions = Vec::new();
+        for (id, tenant) in plan.pools_on(boot.node) {
+            let pool = Pool::create(&tenant.name, tenant.layout, tenant.hugepages)?;
+            let memory = pool.as_fd().try_clone_to_owned()?;
+            regions.push(Region { tenant: id, layout: tenant.layout, memory });
+            entrances[usize::from(id)] = Some(Entrance {
+                holder: Holder::new(pool.clone(), pool.admit()),
+                calls: Calls::default(),
+                queue: VecDeque::new(),
+                vacancies: (tenant.layout.buffers / 4).max(1),
+            });
+        }
+        let setup = Setup {
+            node: boot.node,
+            nodes: plan.nodes.len(),
+            addresses: boot.addresses.iter().map(|node| node.fabric.clone()).collect(),
+            listener: None,
+            key: boot.key.clone(),
+            regions,
+            poller,
+            class: crate::UPSTREAM,
+        };
+        Ok(Self {
+            transport: Transport::new(plan, boot.node, open_fabric(plan, setup)?),
+            entrances,
+            nodes: plan.functions.iter().map(|function| function.node).collect(),
+            epoch: u32::from_ne_bytes(offpath_os::random()),
+            arrivals: Vec::new(),
+            failed: Vec::new(),
+        })
+    }
+
+    fn entrance(&mut self, tenant: TenantId) -> &mut Entrance {
+        self.entrances[usize::from(tenant)].as_mut().expect("only routed tenants have traffic")
+    }
+
+    fn tenants(&self) -> impl Iterator<Item = (TenantId, &Entrance)> {
+        (0..).zip(&self.entrances).filter_map(|(id, entrance)| Some((id, entrance.as_ref()?)))
+    }
+
+    fn restock(&mut self, tenant: TenantId) {
+        while self.transport.stock(tenant).is_short()
+            && let Ok(buffer) = self.entrance(tenant).holder.alloc()
+        {
+            self.transport.post(tenant, buffer.hand_to(ENGINE));
+        }
+    }
+
+    fn admit(&mut self, tenant: TenantId) {
+        let Some(entrance) = &mut self.entrances[usize::from(tenant)] else { return };
+        let source = Address { tenant, function: GATEWAY, instance: 0, epoch: self.epoch };
+        while entrance.vacancies > 0
+            && let Some(id) = entrance.queue.pop_front()
+        {
+            let Some(call) = entrance.calls.get(id) else { continue };
+            let request = call.unsent.take().expect("queued calls are unsent");
+            let (len, buffer) = (request.len() as u32, request.hand_to(ENGINE));
+            let header = Header::new(Kind::Request, source, call.destination, id);
+            entrance.vacancies -= 1;
+            let sent =
+                self.transport.send(call.node, Header { len, buffer, ..header }, call.deadline);
+            if let Err(error) = sent {
+                drop(entrance.holder.claim(ENGINE, buffer, 0));
+                entrance.end(id, Err(error), &mut self.failed);
+            }
+        }
+    }
+
+    fn on_arrival(&mut self, arrival: Arrival, answers: &mut Vec<Answer>) {
+        match arrival {
+            Arrival::Message { header, .. } => {
+                let is_ours = header.destination.epoch == self.epoch;
+                let entrance = self.entrance(header.destination.tenant);
+                let result = match header.kind {
+                    Kind::Done => header.status.map(|()| Buffer::empty()),
+                    _ => {
+                        entrance.holder.claim(ENGINE, header.buffer, header.len).ok_or(Error::Lost)
+                    }
+                };
+                if is_ours {
+                    entrance.end(header.id, result, answers);
+                }
+            }
+            Arrival::Returned { tenant, buffer } => {
+                drop(self.entrance(tenant).holder.claim(ENGINE, buffer, 0));
+            }
+            Arrival::Disconnected(node) => {
+                for entrance in self.entrances.iter_mut().flatten() {
+                    for id in entrance.calls.select(|it| it.node == node && it.unsent.is_none()) {
+                        entrance.end(id, Err(Error::Lost), answers);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Upstream for Edge {
+    fn alloc(&mut self, tenant: TenantId) -> Result<Buffer, Error> {
+        // Room for replies comes first, or new requests could crowd out the end of old ones.
+        self.restock(tenant);
+        self.entrance(tenant).holder.alloc()
+    }
+
+    fn submit(&mut self, route: &RoutePlan, request: Buffer, tag: u64, now: Nanos) -> Status {
+        let RoutePlan { tenant, function, .. } = *route;
+        let deadline = now + clock::nanos(route.deadline);
+        let destination = Address { tenant, function, ..Address::default() };
+        let node = self.nodes[usize::from(function)];
+        let call = Call { tag, destination, node, deadline, unsent: Some(request) };
+        let entrance = self.entrance(tenant);
+        entrance.queue.push_back(entrance.calls.open(call, deadline).ok_or(Error::Overloaded)?);
+        Ok(())
+    }
+
+    fn poll(&mut self, now: Nanos, answers: &mut Vec<Answer>) -> io::Result<()> {
+        self.transport.disarm();
+        answers.append(&mut self.failed);
+        let mut arrivals = std::mem::take(&mut self.arrivals);
+        self.transport.poll(now, &mut arrivals);
+        arrivals.drain(..).for_each(|arrival| self.on_arrival(arrival, answers));
+        self.arrivals = arrivals;
+        for entrance in self.entrances.iter_mut().flatten() {
+            let expired = entrance.calls.expired(now);
+            for id in &expired {
+                entrance.end(*id, Err(Error::Deadline), answers);
+            }
+            if !expired.is_empty() {
+                entrance.queue.retain(|id| entrance.calls.get(*id).is_some());
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, now: Nanos) {
+        for tenant in 0..self.entrances.len() as TenantId {
+            self.restock(tenant);
+            self.admit(tenant);
+        }
+        self.transport.flush(now);
+    }
+
+    fn arm(&mut self, _now: Nanos) -> Option<Nanos> {
+        let wake_at = self.transport.arm().filter(|_| self.failed.is_empty())?;
+        Some(self.tenants().map(|(_, it)| it.calls.next_expiry()).fold(wake_at, Nanos::min))
+    }
+
+    fn notify(&mut self, event: Event) {
+        self.transport.notify(event);
+    }
+
+    fn is_ready(&self) -> bool {
+        self.transport.is_fully_connected()
+    }
+
+    fn census(&self) -> Census {
+        Census {
+            taken: self.tenants().map(|(id, it)| (id, it.holder.pool().taken())).collect(),
+            posted: self.tenants().map(|(id, _)| (id, self.transport.stock(id).posted)).collect(),
+            ready: self.is_ready(),
+            ..Census::default()
+        }
+    }
+}

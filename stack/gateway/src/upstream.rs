@@ -1,0 +1,43 @@
+//! The way from the gateway to the functions.
+
+use std::io;
+
+use offpath_control::lifeline::Census;
+use offpath_http::Refusal;
+use offpath_manifest::RoutePlan;
+use offpath_os::clock::Nanos;
+use offpath_os::poll::Event;
+use offpath_pool::Buffer;
+use offpath_wire::{Error, Status, TenantId};
+
+/// The tag that a request was submitted with, and how it ended.
+pub(crate) type Answer = (u64, Result<Buffer, Error>);
+
+pub(crate) trait Upstream {
+    fn alloc(&mut self, tenant: TenantId) -> Result<Buffer, Error>;
+
+    /// Unless this fails, `poll` gives one answer for `tag` by the route's deadline.
+    fn submit(&mut self, route: &RoutePlan, request: Buffer, tag: u64, now: Nanos) -> Status;
+
+    fn poll(&mut self, now: Nanos, answers: &mut Vec<Answer>) -> io::Result<()>;
+
+    fn flush(&mut self, now: Nanos);
+
+    /// Prepares to sleep. Returns when to wake at the latest, or `None` if there is work to do.
+    fn arm(&mut self, now: Nanos) -> Option<Nanos>;
+
+    fn notify(&mut self, event: Event);
+
+    fn is_ready(&self) -> bool;
+
+    fn census(&self) -> Census;
+}
+
+pub(crate) fn refusal_for(error: Error) -> Refusal {
+    let status = match error {
+        Error::Deadline => 504,
+        Error::Unavailable | Error::Overloaded | Error::Exhausted | Error::Downstream => 503,
+        _ => 502,
+    };
+    Refusal { status, cause: error.to_string().into(), allow: None }
+}

@@ -1,0 +1,38 @@
+//! HTTP/1.1 (RFC 9112) as a state machine without IO, and the form in which functions see it.
+//!
+//! A [`Session`] takes bytes and gives bytes, so any socket layer can drive it.
+#![forbid(unsafe_code)]
+
+mod chunked;
+pub mod envelope;
+mod head;
+mod response;
+mod session;
+
+pub use response::{Date, Refusal};
+pub use session::{Application, Phase, Request, Session, Workspace};
+
+/// Headers that describe one connection or its framing. Only the gateway reads or writes them.
+fn is_hop_by_hop(name: &[u8]) -> bool {
+    const NAMES: [&str; 9] = [
+        "connection",
+        "content-length",
+        "expect",
+        "keep-alive",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    NAMES.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+fn is_token(bytes: &[u8]) -> bool {
+    let is_tchar = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
+    !bytes.is_empty() && bytes.iter().all(is_tchar)
+}
+
+fn is_field_value(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| !byte.is_ascii_control() || *byte == b'\t')
+}

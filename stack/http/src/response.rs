@@ -1,0 +1,140 @@
+//! Status lines and response headers.
+
+use std::borrow::Cow;
+use std::io::Write;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::envelope::{Headers, Response};
+use crate::head::Manner;
+use crate::{is_field_value, is_hop_by_hop, is_token};
+
+/// A response that the gateway gives by itself. Its text never quotes the request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub status: u16,
+    pub cause: Cow<'static, str>,
+    /// The `Allow` header of a 405.
+    pub allow: Option<String>,
+}
+
+impl Refusal {
+    pub const fn new(status: u16, cause: &'static str) -> Self {
+        Self { status, cause: Cow::Borrowed(cause), allow: None }
+    }
+
+    pub(crate) fn write(&self, manner: Manner, date: &Date, out: &mut Vec<u8>) {
+        write_status(self.status, out);
+        out.extend(b"Content-Type: text/plain; charset=utf-8\r\n");
+        if self.status == 503 {
+            out.extend(b"Retry-After: 1\r\n");
+        }
+        if let Some(allow) = &self.allow {
+            let _ = write!(out, "Allow: {allow}\r\n");
+        }
+        write_ending(Some(self.cause.len() + 1), manner, date, out);
+        if !manner.is_head {
+            let _ = writeln!(out, "{}", self.cause);
+        }
+    }
+}
+
+/// The `Date` header, formatted once a second.
+#[derive(Debug, Default)]
+pub struct Date {
+    second: u64,
+    line: Vec<u8>,
+}
+
+impl Date {
+    pub fn set(&mut self, now: SystemTime) {
+        let second = now.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
+        if second != self.second {
+            self.second = second;
+            self.line.clear();
+            let _ = write!(self.line, "Date: {}\r\n", httpdate::HttpDate::from(now));
+        }
+    }
+}
+
+/// Writes the head of a function's response and returns the body that should follow. Functions are
+/// not trusted: anything that could pass for a second response gives `None`, with `out` as it was.
+pub(crate) fn write_head<'a>(
+    payload: &'a [u8],
+    manner: Manner,
+    date: &Date,
+    copy: &mut Vec<u8>,
+    out: &mut Vec<u8>,
+) -> Option<&'a [u8]> {
+    let response = Response::parse(payload).filter(|it| (200..600).contains(&it.status))?;
+    // The payload may be shared with its tenant, which could change it between check and use.
+    copy.clear();
+    copy.extend(response.headers.0);
+    let start = out.len();
+    write_status(response.status, out);
+    for (name, value) in Headers(copy).iter() {
+        if !is_token(name) || !is_field_value(value) {
+            out.truncate(start);
+            return None;
+        }
+        if !is_hop_by_hop(name) && !name.eq_ignore_ascii_case(b"date") {
+            [name, b": ", value, b"\r\n"].iter().for_each(|part| out.extend(*part));
+        }
+    }
+    let has_body = !matches!(response.status, 204 | 304);
+    write_ending(has_body.then_some(response.body.len()), manner, date, out);
+    Some(if has_body && !manner.is_head { response.body } else { &[] })
+}
+
+fn write_status(status: u16, out: &mut Vec<u8>) {
+    let mut digits = itoa::Buffer::new();
+    let parts = ["HTTP/1.1 ", digits.format(status), " ", reason(status), "\r\n"];
+    parts.iter().for_each(|part| out.extend(part.as_bytes()));
+}
+
+fn write_ending(length: Option<usize>, manner: Manner, date: &Date, out: &mut Vec<u8>) {
+    out.extend(&date.line);
+    if let Some(length) = length {
+        let mut digits = itoa::Buffer::new();
+        let parts = ["Content-Length: ", digits.format(length), "\r\n"];
+        parts.iter().for_each(|part| out.extend(part.as_bytes()));
+    }
+    if !manner.keep_alive {
+        out.extend(b"Connection: close\r\n");
+    } else if manner.is_old {
+        out.extend(b"Connection: keep-alive\r\n");
+    }
+    out.extend(b"\r\n");
+}
+
+/// The phrase is optional, so rare statuses go without.
+fn reason(status: u16) -> &'static str {
+    match status {
+        200 => "OK",
+        201 => "Created",
+        202 => "Accepted",
+        204 => "No Content",
+        301 => "Moved Permanently",
+        302 => "Found",
+        303 => "See Other",
+        304 => "Not Modified",
+        400 => "Bad Request",
+        401 => "Unauthorized",
+        402 => "Payment Required",
+        403 => "Forbidden",
+        404 => "Not Found",
+        405 => "Method Not Allowed",
+        408 => "Request Timeout",
+        413 => "Content Too Large",
+        414 => "URI Too Long",
+        417 => "Expectation Failed",
+        429 => "Too Many Requests",
+        431 => "Request Header Fields Too Large",
+        500 => "Internal Server Error",
+        501 => "Not Implemented",
+        502 => "Bad Gateway",
+        503 => "Service Unavailable",
+        504 => "Gateway Timeout",
+        505 => "HTTP Version Not Supported",
+        _ => "",
+    }
+}

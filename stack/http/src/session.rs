@@ -1,0 +1,203 @@
+//! One connection's progress through its requests. They are taken one at a time, which keeps
+//! pipelined responses in order.
+
+use crate::chunked::{Body, TOO_LARGE};
+use crate::envelope::{TRAILER, trailer};
+use crate::head::{self, Framing, Head, Manner};
+use crate::response::write_head;
+use crate::{Date, Refusal};
+
+/// What stands behind the gateway.
+pub trait Application {
+    /// The route for a request, and the size of its buffers. Asked before the body is read.
+    fn route(&self, method: &str, path: &str) -> Result<(usize, usize), Refusal>;
+
+    /// Starts a complete request, whose answer is to come through [`Session::respond`].
+    fn submit(&mut self, route: usize, request: Request) -> Result<(), Refusal>;
+}
+
+/// The parts that make up a request's [envelope](crate::envelope), in order.
+pub type Request<'a> = [&'a [u8]; 3];
+
+/// What all the sessions of one loop share, so that an idle one owns no memory.
+#[derive(Debug)]
+pub struct Workspace {
+    pub date: Date,
+    /// Bytes for the client. The driver sends and clears them after each call.
+    pub output: Vec<u8>,
+    max_head: usize,
+    scratch: Vec<u8>,
+}
+
+impl Workspace {
+    pub fn new(max_head: u16) -> Self {
+        let (date, output, scratch) = Default::default();
+        Self { date, output, max_head: max_head.into(), scratch }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// Between requests, or within a head.
+    #[default]
+    Head,
+    Body,
+    /// For the application.
+    Waiting,
+    /// The connection must end once its output has gone.
+    Closing,
+}
+
+/// A request whose body is still arriving. It holds no buffer of any pool.
+#[derive(Debug)]
+struct Partial {
+    head: Head,
+    meta: Vec<u8>,
+    route: usize,
+    body: Body,
+}
+
+#[derive(Debug, Default)]
+pub struct Session {
+    phase: Phase,
+    manner: Manner,
+    partial: Option<Box<Partial>>,
+}
+
+impl Session {
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// How much memory an unfinished request takes.
+    pub fn buffered(&self) -> usize {
+        self.partial.as_ref().map_or(0, |it| it.meta.capacity() + it.body.bytes.capacity())
+    }
+
+    /// Reads at most one request and returns how many bytes it used. Zero means that it needs more
+    /// input, or is not reading; offer the rest again later.
+    pub fn advance(
+        &mut self,
+        input: &[u8],
+        space: &mut Workspace,
+        app: &mut impl Application,
+    ) -> usize {
+        let used = match self.phase {
+            Phase::Head => self.read_head(input, space, app),
+            Phase::Body => self.read_body(input, space, app),
+            Phase::Waiting | Phase::Closing => Ok(0),
+        };
+        used.unwrap_or_else(|refusal| {
+            self.abort(&refusal, space);
+            input.len()
+        })
+    }
+
+    fn read_head(
+        &mut self,
+        input: &[u8],
+        space: &mut Workspace,
+        app: &mut impl Application,
+    ) -> Result<usize, Refusal> {
+        self.manner = Manner { is_head: input.starts_with(b"HEAD "), ..Manner::default() };
+        let Some(head) = head::parse(input, space.max_head, &mut space.scratch)? else {
+            return Ok(0);
+        };
+        self.manner = head.manner;
+        let (meta, rest) = (&space.scratch, &input[head.len..]);
+        let routed = route(&head, meta, app);
+        // The usual case, in which the body is already here and goes straight to the pool.
+        if let Framing::Length(length) = head.framing
+            && let Some(body) = rest.get(..length as usize)
+        {
+            let submitted = routed.and_then(|(route, _)| submit(route, &head, meta, body, app));
+            self.wait_or_refuse(submitted, space);
+            return Ok(head.len + body.len());
+        }
+        let (route, limit) = routed?;
+        if head.expects_continue && rest.is_empty() {
+            space.output.extend(b"HTTP/1.1 100 Continue\r\n\r\n");
+        }
+        let body = Body::new(head.framing, limit);
+        self.partial = Some(Box::new(Partial { head, meta: meta.clone(), route, body }));
+        self.phase = Phase::Body;
+        Ok(head.len)
+    }
+
+    fn read_body(
+        &mut self,
+        input: &[u8],
+        space: &mut Workspace,
+        app: &mut impl Application,
+    ) -> Result<usize, Refusal> {
+        let used = self.partial.as_mut().map_or(Ok(0), |partial| partial.body.feed(input))?;
+        if let Some(whole) = self.partial.take_if(|partial| partial.body.is_complete()) {
+            let submitted = submit(whole.route, &whole.head, &whole.meta, &whole.body.bytes, app);
+            self.wait_or_refuse(submitted, space);
+        }
+        Ok(used)
+    }
+
+    fn wait_or_refuse(&mut self, submitted: Result<(), Refusal>, space: &mut Workspace) {
+        match submitted {
+            Ok(()) => self.phase = Phase::Waiting,
+            Err(refusal) => self.refuse(&refusal, space),
+        }
+    }
+
+    /// Answers the waiting request with a function's reply. Writes the head to the workspace and
+    /// returns the body, which must be sent after it.
+    pub fn respond<'a>(&mut self, payload: &'a [u8], space: &mut Workspace) -> &'a [u8] {
+        const INVALID: Refusal = Refusal::new(502, "the function's reply is not an HTTP response");
+        let Workspace { date, output, scratch, .. } = space;
+        let body = write_head(payload, self.manner, date, scratch, output);
+        match body {
+            Some(_) => self.finish(),
+            None => self.refuse(&INVALID, space),
+        }
+        body.unwrap_or_default()
+    }
+
+    /// Answers a request that has been read to its end, so the connection can go on.
+    pub fn refuse(&mut self, refusal: &Refusal, space: &mut Workspace) {
+        refusal.write(self.manner, &space.date, &mut space.output);
+        self.finish();
+    }
+
+    /// Answers a request whose end cannot be found, and so ends the connection.
+    pub fn abort(&mut self, refusal: &Refusal, space: &mut Workspace) {
+        self.partial = None;
+        self.manner.keep_alive = false;
+        self.refuse(refusal, space);
+    }
+
+    fn finish(&mut self) {
+        self.phase = if self.manner.keep_alive { Phase::Head } else { Phase::Closing };
+    }
+}
+
+/// The route, and how long a body it leaves room for.
+fn route(head: &Head, meta: &[u8], app: &impl Application) -> Result<(usize, usize), Refusal> {
+    let text = str::from_utf8(&meta[..head.method_len + head.target_len]);
+    let text = text.map_err(|_| Refusal::new(400, "the target is not UTF-8"))?;
+    let (method, target) = text.split_at(head.method_len);
+    let (route, capacity) = app.route(method, target.split_once('?').map_or(target, |it| it.0))?;
+    let Some(limit) = capacity.checked_sub(meta.len() + TRAILER) else {
+        return Err(Refusal::new(431, "the headers do not fit the tenant's `buffer_size`"));
+    };
+    match head.framing {
+        Framing::Length(length) if length > limit as u64 => Err(TOO_LARGE),
+        _ => Ok((route, limit)),
+    }
+}
+
+fn submit(
+    route: usize,
+    head: &Head,
+    meta: &[u8],
+    body: &[u8],
+    app: &mut impl Application,
+) -> Result<(), Refusal> {
+    let trailer = trailer(body.len(), head.target_len as u16, head.method_len as u8, b'Q');
+    app.submit(route, [body, meta, &trailer])
+}

@@ -1,0 +1,139 @@
+//! Runs an app on this machine, confines its functions and restarts what dies.
+//!
+//! It binds every listener itself and lends it to the daemon that serves it, so that clients queue
+//! while a daemon restarts and no other process can take over the address. Its children die with
+//! it, and all that it leaves on disk is a lock that the kernel releases.
+#![forbid(unsafe_code)]
+
+mod process;
+mod roster;
+pub mod sandbox;
+mod state;
+pub mod status;
+
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use offpath_manifest::{Manifest, Plan};
+use offpath_os::poll::{Events, Interest, Poller, Token};
+use offpath_os::socket::Listener;
+use process::{Process, Role};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use state::StateDirectory;
+pub use state::default_state_directory;
+
+/// Classes of poller tokens.
+const SIGNAL: u32 = 0;
+const STATUS: u32 = 1;
+const PROCESS: u32 = 2;
+
+/// How long functions get to attach.
+const START_LIMIT: Duration = Duration::from_secs(30);
+/// How often a process may die before the app has first come up.
+const START_ATTEMPTS: u32 = 3;
+const START_POLL: Duration = Duration::from_millis(5);
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(2);
+
+struct Supervisor {
+    plan: Plan,
+    processes: Vec<Process>,
+    url: Option<String>,
+    poller: Poller,
+    /// Whether the app has come up.
+    started: bool,
+    serial: u64,
+}
+
+/// Serves `manifest` until SIGINT, SIGTERM or SIGHUP.
+pub fn up(manifest: &Manifest, state_directory: &Path) -> Result<()> {
+    offpath_os::hide_memory()?;
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+
+    let poller = Poller::new()?;
+    let (signals, raise) = UnixStream::pair()?;
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::low_level::pipe::register(signal, raise.try_clone()?)?;
+    }
+    poller.add(&signals, Token::new(SIGNAL, 0), Interest::Input)?;
+
+    let state = StateDirectory::lock(state_directory)?;
+    let plan = manifest.plan()?;
+    let (processes, url) = roster::draw_up(manifest, &plan)?;
+    let status = state.listen()?;
+    poller.add(&status, Token::new(STATUS, 0), Interest::Input)?;
+    let mut supervisor = Supervisor { plan, processes, url, poller, started: false, serial: 0 };
+    let outcome = supervisor.run(&status);
+    supervisor.stop();
+    outcome
+}
+
+impl Supervisor {
+    fn run(&mut self, status: &Listener) -> Result<()> {
+        let (mut events, began) = (Events::default(), Instant::now());
+        loop {
+            for (index, process) in self.processes.iter_mut().enumerate() {
+                process.tend(&self.poller, Token::new(PROCESS, index));
+            }
+            let timeout = if self.started {
+                let next = self.processes.iter().filter_map(Process::starts_at).min();
+                next.map(|next| next.saturating_duration_since(Instant::now()))
+            } else {
+                self.advance_start(began)?;
+                Some(START_POLL)
+            };
+            self.poller.wait(&mut events, timeout)?;
+            while let Some(event) = events.pop() {
+                match event.token.class {
+                    SIGNAL => return Ok(()),
+                    STATUS => self.answer_status(status),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// The gateway is started last, so that its first client finds every function there.
+    fn advance_start(&mut self, began: Instant) -> Result<()> {
+        if let Some(failing) = self.processes.iter().find(|it| it.failures >= START_ATTEMPTS) {
+            bail!("{failing} failed {START_ATTEMPTS} times while starting; its output is above");
+        }
+        let censuses = self.take_census();
+        let missing = self.missing(&censuses);
+        let is_gateway = |process: &Process| process.role == Role::Gateway;
+        // Engines are not ready before the gateway has connected, so only functions are waited for.
+        if missing.iter().all(|index| self.processes[*index].role != Role::Function) {
+            self.processes.iter_mut().filter(|it| is_gateway(it)).for_each(Process::release);
+        }
+        match missing.last().map(|index| &self.processes[*index]) {
+            None => {
+                self.started = true;
+                match &self.url {
+                    Some(url) => println!("offpath: serving {url}"),
+                    None => println!("offpath: running; the app has no routes"),
+                }
+            }
+            Some(late) if began.elapsed() > START_LIMIT => {
+                let hint = "a function must call the library's `attach` when it starts";
+                bail!("{late} was not ready after {} s; {hint}", START_LIMIT.as_secs());
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        let give_up = Instant::now() + GRACE;
+        // In this order nobody sees a peer die, and so nobody complains of it.
+        for role in [Role::Gateway, Role::Function, Role::Engine, Role::Agent] {
+            let mut group: Vec<_> =
+                self.processes.iter_mut().filter(|it| it.role == role).collect();
+            group.iter().for_each(|process| process.signal(Signal::TERM));
+            group.iter_mut().for_each(|process| process.finish_by(give_up));
+        }
+    }
+}
