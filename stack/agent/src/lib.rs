@@ -17,7 +17,6 @@ use offpath_control::attach::{Credential, refuse};
 use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline};
 use offpath_control::{ClusterKey, Lobby};
 use offpath_manifest::{Manifest, Plan};
-use offpath_os::pace::Wait;
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use offpath_pool::{AGENT, Holder, Pool};
 use offpath_wire::{NodeId, TenantId};
@@ -39,7 +38,7 @@ struct Agent {
     plan: Plan,
     node: NodeId,
     key: ClusterKey,
-    wait: Wait,
+    cores: usize,
     engine_address: String,
     poller: Poller,
     lifeline: Lifeline,
@@ -51,7 +50,7 @@ struct Agent {
 
 /// Runs until the supervisor goes away.
 pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
-    let Boot { manifest, node, key, wait, addresses } = boot;
+    let Boot { manifest, node, key, cores, addresses } = boot;
     let plan = manifest.plan().map_err(io::Error::other)?;
     let poller = Poller::new()?;
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
@@ -64,7 +63,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
         plan,
         node,
         key,
-        wait,
+        cores,
         poller,
         lifeline,
     };

@@ -70,11 +70,12 @@ impl Agent {
                 });
             }
         }
+        let wait = self.plan.functions.get(usize::from(function)).and_then(|it| it.spec.wait);
         let welcome = Welcome {
             ticket: self.key.ticket(self.node, &token, instance),
             layout: self.pool(tenant).layout(),
             engine: self.engine_address.clone(),
-            wait: self.wait,
+            wait: self.plan.wait(wait.unwrap_or(self.plan.network.wait), self.cores),
             functions: self.plan.functions.iter().map(|it| it.name.clone()).collect(),
         };
         connection.try_send(&Answer::Welcome(welcome), &[self.pool(tenant).as_fd()])

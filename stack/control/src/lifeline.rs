@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use offpath_os::pace::Wait;
 use offpath_os::socket::Connection;
 use offpath_wire::{FunctionId, InstanceId, NodeId, TenantId};
 use serde::de::DeserializeOwned;
@@ -23,7 +22,8 @@ pub struct Boot<M> {
     pub manifest: M,
     pub node: NodeId,
     pub key: ClusterKey,
-    pub wait: Wait,
+    /// How many cores the app's processes share.
+    pub cores: usize,
     /// By worker node.
     pub addresses: Vec<Addresses>,
 }

@@ -49,7 +49,7 @@ struct Engine {
 
 /// Runs until the supervisor goes away.
 pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
-    let Boot { manifest, node, key, wait, addresses } = boot;
+    let Boot { manifest, node, key, cores, addresses } = boot;
     let plan = manifest.plan().map_err(io::Error::other)?;
     let poller = Rc::new(Poller::new()?);
     let agent = &addresses[usize::from(node)].agent;
@@ -67,6 +67,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     let transport = Transport::new(&plan, node, open_fabric(&plan, setup)?);
     let lobby = Lobby::new(lifeline.take(Keepsake::Listener)?.into(), &poller, LOBBY)?;
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
+    let wait = plan.wait(plan.network.wait, cores);
     let pacer = Pacer::new(wait, transport.is_on_sockets() || plan.network.channel.is_on_sockets());
     let instances = Instances::new(&plan);
     Engine { plan, node, key, poller, lifeline, lobby, custody, instances, transport, now: 0 }

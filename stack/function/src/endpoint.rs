@@ -362,6 +362,7 @@ impl Endpoint {
                 return Ok(found);
             }
             if self.now >= limit {
+                self.flush();
                 return Err(Error::Deadline);
             }
             self.rest(worked, limit);

@@ -23,10 +23,13 @@ use crate::{Buffer, Error, Result};
 /// Fails with [`Error::TooLarge`] if the headers do not fit behind the body, and with
 /// [`Error::Failed`] if one of them is not a valid header.
 pub fn respond(mut body: Buffer, status: u16, headers: &[(&str, &str)]) -> Result<Buffer> {
+    respond_in_place(&mut body, status, headers).map(|()| body)
+}
+
+/// Like [`respond`]. After an error the buffer holds the body again.
+pub fn respond_in_place(body: &mut Buffer, status: u16, headers: &[(&str, &str)]) -> Result<()> {
     let len = body.len();
-    match finish_response(&mut body, len, status, headers) {
-        Ok(()) => Ok(body),
-        Err(error) if error.kind() == ErrorKind::InvalidInput => Err(Error::Failed),
-        Err(_) => Err(Error::TooLarge),
-    }
+    let Err(error) = finish_response(body, len, status, headers) else { return Ok(()) };
+    body.set_len(len)?;
+    Err(if error.kind() == ErrorKind::InvalidInput { Error::Failed } else { Error::TooLarge })
 }

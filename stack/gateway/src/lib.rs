@@ -34,7 +34,7 @@ const UPSTREAM: u32 = 3;
 pub fn run(lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     let plan = boot.manifest.plan().map_err(io::Error::other)?;
     let poller = Rc::new(Poller::new()?);
-    let pacer = Pacer::new(boot.wait, true);
+    let pacer = Pacer::new(plan.wait(plan.network.wait, boot.cores), true);
     if boot.node < plan.workers {
         let upstream = colocated::Colocated::attach(&plan, &boot, &poller)?;
         serve(&plan, upstream, lifeline, poller, pacer)

@@ -109,10 +109,10 @@ impl Plan {
         lanes
     }
 
-    /// How loops wait when the whole app shares `cores`, one of which is left for its clients.
-    pub fn wait(&self, cores: usize) -> Wait {
+    /// What `policy` means when the whole app shares `cores`, one of which is left for its clients.
+    pub fn wait(&self, policy: WaitPolicy, cores: usize) -> Wait {
         let instances: usize = self.functions.iter().map(|f| f.spec.replicas as usize).sum();
-        match self.network.wait {
+        match policy {
             WaitPolicy::Auto if instances + self.nodes.len() < cores => Wait::Spin,
             WaitPolicy::Auto | WaitPolicy::Sleep => Wait::Sleep,
             WaitPolicy::Spin => Wait::Spin,

@@ -118,6 +118,7 @@ impl Manifest {
             if function.node.is_empty() && self.nodes.len() == 1 {
                 function.node.clone_from(&self.nodes[0]);
             }
+            function.wait.get_or_insert(self.network.wait);
             function.directory = folder.join(&function.directory).components().collect();
         }
         for method in self.routes.iter_mut().flat_map(|route| &mut route.methods) {

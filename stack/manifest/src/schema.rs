@@ -138,6 +138,8 @@ pub struct Function {
     pub node: String,
     #[serde(default = "one")]
     pub replicas: u32,
+    /// The network's, unless given.
+    pub wait: Option<WaitPolicy>,
     #[serde(default)]
     pub directory: PathBuf,
     #[serde(default)]

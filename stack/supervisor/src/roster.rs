@@ -77,9 +77,9 @@ pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan) -> Result<(Vec<Process>,
         daemons.push((Role::Gateway, node, vec![(Keepsake::Listener, socket)]));
     }
 
-    let wait = plan.wait(thread::available_parallelism().map_or(1, usize::from));
+    let cores = thread::available_parallelism().map_or(1, usize::from);
     let key = ClusterKey::generate();
-    let boot = Boot { manifest: manifest.clone(), node: 0, key, wait, addresses };
+    let boot = Boot { manifest: manifest.clone(), node: 0, key, cores, addresses };
     let mut processes = Vec::new();
     for (role, node, kept) in daemons {
         let name = match role {

@@ -1,0 +1,55 @@
+//! The round trip on iceoryx2: polled publish-subscribe in each direction, with one publisher, one
+//! subscriber and no history. Takes `ping|pong SIZE NAME`, for a SIZE of 64.
+#![forbid(unsafe_code)]
+
+use anyhow::{Context, Result, ensure};
+use iceoryx2::prelude::*;
+use offpath_bench::{Role, measure, start};
+
+/// With a fixed type, which is iceoryx2's fastest kind of payload. The first word is the counter.
+type Payload = [u64; 8];
+const STOP: u64 = u64::MAX;
+
+fn main() -> Result<()> {
+    let (role, size) = start()?;
+    ensure!(size == size_of::<Payload>(), "the size must be {}", size_of::<Payload>());
+    let name = std::env::args().nth(3).context("give the pair a name")?;
+    set_log_level(LogLevel::Error);
+    let node = NodeBuilder::new().create::<ipc::Service>()?;
+    let open = |direction: &str| -> Result<_> {
+        let service = node.service_builder(&format!("{name}/{direction}").as_str().try_into()?);
+        let service = service.publish_subscribe::<Payload>().max_publishers(1).max_subscribers(1);
+        Ok(service.history_size(0).subscriber_max_buffer_size(1).open_or_create()?)
+    };
+    let (out, back) = match role {
+        Role::Ping => (open("there")?, open("back")?),
+        Role::Pong => (open("back")?, open("there")?),
+    };
+    let subscriber = back.subscriber_builder().create()?;
+    let publisher = out.publisher_builder().create()?;
+    let send = |number| -> Result<usize> {
+        Ok(publisher.loan_uninit()?.write_payload([number, 0, 0, 0, 0, 0, 0, 0]).send()?)
+    };
+    let receive = || -> Result<u64> {
+        loop {
+            if let Some(sample) = subscriber.receive()? {
+                return Ok(sample[0]);
+            }
+        }
+    };
+    match role {
+        Role::Pong => {
+            while let number @ ..STOP = receive()? {
+                send(number + 1)?;
+            }
+        }
+        Role::Ping => {
+            // Until the other side has subscribed, a send reaches nobody.
+            while send(0)? == 0 {}
+            receive()?;
+            measure(|number| send(number).and_then(|_| receive()))?;
+            send(STOP)?;
+        }
+    }
+    Ok(())
+}
