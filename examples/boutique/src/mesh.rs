@@ -1,8 +1,8 @@
 //! How services call one another, whatever carries the bytes.
 
-use std::io::Write;
 use std::ops::Deref;
 
+use askama::Template;
 use offpath_function::{Buffer, Error};
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,10 @@ impl From<Error> for Fault {
     }
 }
 
-pub trait Payload: Deref<Target = [u8]> + Write + Sized {
+pub trait Payload: Deref<Target = [u8]> + Sized {
+    /// Appends a page.
+    fn render(self, template: &impl Template) -> Result<Self, Error>;
+
     /// Replaces the contents.
     fn encode(self, message: &impl Serialize) -> Result<Self, Error>;
 
@@ -76,6 +79,10 @@ pub trait Payload: Deref<Target = [u8]> + Write + Sized {
 }
 
 impl Payload for Buffer {
+    fn render(mut self, template: &impl Template) -> Result<Self, Error> {
+        template.render_into(&mut self).map(|()| self).map_err(|_| Error::TooLarge)
+    }
+
     fn encode(mut self, message: &impl Serialize) -> Result<Self, Error> {
         self.set_len(self.capacity())?;
         let len = postcard::to_slice(message, &mut self).map_err(|_| Error::TooLarge)?.len();
@@ -84,6 +91,13 @@ impl Payload for Buffer {
 }
 
 impl Payload for Vec<u8> {
+    fn render(self, template: &impl Template) -> Result<Self, Error> {
+        const USUAL_PAGE: usize = 8 << 10;
+        let mut page = String::from_utf8(self).map_err(|_| Error::Failed)?;
+        page.reserve(USUAL_PAGE);
+        template.render_into(&mut page).map(|()| page.into()).map_err(|_| Error::Failed)
+    }
+
     fn encode(mut self, message: &impl Serialize) -> Result<Self, Error> {
         self.clear();
         postcard::to_extend(message, self).map_err(|_| Error::TooLarge)

@@ -17,6 +17,7 @@ impl Currency {
         is_code.then(|| Self(code.map(|letter| letter.to_ascii_uppercase())))
     }
 
+    /// Letters only, for a currency made by `parse`.
     pub fn code(&self) -> &str {
         str::from_utf8(&self.0).unwrap_or("???")
     }
@@ -34,10 +35,6 @@ pub struct Money {
 }
 
 impl Money {
-    pub fn cents(minor: u64) -> Self {
-        Self { currency: Currency::USD, minor }
-    }
-
     pub fn times(self, quantity: u32) -> Self {
         Self { minor: self.minor * u64::from(quantity), ..self }
     }
@@ -50,18 +47,34 @@ impl Money {
     }
 }
 
+/// Lets templates write it without the formatting machinery.
+impl askama::FastWritable for Money {
+    fn write_into<W: fmt::Write + ?Sized>(
+        &self,
+        out: &mut W,
+        _: &dyn askama::Values,
+    ) -> askama::Result<()> {
+        let mut digits = itoa::Buffer::new();
+        match &self.currency.0 {
+            b"USD" => out.write_str("$")?,
+            b"EUR" => out.write_str("€")?,
+            b"GBP" => out.write_str("£")?,
+            b"JPY" => out.write_str("¥")?,
+            _ => write!(out, "{} ", self.currency.code())?,
+        }
+        if self.currency.scale() == 1 {
+            return Ok(out.write_str(digits.format(self.minor))?);
+        }
+        out.write_str(digits.format(self.minor / 100))?;
+        let cents = (self.minor % 100) as u8;
+        Ok([b'.', b'0' + cents / 10, b'0' + cents % 10]
+            .into_iter()
+            .try_for_each(|it| out.write_char(it.into()))?)
+    }
+}
+
 impl fmt::Display for Money {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let prefix = match &self.currency.0 {
-            b"USD" => "$",
-            b"EUR" => "€",
-            b"GBP" => "£",
-            b"JPY" => "¥",
-            _ => self.currency.code(),
-        };
-        match self.currency.scale() {
-            1 => write!(f, "{prefix}{}", self.minor),
-            _ => write!(f, "{prefix}{}.{:02}", self.minor / 100, self.minor % 100),
-        }
+        askama::FastWritable::write_into(self, f, askama::NO_VALUES).map_err(|_| fmt::Error)
     }
 }

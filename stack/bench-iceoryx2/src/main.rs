@@ -19,7 +19,11 @@ fn main() -> Result<()> {
     let open = |direction: &str| -> Result<_> {
         let service = node.service_builder(&format!("{name}/{direction}").as_str().try_into()?);
         let service = service.publish_subscribe::<Payload>().max_publishers(1).max_subscribers(1);
-        Ok(service.history_size(0).subscriber_max_buffer_size(1).open_or_create()?)
+        Ok(service
+            .history_size(0)
+            .subscriber_max_buffer_size(1)
+            .enable_safe_overflow(true)
+            .open_or_create()?)
     };
     let (out, back) = match role {
         Role::Ping => (open("there")?, open("back")?),
@@ -48,8 +52,10 @@ fn main() -> Result<()> {
             while send(0)? == 0 {}
             receive()?;
             measure(|number| send(number).and_then(|_| receive()))?;
-            send(STOP)?;
+            // A message is lost if its publisher goes first.
+            while send(STOP)? > 0 {}
         }
     }
+    println!("done");
     Ok(())
 }

@@ -24,7 +24,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-pub use bell::Doorbell;
+pub use bell::{BellEnd, Doorbell};
 use offpath_os::poll::{Event, Interest, Poller, Token};
 use offpath_ring::Side;
 use offpath_wire::{Descriptor, Malformed};
@@ -44,7 +44,7 @@ pub enum Broken {
 /// An ordered, two-way stream of descriptors. No method blocks, whatever the peer does.
 ///
 /// Open one with [`End::open`], which also registers it with a poller.
-pub trait Channel: AsFd {
+pub trait Channel {
     /// Queues a descriptor. A polling peer may see it at once, a sleeping one after `flush`.
     fn send(&mut self, descriptor: Descriptor);
 
@@ -57,7 +57,7 @@ pub trait Channel: AsFd {
     /// How many descriptors wait on this side because the peer is not reading.
     fn backlog(&self) -> usize;
 
-    /// Prepares to sleep on the file descriptor. Returns false if there is work to do first.
+    /// Prepares to sleep on the poller. Returns false if there is work to do first.
     fn arm(&mut self) -> bool;
 
     /// Undoes `arm` after waking.
@@ -80,13 +80,14 @@ pub enum ChannelKind {
 impl ChannelKind {
     /// Both ends of a new channel.
     pub fn pair(self) -> io::Result<[End; 2]> {
-        let (first, second) = UnixStream::pair()?;
-        let (mut first, mut second) = (vec![first.into()], vec![second.into()]);
-        if self == Self::Ring {
-            let memory = ring::create_memory()?;
-            first.push(memory.try_clone()?);
-            second.push(memory);
-        }
+        let [first, second] = match self {
+            Self::Ring => {
+                let (memory, [first, second]) = (ring::create_memory()?, BellEnd::pair()?);
+                let join = |bell: BellEnd, memory| bell.0.into_iter().chain([memory]).collect();
+                [join(first, memory.try_clone()?), join(second, memory)]
+            }
+            Self::Socket => <[_; 2]>::from(UnixStream::pair()?).map(|socket| vec![socket.into()]),
+        };
         let end = |is_first, fds| End { handle: Handle { kind: self, is_first }, fds };
         Ok([end(true, first), end(false, second)])
     }
@@ -121,13 +122,14 @@ impl End {
         let side = if self.handle.is_first { Side::First } else { Side::Second };
         let mut fds = self.fds.into_iter();
         let mut next = || fds.next().ok_or_else(|| io::Error::other("out of file descriptors"));
-        let (channel, interest): (Box<dyn Channel>, _) = match self.handle.kind {
+        Ok(match self.handle.kind {
             ChannelKind::Ring => {
-                (Box::new(RingChannel::new(next()?, next()?, side)?), Interest::InputEdge)
+                let bell = BellEnd([next()?, next()?, next()?]).open(poller, token)?;
+                Box::new(RingChannel::new(bell, next()?, side)?)
             }
-            ChannelKind::Socket => (Box::new(SocketChannel::new(next()?)), Interest::BothEdges),
-        };
-        poller.add(&channel, token, interest)?;
-        Ok(channel)
+            ChannelKind::Socket => {
+                Box::new(SocketChannel::new(poller.watch(next()?, token, Interest::BothEdges)?))
+            }
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use offpath_os::poll::Event;
 use offpath_os::shm::{self, Mapping};
@@ -26,9 +26,9 @@ pub(crate) struct RingChannel {
 }
 
 impl RingChannel {
-    pub fn new(socket: OwnedFd, memory: OwnedFd, side: Side) -> io::Result<Self> {
+    pub fn new(bell: Doorbell, memory: OwnedFd, side: Side) -> io::Result<Self> {
         let rings = Duplex::new(Mapping::new(memory, BYTES)?, CAPACITY, side);
-        Ok(Self { rings, bell: Doorbell::new(socket), backlog: VecDeque::new() })
+        Ok(Self { rings, bell, backlog: VecDeque::new() })
     }
 }
 
@@ -60,7 +60,6 @@ impl Channel for RingChannel {
     }
 
     fn arm(&mut self) -> bool {
-        self.bell.expect_ring();
         let wants_room = !self.backlog.is_empty();
         self.rings.arm(wants_room)
             && !self.bell.is_closed()
@@ -73,11 +72,5 @@ impl Channel for RingChannel {
 
     fn notify(&mut self, event: Event) {
         self.bell.notify(event);
-    }
-}
-
-impl AsFd for RingChannel {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
     }
 }

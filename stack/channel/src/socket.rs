@@ -1,8 +1,8 @@
 //! The channel made of a stream socket alone.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use offpath_os::poll::Event;
+use offpath_os::poll::{Event, Watched};
 use offpath_wire::Descriptor;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
@@ -13,7 +13,7 @@ use crate::{Broken, Channel};
 const READ_SIZE: usize = 256 * Descriptor::SIZE;
 
 pub(crate) struct SocketChannel {
-    socket: OwnedFd,
+    socket: Watched<OwnedFd>,
     output: Vec<u8>,
     input: Vec<u8>,
     consumed: usize,
@@ -22,7 +22,7 @@ pub(crate) struct SocketChannel {
 }
 
 impl SocketChannel {
-    pub fn new(socket: OwnedFd) -> Self {
+    pub fn new(socket: Watched<OwnedFd>) -> Self {
         let input = Vec::with_capacity(READ_SIZE);
         Self { socket, output: Vec::new(), input, consumed: 0, readable: true, hung_up: false }
     }
@@ -33,7 +33,7 @@ impl SocketChannel {
 
     fn fill(&mut self) -> Result<(), Broken> {
         self.input.drain(..std::mem::take(&mut self.consumed));
-        match recv(&self.socket, spare_capacity(&mut self.input), RecvFlags::DONTWAIT) {
+        match recv(&*self.socket, spare_capacity(&mut self.input), RecvFlags::DONTWAIT) {
             // A short read emptied the socket, but the end of the stream brings no further edge.
             Ok((1.., _)) => self.readable = self.hung_up || self.input.len() >= READ_SIZE,
             Err(Errno::AGAIN) => self.readable = false,
@@ -52,7 +52,7 @@ impl Channel for SocketChannel {
     fn flush(&mut self) {
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
         if !self.output.is_empty()
-            && let Ok(sent) = send(&self.socket, &self.output, flags)
+            && let Ok(sent) = send(&*self.socket, &self.output, flags)
         {
             self.output.drain(..sent);
         }
@@ -80,11 +80,5 @@ impl Channel for SocketChannel {
     fn notify(&mut self, event: Event) {
         self.readable |= event.readable;
         self.hung_up |= event.hung_up;
-    }
-}
-
-impl AsFd for SocketChannel {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
     }
 }

@@ -4,7 +4,6 @@
 //! the engine only when traffic is lopsided or somebody has died.
 
 use std::io;
-use std::rc::Rc;
 
 use offpath_channel::Channel;
 use offpath_control::attach::{Answer, Credential, expect_channel, knock, only_fd};
@@ -51,7 +50,7 @@ pub(crate) struct Custody {
     agent: Agent,
     address: String,
     proof: Proof,
-    poller: Rc<Poller>,
+    poller: Poller,
 }
 
 impl Custody {
@@ -61,7 +60,7 @@ impl Custody {
         node: NodeId,
         address: &str,
         key: &ClusterKey,
-        poller: Rc<Poller>,
+        poller: Poller,
     ) -> io::Result<(Self, Vec<Region>)> {
         let proof = key.engine_proof(node);
         let connection = knock(address, Credential::Engine { proof, fresh: true })?;

@@ -10,7 +10,6 @@ mod instances;
 mod switch;
 
 use std::io;
-use std::rc::Rc;
 use std::time::Duration;
 
 use custody::Custody;
@@ -37,7 +36,7 @@ struct Engine {
     plan: Plan,
     node: NodeId,
     key: ClusterKey,
-    poller: Rc<Poller>,
+    poller: Poller,
     lifeline: Lifeline,
     lobby: Lobby,
     custody: Custody,
@@ -51,7 +50,7 @@ struct Engine {
 pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     let Boot { manifest, node, key, cores, addresses } = boot;
     let plan = manifest.plan().map_err(io::Error::other)?;
-    let poller = Rc::new(Poller::new()?);
+    let poller = Poller::new()?;
     let agent = &addresses[usize::from(node)].agent;
     let (custody, regions) = Custody::open(&plan, node, agent, &key, poller.clone())?;
     let setup = Setup {

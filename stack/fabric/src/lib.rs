@@ -11,7 +11,6 @@ mod tcp;
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
 
 use offpath_control::ClusterKey;
 use offpath_os::poll::{Event, Poller};
@@ -100,7 +99,7 @@ pub struct Setup {
     pub listener: Option<OwnedFd>,
     pub key: ClusterKey,
     pub regions: Vec<Region>,
-    pub poller: Rc<Poller>,
+    pub poller: Poller,
     /// The class of the poller tokens that the fabric may use.
     pub class: u32,
 }

@@ -1,7 +1,6 @@
 //! What the software fabrics share: mapped pools, receive queues and a link for each peer.
 
 use std::io;
-use std::rc::Rc;
 
 use offpath_os::poll::{Event, Poller, Token};
 use offpath_pool::{Dma, Pool};
@@ -61,7 +60,7 @@ pub(crate) struct Pools {
 
 /// The connection to one peer. Its methods mean what those of [`Fabric`] do.
 pub(crate) trait Link: Send {
-    fn register(&self, poller: &Poller, token: Token) -> io::Result<()>;
+    fn register(&mut self, poller: &Poller, token: Token) -> io::Result<()>;
     fn has_room(&self) -> bool;
     fn send(&mut self, header: &Header, payload: Option<Span>);
     fn flush(&mut self, pools: &Pools);
@@ -86,7 +85,7 @@ pub(crate) struct Links<M: Medium> {
     connector: Connector<M>,
     /// Links that `poll` has yet to announce.
     newcomers: Vec<(NodeId, M::Link)>,
-    poller: Rc<Poller>,
+    poller: Poller,
     class: u32,
 }
 
@@ -104,7 +103,7 @@ impl<M: Medium> Links<M> {
         })
     }
 
-    fn connect(&mut self, peer: NodeId, link: M::Link, completions: &mut Vec<Completion>) {
+    fn connect(&mut self, peer: NodeId, mut link: M::Link, completions: &mut Vec<Completion>) {
         // A peer that dials again has restarted, even if we have not yet seen its old link end.
         self.disconnect(peer, completions);
         let token = Token::new(self.class, peer.into());

@@ -6,11 +6,10 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 
-use offpath_channel::Doorbell;
+use offpath_channel::{BellEnd, Doorbell};
 use offpath_control::attach::only_fd;
-use offpath_os::poll::{Event, Interest, Poller, Token};
+use offpath_os::poll::{Event, Poller, Token};
 use offpath_os::shm::{self, Mapping};
 use offpath_os::socket::Connection;
 use offpath_ring::{Duplex, Side, words_needed};
@@ -67,16 +66,16 @@ impl Medium for Exports {
         let peer = Connection::from(socket);
         if dialled {
             let memory = shm::create("offpath-fabric", RING_BYTES)?;
-            let (ours, theirs) = UnixStream::pair()?;
-            peer.send(&Offer::Rings, &[memory.as_fd(), theirs.as_fd()])?;
+            let [ours, BellEnd([a, b, c])] = BellEnd::pair()?;
+            peer.send(&Offer::Rings, &[&memory, &a, &b, &c].map(AsFd::as_fd))?;
             self.offer(&peer)?;
-            SoftLink::new(memory, Some(ours.into()), Side::First, &receive_regions(&peer)?)
+            SoftLink::new(memory, Some(ours), Side::First, &receive_regions(&peer)?)
         } else {
-            let fds = <[OwnedFd; 2]>::try_from(peer.recv::<Offer>()?.1);
-            let [memory, bell] = fds.map_err(|_| io::Error::other("expected rings"))?;
+            let fds = <[OwnedFd; 4]>::try_from(peer.recv::<Offer>()?.1);
+            let [memory, bell @ ..] = fds.map_err(|_| io::Error::other("expected rings"))?;
             let remote = receive_regions(&peer)?;
             self.offer(&peer)?;
-            SoftLink::new(memory, Some(bell), Side::Second, &remote)
+            SoftLink::new(memory, Some(BellEnd(bell)), Side::Second, &remote)
         }
     }
 
@@ -89,6 +88,8 @@ pub(crate) struct SoftLink {
     rings: Duplex<Mapping, ENTRY_WORDS>,
     /// A node needs none to reach itself.
     bell: Option<Doorbell>,
+    /// The doorbell, until the link is registered.
+    unopened: Option<BellEnd>,
     /// The peer's pools.
     remote: Regions,
     in_flight: VecDeque<Option<Span>>,
@@ -98,13 +99,14 @@ pub(crate) struct SoftLink {
 impl SoftLink {
     fn new(
         memory: OwnedFd,
-        bell: Option<OwnedFd>,
+        bell: Option<BellEnd>,
         side: Side,
         remote: &[Region],
     ) -> io::Result<Self> {
         Ok(Self {
             rings: Duplex::new(Mapping::new(memory, RING_BYTES)?, SEND_DEPTH, side),
-            bell: bell.map(Doorbell::new),
+            bell: None,
+            unopened: bell,
             remote: Regions::map(remote)?,
             in_flight: VecDeque::with_capacity(SEND_DEPTH),
             bytes_in_flight: 0,
@@ -137,8 +139,9 @@ impl SoftLink {
 }
 
 impl Link for SoftLink {
-    fn register(&self, poller: &Poller, token: Token) -> io::Result<()> {
-        self.bell.iter().try_for_each(|bell| poller.add(bell, token, Interest::InputEdge))
+    fn register(&mut self, poller: &Poller, token: Token) -> io::Result<()> {
+        self.bell = self.unopened.take().map(|bell| bell.open(poller, token)).transpose()?;
+        Ok(())
     }
 
     fn has_room(&self) -> bool {
@@ -191,7 +194,6 @@ impl Link for SoftLink {
     }
 
     fn arm(&mut self, on_sent: bool) -> bool {
-        self.bell.iter_mut().for_each(Doorbell::expect_ring);
         let on_progress = self.has_quiet_sends() && (on_sent || !self.has_room());
         self.rings.arm(on_progress) && !self.is_closed()
     }

@@ -154,7 +154,7 @@ impl TcpLink {
 }
 
 impl Link for TcpLink {
-    fn register(&self, poller: &Poller, token: Token) -> io::Result<()> {
+    fn register(&mut self, poller: &Poller, token: Token) -> io::Result<()> {
         poller.add(&self.reader, token, Interest::InputEdge)?;
         poller.add(&self.writer, token, Interest::OutputEdge)
     }

@@ -74,7 +74,7 @@ impl Function {
         let engine = expect_channel(engine)?;
         let on_sockets = engine.handle.kind.is_on_sockets();
 
-        let poller = Rc::new(Poller::new()?);
+        let poller = Poller::new()?;
         let mut links = Links::new(poller.clone(), holder.clone(), agent, &welcome, engine)?;
         for (function, instance, end) in siblings {
             links.add_sibling(function, instance, end);

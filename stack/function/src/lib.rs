@@ -71,7 +71,7 @@ pub enum Event {
 struct Shared {
     endpoint: RefCell<Endpoint>,
     holder: Holder,
-    poller: Rc<Poller>,
+    poller: Poller,
     names: Vec<String>,
     target: Target,
 }

@@ -1,7 +1,6 @@
 //! An instance's channels, one to the engine and one to each sibling, kept up as peers come and go.
 
 use std::io;
-use std::rc::Rc;
 use std::time::Duration;
 
 use offpath_channel::{Channel, End};
@@ -44,7 +43,7 @@ pub(crate) struct Links {
     by_function: Vec<Vec<usize>>,
     serial: u32,
     holder: Holder,
-    poller: Rc<Poller>,
+    poller: Poller,
     events: Events,
     agent: Connection,
     engine_address: String,
@@ -58,7 +57,7 @@ pub(crate) struct Links {
 
 impl Links {
     pub fn new(
-        poller: Rc<Poller>,
+        poller: Poller,
         holder: Holder,
         agent: Connection,
         welcome: &Welcome,
@@ -138,7 +137,6 @@ impl Links {
     pub fn close(&mut self, id: LinkId) {
         let place = id.place as usize;
         let Some(link) = self.all[place].take() else { return };
-        self.poller.remove(&link.channel);
         match link.function {
             Some(function) => {
                 if let Some(places) = self.by_function.get_mut(usize::from(function)) {

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
 use std::time::SystemTime;
 
 use offpath_http::{Application, Phase, Refusal, Request, Workspace};
@@ -62,7 +61,7 @@ pub(crate) struct Clients<U> {
     table: Slab<Entry>,
     front: Front<U>,
     context: Context,
-    poller: Rc<Poller>,
+    poller: Poller,
     listener: Option<OwnedFd>,
     /// When to accept again without being told to.
     accept_at: Nanos,
@@ -75,7 +74,7 @@ pub(crate) struct Clients<U> {
 }
 
 impl<U: Upstream> Clients<U> {
-    pub fn new(settings: &Gateway, routes: Routes, upstream: U, poller: Rc<Poller>) -> Self {
+    pub fn new(settings: &Gateway, routes: Routes, upstream: U, poller: Poller) -> Self {
         Self {
             table: Slab::new(),
             front: Front { routes, upstream, tag: 0, now: 0 },

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
-use std::rc::Rc;
 
 use offpath_control::lifeline::{Boot, Census};
 use offpath_fabric::{Region, Setup};
@@ -60,7 +59,7 @@ pub(crate) struct Edge {
 }
 
 impl Edge {
-    pub fn connect(plan: &Plan, boot: &Boot<Manifest>, poller: Rc<Poller>) -> io::Result<Self> {
+    pub fn connect(plan: &Plan, boot: &Boot<Manifest>, poller: Poller) -> io::Result<Self> {
         let mut entrances: Vec<_> = plan.tenants.iter().map(|_| None).collect();
         let mut regions = Vec::new();
         for (id, tenant) in plan.pools_on(boot.node) {

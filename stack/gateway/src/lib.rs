@@ -12,7 +12,6 @@ mod routes;
 mod upstream;
 
 use std::io;
-use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use clients::Clients;
@@ -33,7 +32,7 @@ const UPSTREAM: u32 = 3;
 /// Runs until the supervisor goes away.
 pub fn run(lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     let plan = boot.manifest.plan().map_err(io::Error::other)?;
-    let poller = Rc::new(Poller::new()?);
+    let poller = Poller::new()?;
     let pacer = Pacer::new(plan.wait(plan.network.wait, boot.cores), true);
     if boot.node < plan.workers {
         let upstream = colocated::Colocated::attach(&plan, &boot, &poller)?;
@@ -48,7 +47,7 @@ fn serve(
     plan: &Plan,
     upstream: impl Upstream,
     mut lifeline: Lifeline,
-    poller: Rc<Poller>,
+    poller: Poller,
     mut pacer: Pacer,
 ) -> io::Result<()> {
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;

@@ -29,10 +29,13 @@ fn is_hop_by_hop(name: &[u8]) -> bool {
 }
 
 fn is_token(bytes: &[u8]) -> bool {
-    let is_tchar = |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
+    let is_tchar = |byte: &u8| {
+        byte.is_ascii_alphanumeric() || *byte == b'-' || b"!#$%&'*+.^_`|~".contains(byte)
+    };
     !bytes.is_empty() && bytes.iter().all(is_tchar)
 }
 
 fn is_field_value(bytes: &[u8]) -> bool {
-    bytes.iter().all(|byte| !byte.is_ascii_control() || *byte == b'\t')
+    // With no early exit this compiles to vector instructions.
+    !bytes.iter().fold(false, |found, byte| found | (byte.is_ascii_control() & (*byte != b'\t')))
 }

@@ -114,7 +114,8 @@ impl Plan {
         let instances: usize = self.functions.iter().map(|f| f.spec.replicas as usize).sum();
         match policy {
             WaitPolicy::Auto if instances + self.nodes.len() < cores => Wait::Spin,
-            WaitPolicy::Auto | WaitPolicy::Sleep => Wait::Sleep,
+            WaitPolicy::Auto | WaitPolicy::Yield => Wait::Yield,
+            WaitPolicy::Sleep => Wait::Sleep,
             WaitPolicy::Spin => Wait::Spin,
             WaitPolicy::Poll => Wait::Poll,
         }

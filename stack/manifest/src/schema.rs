@@ -72,10 +72,11 @@ pub enum LocalCalls {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WaitPolicy {
-    /// Spin if there is a core for every process, else sleep.
+    /// Spin if there is a core for every process, else yield.
     #[default]
     Auto,
     Sleep,
+    Yield,
     Spin,
     Poll,
 }

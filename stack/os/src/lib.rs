@@ -1,5 +1,28 @@
 //! Safe wrappers for the kernel interfaces that the data plane uses.
 
+/// Conversions for a type that is one owned descriptor.
+macro_rules! wraps_fd {
+    ($name:ident) => {
+        impl AsFd for $name {
+            fn as_fd(&self) -> BorrowedFd<'_> {
+                self.0.as_fd()
+            }
+        }
+
+        impl From<OwnedFd> for $name {
+            fn from(fd: OwnedFd) -> Self {
+                Self(fd)
+            }
+        }
+
+        impl From<$name> for OwnedFd {
+            fn from(wrapper: $name) -> Self {
+                wrapper.0
+            }
+        }
+    };
+}
+
 pub mod clock;
 pub mod fork;
 pub mod pace;

@@ -2,19 +2,29 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::{MILLISECOND, Nanos};
+use crate::clock::{self, MILLISECOND, Nanos, SECOND};
 
 /// About what a sleep and a wake-up cost; spinning for longer cannot pay.
 const SPIN: Nanos = 30_000;
 /// How long a loop that lives on shared memory may ignore its sockets.
 const SOCKET_INTERVAL: Nanos = MILLISECOND;
 
+/// More than this burns CPU for no gain in throughput.
+const YIELDS: u32 = 4;
+/// A yield that takes this long has handed a whole time slice to a process that never waits.
+const SLOW_YIELD: Nanos = 2 * MILLISECOND;
+const FIRST_ABSTENTION: Nanos = 4 * MILLISECOND;
+const LONGEST_ABSTENTION: Nanos = 8 * SECOND;
+
 /// What a loop does when it runs out of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Wait {
-    /// Sleep at once: right when processes share cores.
+    /// Sleep at once.
     Sleep,
+    /// Offer the core to others a few times, then sleep: right when processes share cores. Work that
+    /// comes meanwhile needs no doorbell, and no idle core has to be woken for it.
+    Yield,
     /// Spin briefly, then sleep: right with a core to itself.
     Spin,
     /// Never sleep.
@@ -31,8 +41,40 @@ pub enum Pace {
     Sleep,
 }
 
+/// Beside a process that computes without pause, each yield costs milliseconds, whereas a sleeper
+/// gets the core back at once. So a slow yield stops yielding, for longer each time it recurs.
+#[derive(Debug, Default)]
+struct Yields {
+    left: u32,
+    abstain_until: Nanos,
+    abstention: Nanos,
+}
+
+impl Yields {
+    fn take(&mut self, now: Nanos) -> bool {
+        if self.left == 0 || now < self.abstain_until {
+            return false;
+        }
+        self.left -= 1;
+        let before = clock::now();
+        rustix::thread::sched_yield();
+        self.record(before, clock::now());
+        true
+    }
+
+    fn record(&mut self, before: Nanos, after: Nanos) {
+        if after - before > SLOW_YIELD {
+            let recurs = before - self.abstain_until < 5 * SLOW_YIELD + self.abstention / 4;
+            self.abstention = if recurs { 4 * self.abstention } else { 0 };
+            self.abstention = self.abstention.clamp(FIRST_ABSTENTION, LONGEST_ABSTENTION);
+            self.abstain_until = after + self.abstention;
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Pacer {
+    yields: Yields,
     wait: Wait,
     socket_interval: Nanos,
     last_work: Nanos,
@@ -43,12 +85,13 @@ impl Pacer {
     /// `on_sockets` says that data, and not only control, arrives through sockets.
     pub fn new(wait: Wait, on_sockets: bool) -> Self {
         let socket_interval = if on_sockets { 0 } else { SOCKET_INTERVAL };
-        Self { wait, socket_interval, last_work: 0, last_peek: 0 }
+        Self { wait, yields: Yields::default(), socket_interval, last_work: 0, last_peek: 0 }
     }
 
-    /// Starts the spin period afresh.
+    /// Starts the spinning or yielding afresh.
     #[inline]
     pub fn restart(&mut self, now: Nanos) {
+        self.yields.left = YIELDS;
         self.last_work = now;
     }
 
@@ -66,10 +109,11 @@ impl Pacer {
     #[inline]
     pub fn next(&mut self, now: Nanos, worked: bool) -> Pace {
         if worked {
-            self.last_work = now;
+            self.restart(now);
         }
         let stay_awake = match self.wait {
             Wait::Sleep => worked,
+            Wait::Yield => worked || self.yields.take(now),
             Wait::Spin => now - self.last_work < SPIN,
             Wait::Poll => true,
         };
@@ -96,6 +140,23 @@ mod tests {
         assert!(!sleeps_after(Wait::Spin, SPIN - 1));
         assert!(sleeps_after(Wait::Spin, SPIN));
         assert!(!sleeps_after(Wait::Poll, 1000 * SPIN));
+    }
+
+    #[test]
+    fn yielding_stops_for_longer_while_yields_stay_slow() {
+        let mut yields = Yields { left: YIELDS, ..Yields::default() };
+        yields.record(SECOND, SECOND + SLOW_YIELD);
+        assert_eq!(yields.abstain_until, 0);
+        let mut slow_yield_after = |gap| {
+            let before = yields.abstain_until + gap;
+            yields.record(before, before + 2 * SLOW_YIELD);
+            assert!(!yields.take(yields.abstain_until - 1));
+            yields.abstention
+        };
+        assert_eq!(slow_yield_after(SECOND), FIRST_ABSTENTION);
+        assert_eq!(slow_yield_after(0), 4 * FIRST_ABSTENTION);
+        assert_eq!((0..10).map(|_| slow_yield_after(0)).last(), Some(LONGEST_ABSTENTION));
+        assert_eq!(slow_yield_after(LONGEST_ABSTENTION), FIRST_ABSTENTION);
     }
 
     #[test]

@@ -1,13 +1,17 @@
 //! epoll, and a way to wake it from another thread.
 
 use std::io;
+use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
+
+use crate::fork::Origin;
 
 const BATCH: usize = 256;
 /// Longer timeouts would need `epoll_pwait2`. Callers loop, so waking early is harmless.
@@ -68,12 +72,13 @@ impl Events {
     }
 }
 
-#[derive(Debug)]
-pub struct Poller(OwnedFd);
+/// Clones share one epoll instance.
+#[derive(Clone, Debug)]
+pub struct Poller(Arc<OwnedFd>);
 
 impl Poller {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?.into()))
     }
 
     pub fn add(&self, fd: impl AsFd, token: Token, interest: Interest) -> io::Result<()> {
@@ -85,6 +90,16 @@ impl Poller {
         };
         let data = EventData::new_u64(u64::from(token.class) << 32 | u64::from(token.index));
         Ok(epoll::add(&self.0, fd, data, flags | EventFlags::RDHUP)?)
+    }
+
+    pub fn watch<F: AsFd>(
+        &self,
+        fd: F,
+        token: Token,
+        interest: Interest,
+    ) -> io::Result<Watched<F>> {
+        self.add(&fd, token, interest)?;
+        Ok(Watched { fd, poller: self.clone(), origin: Origin::here() })
     }
 
     /// Closing a descriptor does the same, but only if no other process holds a copy.
@@ -115,19 +130,50 @@ impl AsFd for Poller {
     }
 }
 
-/// Wakes a [`Poller`] from any thread of this process.
+/// Wakes a [`Poller`] from another thread or process.
 #[derive(Debug)]
 pub struct Alarm(OwnedFd);
 
 impl Alarm {
     pub fn new(poller: &Poller, token: Token) -> io::Result<Self> {
-        let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        // Every write is an edge and the counter has 64 bits, so nobody need read it.
-        poller.add(&fd, token, Interest::InputEdge)?;
-        Ok(Self(fd))
+        let alarm = Self::unwatched()?;
+        poller.add(&alarm, token, Interest::InputEdge).map(|()| alarm)
+    }
+
+    /// Watch it with [`Interest::InputEdge`]. Every ring is an edge, and the counter has 64 bits,
+    /// so nobody need ever read it.
+    pub fn unwatched() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
 
     pub fn ring(&self) {
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+}
+
+wraps_fd!(Alarm);
+
+/// A descriptor that leaves its poller when dropped, even if other processes hold copies.
+#[derive(Debug)]
+pub struct Watched<F: AsFd> {
+    fd: F,
+    poller: Poller,
+    origin: Origin,
+}
+
+impl<F: AsFd> Deref for Watched<F> {
+    type Target = F;
+
+    fn deref(&self) -> &F {
+        &self.fd
+    }
+}
+
+impl<F: AsFd> Drop for Watched<F> {
+    fn drop(&mut self) {
+        // A forked child shares the poller with its parent, which still needs the registration.
+        if !self.origin.is_inherited() {
+            self.poller.remove(&self.fd);
+        }
     }
 }

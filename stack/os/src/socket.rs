@@ -143,27 +143,5 @@ impl Connection {
     }
 }
 
-macro_rules! wraps_fd {
-    ($name:ident) => {
-        impl AsFd for $name {
-            fn as_fd(&self) -> BorrowedFd<'_> {
-                self.0.as_fd()
-            }
-        }
-
-        impl From<OwnedFd> for $name {
-            fn from(fd: OwnedFd) -> Self {
-                Self(fd)
-            }
-        }
-
-        impl From<$name> for OwnedFd {
-            fn from(socket: $name) -> Self {
-                socket.0
-            }
-        }
-    };
-}
-
 wraps_fd!(Listener);
 wraps_fd!(Connection);

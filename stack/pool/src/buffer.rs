@@ -240,6 +240,13 @@ impl io::Write for Buffer {
     }
 }
 
+impl fmt::Write for Buffer {
+    #[inline]
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.append(text.as_bytes()).map_err(|_| fmt::Error)
+    }
+}
+
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "Buffer({} of {} bytes)", self.len, self.capacity)

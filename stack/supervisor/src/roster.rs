@@ -22,6 +22,9 @@ use crate::process::{Job, Process, Role};
 /// A predecessor's gateway holds the port for a moment after that supervisor is killed.
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
 
+/// A profiler, such as `valgrind --tool=callgrind`, to run each daemon in. It must not fork.
+const WRAPPER_VARIABLE: &str = "OFFPATH_DAEMON_WRAPPER";
+
 /// A Unix listener under a fresh abstract name, which leaves nothing behind.
 pub(crate) fn listen_privately() -> Result<(String, Listener)> {
     let address = format!("@offpath/{}", hex::encode(offpath_os::random::<12>()));
@@ -46,11 +49,16 @@ fn listen_on_tcp(address: &str) -> Result<(String, OwnedFd)> {
     Ok((listener.local_addr()?.to_string(), listener.into()))
 }
 
-/// This executable again, even if a rebuild has replaced its file since.
-fn offpathd(subcommand: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("offpathd").args([subcommand, "--parent", &std::process::id().to_string()]);
-    command
+fn offpathd(subcommand: &str, wrapper: &str) -> Result<Command> {
+    let mut wrapper = wrapper.split_whitespace();
+    // This very executable, even if a rebuild has replaced its file since.
+    let mut command = Command::new(wrapper.clone().next().unwrap_or("/proc/self/exe"));
+    match wrapper.next() {
+        Some(_) => command.args(wrapper).arg(env::current_exe()?),
+        None => command.arg0("offpathd"),
+    };
+    command.args([subcommand, "--parent", &std::process::id().to_string()]);
+    Ok(command)
 }
 
 /// The processes, daemons first, and the gateway's URL.
@@ -80,6 +88,7 @@ pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan) -> Result<(Vec<Process>,
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let key = ClusterKey::generate();
     let boot = Boot { manifest: manifest.clone(), node: 0, key, cores, addresses };
+    let wrapper = env::var(WRAPPER_VARIABLE).unwrap_or_default();
     let mut processes = Vec::new();
     for (role, node, kept) in daemons {
         let name = match role {
@@ -88,7 +97,7 @@ pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan) -> Result<(Vec<Process>,
         };
         let boot = Box::new(Boot { node, ..boot.clone() });
         let job = Job::Daemon { boot, kept: BTreeMap::from_iter(kept) };
-        processes.push(Process::new(name, role, node, job, offpathd(&role.to_string())));
+        processes.push(Process::new(name, role, node, job, offpathd(&role.to_string(), &wrapper)?));
     }
     for (id, function) in (0..).zip(&plan.functions) {
         for replica in 1..=function.spec.replicas {
@@ -116,7 +125,7 @@ fn function_command(
 ) -> Result<Command> {
     let FunctionPlan { name, tenant, node, spec, .. } = function;
     let program = find_program(spec).with_context(|| format!("function {name} has no program"))?;
-    let mut command = offpathd("confine");
+    let mut command = offpathd("confine", "")?;
     command.arg("--").arg(program).args(&spec.command[1..]).current_dir(&spec.directory);
     // Through the wrapper's arguments they would be public, and in its environment they could load
     // code into it before it is confined.

@@ -85,6 +85,9 @@ impl Outlet {
     }
 
     pub fn earn(&mut self, grant: Grant) {
+        if grant.replies == 0 && grant.requests == 0 {
+            return;
+        }
         self.add_credits(grant.tenant, Class::Reply, grant.replies);
         self.add_credits(grant.tenant, Class::Request, grant.requests);
     }

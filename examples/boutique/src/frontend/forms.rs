@@ -9,7 +9,7 @@ use super::pages::{Header, currencies};
 use super::{CURRENCY_COOKIE, Page, Shopper, set_cookie};
 use crate::money::Currency;
 use crate::services::cart::{self, Item};
-use crate::services::catalogue::{self, Product};
+use crate::services::catalogue::{self, Shelf};
 use crate::services::checkout::{Order, PlaceOrder};
 use crate::services::payment::Card;
 use crate::services::recommendation::{Suggest, Suggestion};
@@ -45,7 +45,8 @@ pub(super) async fn add_to_cart<M: Mesh>(
 ) -> Result<Page<M::Payload>, Fault> {
     let (id, quantity) = (field(form, "product_id")?, number(form, "quantity")?);
     let product = mesh.ask(&catalogue::Request::Get(vec![id.trim()])).await?;
-    let product = product.answer::<Vec<Product<&str>>>()?.pop().ok_or(Error::Failed)?.id;
+    let shelf: Shelf = product.answer()?;
+    let product = shelf.products().pop().ok_or(Error::Failed)?.id;
     let add = cart::Request::Add { session: shopper.session, product, quantity };
     mesh.ask(&add).await?.answer::<Vec<Item>>()?;
     Ok(Page::redirect(mesh, "/cart")?)

@@ -1,13 +1,15 @@
 //! The frontend: turns a visit into calls and the answers into a page.
 
+mod escape;
 mod forms;
 mod pages;
 
 use askama::Template;
+pub use escape::Html;
 use offpath_function::Error;
 
 use crate::money::Currency;
-use crate::{Fault, Mesh};
+use crate::{Fault, Mesh, Payload};
 
 const SESSION_COOKIE: &str = "shop_session-id";
 const CURRENCY_COOKIE: &str = "shop_currency";
@@ -29,18 +31,13 @@ pub struct Page<P> {
     cookie: Option<String>,
 }
 
-impl<P> Page<P> {
+impl<P: Payload> Page<P> {
     fn render(
         mesh: &impl Mesh<Payload = P>,
         status: u16,
         template: &impl Template,
-    ) -> Result<Self, Error>
-    where
-        P: std::io::Write,
-    {
-        let mut body = mesh.alloc()?;
-        Template::write_into(template, &mut body).map_err(|_| Error::TooLarge)?;
-        Ok(Self { status, body, location: None, cookie: None })
+    ) -> Result<Self, Error> {
+        Ok(Self { status, body: mesh.alloc()?.render(template)?, location: None, cookie: None })
     }
 
     fn redirect(mesh: &impl Mesh<Payload = P>, location: &'static str) -> Result<Self, Error> {

@@ -7,7 +7,7 @@ use super::{Page, Shopper};
 use crate::money::{Currency, Money};
 use crate::services::ad::{self, Ad};
 use crate::services::cart::{self, Item};
-use crate::services::catalogue::{self, Product};
+use crate::services::catalogue::{self, Product, Shelf};
 use crate::services::checkout::{Bill, postage, prices};
 use crate::services::currency;
 use crate::services::recommendation::{Suggest, Suggestion};
@@ -75,7 +75,8 @@ pub(super) async fn home<M: Mesh>(
 ) -> Result<Page<M::Payload>, Fault> {
     let currencies = currencies(mesh).await?;
     let products = mesh.ask(&catalogue::Request::List).await?;
-    let products: Vec<Product<&str>> = products.answer()?;
+    let shelf: Shelf = products.answer()?;
+    let products = shelf.products();
     let in_cart = cart::count(&items(mesh, shopper).await?);
     let prices = prices(mesh, &products, shopper.currency).await?;
     let ad = mesh.ask(&ad::Choose { category: "" }).await?;
@@ -89,7 +90,8 @@ pub(super) async fn product<M: Mesh>(
     id: &str,
 ) -> Result<Page<M::Payload>, Fault> {
     let product = mesh.ask(&catalogue::Request::Get(vec![id])).await?;
-    let product = product.answer::<Vec<Product<&str>>>()?.pop().ok_or(Error::Failed)?;
+    let shelf: Shelf = product.answer()?;
+    let product = shelf.products().pop().ok_or(Error::Failed)?;
     let currencies = currencies(mesh).await?;
     let this_one = items(mesh, shopper).await?.into_iter().find(|item| item.product == product.id);
     let price = prices(mesh, &[product], shopper.currency).await?.pop().ok_or(Error::Failed)?;
@@ -116,7 +118,8 @@ pub(super) async fn view_cart<M: Mesh>(
     let suggestions = mesh.ask(&Suggest { seen: cart::products(&items) }).await?;
     let shipping = postage(mesh, &items, shopper.currency).await?;
     let products = mesh.ask(&catalogue::Request::Get(cart::products(&items))).await?;
-    let products: Vec<Product<&str>> = products.answer()?;
+    let shelf: Shelf = products.answer()?;
+    let products = shelf.products();
     let prices = prices(mesh, &products, shopper.currency).await?;
     let page = CartPage {
         header: Header { currencies, currency: shopper.currency, in_cart: cart::count(&items) },

@@ -2,7 +2,7 @@ use offpath_function::Error;
 use serde::{Deserialize, Serialize};
 
 use super::cart::{self, Item};
-use super::catalogue::{self, Product};
+use super::catalogue::{self, Product, Shelf};
 use super::payment::{Card, Charge};
 use super::{currency, email, shipping};
 use crate::mesh::{Fault, Mesh, Payload, Question, Service};
@@ -68,22 +68,30 @@ pub struct Order<'a> {
     pub bill: Bill<'a>,
 }
 
+async fn convert(
+    mesh: &impl Mesh,
+    cents: Vec<u64>,
+    currency: Currency,
+) -> Result<Vec<Money>, Fault> {
+    let amounts: Vec<u64> =
+        mesh.ask(&currency::Request::Convert(cents, currency)).await?.answer()?;
+    Ok(amounts.into_iter().map(|minor| Money { currency, minor }).collect())
+}
+
 /// The products' prices in `currency`.
 pub async fn prices(
     mesh: &impl Mesh,
     products: &[Product<&str>],
     currency: Currency,
 ) -> Result<Vec<Money>, Fault> {
-    let dollars = products.iter().map(|product| Money::cents(product.cents)).collect();
-    mesh.ask(&currency::Request::Convert(dollars, currency)).await?.answer()
+    convert(mesh, products.iter().map(|product| product.cents).collect(), currency).await
 }
 
 /// What shipping `items` costs in `currency`.
 pub async fn postage(mesh: &impl Mesh, items: &[Item], currency: Currency) -> Result<Money, Fault> {
-    let quote =
+    let cents =
         mesh.ask(&shipping::Request::Quote { items: cart::count(items) }).await?.answer()?;
-    let converted = mesh.ask(&currency::Request::Convert(vec![quote], currency)).await?;
-    Ok(converted.answer::<Vec<Money>>()?.pop().ok_or(Error::Failed)?)
+    Ok(convert(mesh, vec![cents], currency).await?.pop().ok_or(Error::Failed)?)
 }
 
 pub async fn place_order<M: Mesh>(mesh: &M, request: PlaceOrder<'_>) -> Result<M::Payload, Error> {
@@ -97,7 +105,8 @@ async fn try_order<M: Mesh>(mesh: &M, request: PlaceOrder<'_>) -> Result<M::Payl
         return Err(Fault::bad_request("Your cart is empty."));
     }
     let products = mesh.ask(&catalogue::Request::Get(cart::products(&items))).await?;
-    let products: Vec<Product<&str>> = products.answer()?;
+    let shelf: Shelf = products.answer()?;
+    let products = shelf.products();
     let prices = prices(mesh, &products, currency).await?;
     let bill = Bill::new(&items, &products, &prices, postage(mesh, &items, currency).await?);
 

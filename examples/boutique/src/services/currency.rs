@@ -2,7 +2,7 @@ use offpath_function::Error;
 use serde::{Deserialize, Serialize};
 
 use crate::mesh::{Fault, Mesh, Question, Service};
-use crate::money::{Currency, Money};
+use crate::money::Currency;
 
 /// Millionths of a unit to the dollar. They are made up, and fixed so that totals can be checked.
 const RATES: [(Currency, u64); 6] = [
@@ -18,8 +18,8 @@ const RATES: [(Currency, u64); 6] = [
 pub enum Request {
     /// Answered with a list of [`Currency`].
     List,
-    /// Answered with a list of [`Money`].
-    Convert(Vec<Money>, Currency),
+    /// From US cents. Answered with a list of amounts in the currency's minor unit.
+    Convert(Vec<u64>, Currency),
 }
 
 impl Question for Request {
@@ -29,21 +29,18 @@ impl Question for Request {
 pub fn handle<M: Mesh>(mesh: &M, request: Request) -> Result<M::Payload, Error> {
     match request {
         Request::List => mesh.reply(Ok(RATES.map(|(currency, _)| currency).as_slice())),
-        Request::Convert(amounts, to) => {
-            mesh.reply(amounts.into_iter().map(|it| convert(it, to)).collect::<Result<Vec<_>, _>>())
-        }
+        Request::Convert(cents, currency) => mesh.reply(convert(cents, currency)),
     }
 }
 
-/// Millionths of a minor unit to the dollar.
-fn rate(currency: Currency) -> Result<u128, Fault> {
+/// Rounds halves up.
+fn convert(mut amounts: Vec<u64>, currency: Currency) -> Result<Vec<u64>, Fault> {
+    const CENTS_IN_MILLIONTHS: u64 = 100_000_000;
     let found = RATES.iter().find(|(known, _)| *known == currency);
     let (_, rate) = found.ok_or_else(|| Fault::bad_request("We do not take that currency."))?;
-    Ok((rate * currency.scale()).into())
-}
-
-/// Rounds halves up.
-fn convert(amount: Money, currency: Currency) -> Result<Money, Fault> {
-    let (from, to) = (rate(amount.currency)?, rate(currency)?);
-    Ok(Money { currency, minor: ((u128::from(amount.minor) * to + from / 2) / from) as u64 })
+    for amount in &mut amounts {
+        *amount =
+            (*amount * rate * currency.scale() + CENTS_IN_MILLIONTHS / 2) / CENTS_IN_MILLIONTHS;
+    }
+    Ok(amounts)
 }

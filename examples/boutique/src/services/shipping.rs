@@ -2,14 +2,13 @@ use offpath_function::Error;
 use serde::{Deserialize, Serialize};
 
 use crate::mesh::{Mesh, Question, Service};
-use crate::money::Money;
 
 const FIRST_ITEM_CENTS: u64 = 650;
 const FURTHER_ITEM_CENTS: u64 = 75;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request<'a> {
-    /// Answered with [`Money`].
+    /// Answered with US cents.
     Quote { items: u32 },
     /// Answered with a tracking number.
     Ship { address: &'a str },
@@ -23,7 +22,7 @@ pub fn handle<M: Mesh>(mesh: &M, request: Request) -> Result<M::Payload, Error> 
     match request {
         Request::Quote { items } => {
             let cost = |further| FIRST_ITEM_CENTS + FURTHER_ITEM_CENTS * u64::from(further);
-            mesh.reply(Ok(Money::cents(items.checked_sub(1).map_or(0, cost))))
+            mesh.reply(Ok(items.checked_sub(1).map_or(0, cost)))
         }
         Request::Ship { address } => {
             let depot = address.bytes().fold(0u8, u8::wrapping_add);

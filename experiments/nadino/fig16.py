@@ -1,0 +1,96 @@
+"""Figure 16: throughput and CPU of three Online Boutique chains on each data plane."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from offpath.lab import Experiment, Table
+from offpath.results import claims, plots
+from offpath.results.claims import Claim
+from offpath.results.estimates import Estimate, significant
+from offpath.results.samples import Samples
+
+from . import PAPER, boutique
+from .boutique import CHAINS, SERIES
+
+#: The paper's comparisons start at this load.
+LEAST_CLIENTS = 20
+
+
+def _most_cpu(samples: Samples, series: str) -> Estimate:
+    """The paper says "up to", so this is the chain with the largest ratio."""
+    ratios = [samples.where(chain=it).ratio("cpu_data_plane", series, "engine") for it in CHAINS]
+    return max(ratios, key=lambda ratio: ratio.value)
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    loaded = Samples(sample for sample in samples if sample["clients"] >= LEAST_CLIENTS)
+    yield claims.ratio(
+        "The engine serves more requests than SPRIGHT",
+        (2.4, 4.1),
+        loaded.ratio("rps", "engine", "spright"),
+        f"Geometric mean over the chains and the loads from {LEAST_CLIENTS} clients up.",
+    )
+    yield claims.ratio(
+        "The engine serves more requests than NightCore",
+        (5.1, 20.9),
+        loaded.ratio("rps", "engine", "nightcore"),
+        "NightCore-style crosses no node for a call, and shares our gateway and library.",
+    )
+    yield claims.not_measured(
+        "The engine serves more requests than FUYAO-F", "2.1–4.1×", boutique.NO_FUYAO
+    )
+    for series, name, paper in [("spright", "SPRIGHT", 1.58), ("nightcore", "NightCore", 2.17)]:
+        yield claims.ratio(
+            f"{name}'s data plane uses more CPU than the engine on the host, by up to",
+            paper,
+            _most_cpu(loaded, series),
+            "Ingress, gateway and engines at equal numbers of clients, not equal throughput.",
+        )
+    yield claims.not_measured(
+        "FUYAO's data plane uses more CPU, by up to", "3.5×", boutique.NO_FUYAO
+    )
+    yield claims.needs_hardware(
+        "Above 20 clients the engine serves more on the DPU than on the host",
+        "1.3–1.8×",
+        "a BlueField",
+    )
+
+
+def tabulate(samples: Samples) -> Table:
+    loads = samples.distinct("clients")
+    rows = [
+        [f"{chain}, {label}"]
+        + [
+            significant(samples.where(chain=key, series=series, clients=it).mean("rps").value)
+            for it in loads
+        ]
+        for key, chain in CHAINS.items()
+        for series, label in SERIES.items()
+    ]
+    return Table("Requests a second", ["Clients", *map(str, loads)], rows)
+
+
+EXPERIMENT = Experiment(
+    id="nadino/fig16",
+    title="Online Boutique, throughput and CPU",
+    source=f"{PAPER}, §4.3.",
+    method=boutique.METHOD,
+    needs=boutique.NEEDS,
+    missing=boutique.MISSING,
+    parameters={"clients": [1, 20, 40, 60, 80], "seconds": 2, "repeats": 5, "warm_up": 1},
+    quick={"clients": [20, 60, 80], "seconds": 0.2, "repeats": 4, "warm_up": 0.2},
+    measure=boutique.measure,
+    judge=judge,
+    plot=partial(
+        plots.line_grid,
+        x=("clients", "Clients"),
+        rows={
+            "rps": "Requests a second",
+            "cpu_data_plane": "Data-plane CPU\n(% of a core)",
+            "cpu_us_per_request": "CPU a request, with\nfunctions (µs)",
+        },
+        columns=("chain", CHAINS),
+        series=SERIES,
+    ),
+    tabulate=tabulate,
+)

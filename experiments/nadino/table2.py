@@ -1,0 +1,95 @@
+"""Table 2: mean latency of three Online Boutique chains on each data plane."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+from offpath.lab import Experiment, Table
+from offpath.results import claims, plots
+from offpath.results.claims import Claim
+from offpath.results.estimates import significant
+from offpath.results.samples import Samples
+
+from . import PAPER, boutique
+from .boutique import CHAINS, SERIES
+
+CLIENTS = [20, 60, 80]
+CELLS = list(itertools.product(CHAINS, CLIENTS))
+#: The paper's milliseconds, in the order of CELLS.
+PUBLISHED = {
+    "NADINO (DNE)": [1.12, 2.55, 3.19, 2.07, 3.35, 4.36, 2.07, 3.92, 5.18],
+    "NADINO (CNE)": [1.43, 4.39, 5.62, 1.85, 5.14, 6.50, 2.06, 6.04, 7.63],
+    "FUYAO-F": [3.53, 5.96, 7.53, 3.43, 7.16, 9.02, 4.26, 8.23, 10.7],
+    "FUYAO-K": [4.88, 8.28, 20.5, 4.95, 9.22, 10.2, 5.33, 9.46, 11.4],
+    "Junction": [3.06, 5.20, 6.68, 3.07, 6.28, 7.86, 3.74, 7.31, 9.47],
+    "SPRIGHT": [2.66, 7.78, 10.4, 2.69, 7.95, 10.6, 3.27, 9.62, 12.8],
+    "NightCore": [10.8, 32.4, 42.8, 22.2, 65.1, 89.5, 18.4, 55.2, 73.4],
+}
+#: Our engine runs on host cores, so this is its row.
+ON_HOST = "NADINO (CNE)"
+
+
+def _span(top: list[float], bottom: list[float]) -> tuple[float, float]:
+    ratios = [above / below for above, below in zip(top, bottom, strict=True)]
+    return min(ratios), max(ratios)
+
+
+def _stated(top: str, bottom: str) -> str:
+    return "{:.3g}–{:.3g}×".format(*_span(PUBLISHED[top], PUBLISHED[bottom]))
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    rising = {"engine": "engine", "spright": "SPRIGHT", "nightcore": "NightCore"}
+    yield claims.order("Latency is in the table's order", samples, "latency_ms", rising)
+    for series in ("spright", "nightcore"):
+        yield claims.ratio(
+            f"{rising[series]} takes longer than the engine on the host",
+            _span(PUBLISHED[rising[series]], PUBLISHED[ON_HOST]),
+            samples.ratio("latency_ms", series, "engine"),
+            "The range of the paper's nine cells, and the geometric mean of ours.",
+        )
+    yield claims.ratio(
+        "The engine's latency grows from 20 to 80 clients",
+        _span(PUBLISHED[ON_HOST][2::3], PUBLISHED[ON_HOST][0::3]),
+        samples.where(series="engine").ratio("latency_ms", 80, 20, by="clients"),
+    )
+    text = "FUYAO-F takes longer than the engine on the host"
+    yield claims.not_measured(text, _stated("FUYAO-F", ON_HOST), boutique.NO_FUYAO)
+    text = "The engine takes longer on the host than on the DPU, except at light load"
+    yield claims.needs_hardware(text, _stated(ON_HOST, "NADINO (DNE)"), "a BlueField")
+
+
+def tabulate(samples: Samples) -> Table:
+    def row(series: str) -> list[float]:
+        cells = [samples.where(series=series, chain=chain, clients=n) for chain, n in CELLS]
+        return [cell.mean("latency_ms").value for cell in cells]
+
+    rows = {f"Here: {label}": row(series) for series, label in SERIES.items()}
+    rows |= {f"Paper: {name}": cells for name, cells in PUBLISHED.items()}
+    return Table(
+        "Mean latency in milliseconds, by chain and number of clients",
+        ["", *(f"{chain.capitalize()} {clients}" for chain, clients in CELLS)],
+        [[name, *map(significant, cells)] for name, cells in rows.items()],
+    )
+
+
+EXPERIMENT = Experiment(
+    id="nadino/table2",
+    title="Online Boutique, mean latency",
+    source=f"{PAPER}, §4.3.",
+    method=boutique.METHOD,
+    needs=boutique.NEEDS,
+    missing=boutique.MISSING,
+    parameters={"clients": CLIENTS, "seconds": 2, "repeats": 5, "warm_up": 1},
+    quick={"seconds": 0.2, "repeats": 4, "warm_up": 0.2},
+    measure=boutique.measure,
+    judge=judge,
+    plot=partial(
+        plots.line_grid,
+        x=("clients", "Clients"),
+        rows={"latency_ms": "Mean latency (ms)"},
+        columns=("chain", CHAINS),
+        series=SERIES,
+    ),
+    tabulate=tabulate,
+)

@@ -1,0 +1,32 @@
+# The `offpath` command, with all that it starts.
+{
+  lib,
+  writeShellApplication,
+  python3,
+  haproxy,
+  nginx,
+  util-linux,
+  wrk,
+  stack,
+  testbed,
+  revision,
+}: let
+  # Python functions run in this environment too, so they can import the library.
+  python = python3.withPackages (_: [testbed]);
+  data = lib.fileset.toSource {
+    root = ../.;
+    fileset = lib.fileset.unions [../examples ../Cargo.lock ../flake.lock];
+  };
+in
+  writeShellApplication {
+    name = "offpath";
+    runtimeInputs = [python haproxy nginx util-linux wrk];
+    runtimeEnv =
+      {
+        OFFPATH_BIN_DIR = "${stack}/bin";
+        OFFPATH_ROOT = "${data}";
+      }
+      // lib.optionalAttrs (revision != null) {OFFPATH_REVISION = revision;};
+    text = ''exec python3 -P -m offpath "$@"'';
+    meta = {inherit (testbed.meta) description license platforms;};
+  }

@@ -1,0 +1,42 @@
+"""Apps on this machine. `offpathd` does the work, so there is one reader of manifests."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any, NoReturn
+
+from offpath import installation
+from offpath.errors import OffpathError, UsageError
+
+Manifest = dict[str, Any]
+
+
+def ask(*arguments: str, state: Path | None = None) -> dict[str, Any]:
+    """Runs an `offpathd` command that answers in JSON."""
+    environment = installation.environment()
+    if state:
+        environment["OFFPATH_STATE_DIR"] = str(state)
+    command = [installation.offpathd(), *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, check=False)
+    if done.returncode != 0:
+        message = done.stderr.decode(errors="replace").removeprefix("offpath: ").rstrip()
+        raise (UsageError if done.returncode == UsageError.exit_code else OffpathError)(message)
+    answer: dict[str, Any] = json.loads(done.stdout)
+    return answer
+
+
+def check(file: Path) -> Manifest:
+    """The manifest in `file`, checked, with every default filled in and every path absolute."""
+    return ask("check", "--", str(file))
+
+
+def status(state: Path | None = None) -> dict[str, Any]:
+    return ask("status", state=state)
+
+
+def become_supervisor(file: Path, listen: str | None) -> NoReturn:
+    """Replaces this process, so that signals sent to `offpath up` reach the supervisor itself."""
+    options = [f"--listen={listen}"] if listen else []
+    arguments = ["offpathd", "up", *options, "--", str(file)]
+    os.execve(installation.offpathd(), arguments, installation.environment())

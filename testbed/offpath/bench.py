@@ -1,0 +1,202 @@
+"""`offpath bench`: our paths beside their peers, as ratios from interleaved samples of one run."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from offpath import apps, installation
+from offpath.errors import OffpathError, UsageError
+from offpath.lab import Lab, servers, wrk
+from offpath.lab.progress import progress
+from offpath.results import estimates
+from offpath.results.estimates import Estimate, significant
+from offpath.results.samples import Samples
+from offpath.targets import Local, Service
+
+CLIENTS = 60
+CHAIN = 5
+SMALL, LARGE = 64, 1 << 20
+SMALLEST_PAGE = 4096
+PARAMETERS = {"repeats": 15, "seconds": 1.0}
+QUICK = {"repeats": 2, "seconds": 0.2}
+ROUND_TRIP = r"round trip: (\S+) ns"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    name: str
+    comparison: str
+    unit: str
+    ours: float
+    peer: float | None
+    #: A ratio, or with no peer the measure itself.
+    result: Estimate
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least or 0) <= self.result.value <= (self.at_most or float("inf"))
+
+    def as_json(self) -> dict[str, Any]:
+        return {**asdict(self), "met": self.met}
+
+    def as_row(self) -> list[str | None]:
+        unit = self.unit if self.peer is None else "×"
+        bounds = [("≥", self.at_least), ("≤", self.at_most)]
+        return [
+            self.name,
+            self.comparison,
+            *(None if it is None else significant(it) + self.unit for it in (self.ours, self.peer)),
+            self.result.describe(unit),
+            ", ".join(f"{sign} {bound:g}{unit}" for sign, bound in bounds if bound),
+            "yes" if self.met else "no",
+        ]
+
+
+def _throughput(lab: Lab, path: str, services: Mapping[str, Service]) -> Samples:
+    def sample(series: str) -> dict[str, float]:
+        taken = wrk.load(lab.target, services[series], path, CLIENTS, lab.parameters["seconds"])
+        if taken["errors"]:
+            raise OffpathError(f"{taken['errors']} requests to {series} failed")
+        return taken
+
+    for series in services:
+        sample(series)
+    return Samples({**point, **sample(point["series"])} for point in lab.sweep(series=services))
+
+
+def _beside(samples: Samples, peer: str, name: str, at_least: float) -> Result:
+    return Result(
+        name=name,
+        comparison=f"throughput against {peer}",
+        unit="/s",
+        ours=samples.where(series="ours").mean("rps").value,
+        peer=samples.where(series=peer).mean("rps").value,
+        result=samples.ratio("rps", "ours", peer),
+        at_least=at_least,
+    )
+
+
+def _deploy(lab: Lab, example: str) -> Service:
+    return lab.target.deploy(example, apps.check(installation.example(example)))
+
+
+def boutique(lab: Lab) -> Iterator[Result]:
+    ours = _deploy(lab, "boutique")
+    if len(lab.target.fetch(f"{ours.url}/").body) < SMALLEST_PAGE:
+        raise OffpathError(
+            f"the home page is under the {SMALLEST_PAGE} bytes that the goals assume"
+        )
+    chain = origin = servers.nginx_origin(lab.target, "origin")
+    for hop in range(CHAIN):
+        chain = servers.behind_nginx(lab.target, f"hop{hop}", chain)
+    peers = {"five nginx proxies": chain, "nginx return 200": origin}
+    samples = _throughput(lab, "/", {"ours": ours, **peers})
+    yield _beside(samples, "five nginx proxies", "boutique", at_least=4)
+    yield _beside(samples, "nginx return 200", "boutique", at_least=0.4)
+
+
+def echo(lab: Lab) -> Iterator[Result]:
+    origin = servers.nginx_origin(lab.target, "origin")
+    peers = {
+        "one nginx proxy": servers.behind_nginx(lab.target, "nginx", origin),
+        "one HAProxy": servers.behind_haproxy(lab.target, "haproxy", origin),
+    }
+    samples = _throughput(lab, "/echo?ok", {"ours": _deploy(lab, "echo"), **peers})
+    for peer in peers:
+        yield _beside(samples, peer, "echo", at_least=1.5)
+
+
+def _our_round_trip(lab: Lab, size: int) -> float:
+    functions = {
+        role: {"command": ["offpath-bench", role, str(size)], "wait": "poll"}
+        for role in ("ping", "pong")
+    }
+    tenants = {"bench": {"buffers": 16, "buffer_size": LARGE}}
+    lab.target.deploy("pair", {"tenants": tenants, "functions": functions})
+    nanoseconds = float(lab.target.await_output("pair", ROUND_TRIP))
+    lab.target.stop("pair")
+    return nanoseconds
+
+
+def _iceoryx2_round_trip(lab: Lab) -> float:
+    name = f"offpath-bench-{os.getpid()}-{time.monotonic_ns()}"
+    for role in ("pong", "ping"):
+        lab.target.start(role, ["offpath-bench-iceoryx2", role, str(SMALL), name])
+    nanoseconds = float(lab.target.await_output("ping", ROUND_TRIP))
+    for role in ("pong", "ping"):
+        lab.target.await_output(role, "(done)")
+    return nanoseconds
+
+
+def roundtrip(lab: Lab) -> Iterator[Result]:
+    takers: dict[str, Callable[[], float]] = {
+        "small": lambda: _our_round_trip(lab, SMALL),
+        "large": lambda: _our_round_trip(lab, LARGE),
+        "iceoryx2": lambda: _iceoryx2_round_trip(lab),
+    }
+    samples = Samples({**it, "ns": takers[it["series"]]()} for it in lab.sweep(series=takers))
+    mean = {series: samples.where(series=series).mean("ns").value for series in takers}
+    yield Result(
+        name="roundtrip",
+        comparison="speed at 64 B against iceoryx2",
+        unit=" ns",
+        ours=mean["small"],
+        peer=mean["iceoryx2"],
+        result=samples.ratio("ns", "iceoryx2", "small"),
+        at_least=1.5,
+    )
+    yield Result(
+        name="roundtrip",
+        comparison="time at 1 MiB against 64 B",
+        unit=" ns",
+        ours=mean["large"],
+        peer=mean["small"],
+        result=samples.ratio("ns", "large", "small"),
+        at_most=1.2,
+    )
+
+
+def idle(lab: Lab) -> Iterator[Result]:
+    """Starts the moment that load ends, so that timers and buffers still winding down count."""
+    shop = _deploy(lab, "boutique")
+    pids = [pid for pids in shop.pids.values() for pid in pids]
+    percents = []
+    for _ in lab.sweep(series=["idle"]):
+        wrk.load(lab.target, shop, "/", CLIENTS, wrk.STOP_CHECK_S)
+        used, began = lab.target.cpu_seconds(pids), time.monotonic()
+        time.sleep(lab.parameters["seconds"])
+        percents.append(100 * (lab.target.cpu_seconds(pids) - used) / (time.monotonic() - began))
+    result = estimates.mean(percents)
+    comparison = f"share of one core for Boutique's {len(pids)} processes"
+    yield Result(
+        name="idle",
+        comparison=comparison,
+        unit="%",
+        ours=result.value,
+        peer=None,
+        result=result,
+        at_most=2,
+    )
+
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (boutique, echo, roundtrip, idle)}
+
+
+def run(names: Sequence[str], quick: bool) -> list[Result]:
+    if unknown := [name for name in names if name.lower() not in BENCHMARKS]:
+        raise UsageError(f"there is no benchmark {unknown[0]!r}; there are {', '.join(BENCHMARKS)}")
+    results: list[Result] = []
+    for name in dict.fromkeys(map(str.lower, names or BENCHMARKS)):
+        with (
+            tempfile.TemporaryDirectory() as logs,
+            Local(Path(logs)) as target,
+            progress(name) as tell,
+        ):
+            results += BENCHMARKS[name](Lab(target, QUICK if quick else PARAMETERS, 1, tell))
+    return results

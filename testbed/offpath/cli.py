@@ -1,0 +1,149 @@
+"""The `offpath` command. Commands import what they need, so that the quick ones start quickly."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offpath import __version__, apps
+from offpath.errors import OffpathError, UsageError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TargetName = Annotated[str, typer.Option("--target", help="Where to run: auto or local.")]
+ManifestFile = Annotated[Path, typer.Argument(help="An app manifest.", readable=False)]
+
+
+def _print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*("-" if cell is None else str(cell) for cell in row))
+    width = None if sys.stdout.isatty() else 1000
+    lines = Console(markup=False, emoji=False, width=width).render_lines(table, pad=False)
+    print("\n".join("".join(part.text for part in line).rstrip() for line in lines))
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """A reproducible testbed for DPU-offloaded serverless computing."""
+    if version:
+        print(f"offpath {__version__}")
+        raise typer.Exit
+
+
+@app.command("list")
+def list_experiments(as_json: AsJson = False) -> None:
+    """List the experiments."""
+    from offpath.lab import catalogue
+
+    found = catalogue.select(["all"])
+    if as_json:
+        _print_json([{"id": it.id, "title": it.title, "needs": it.needs} for it in found])
+    else:
+        _print_table(["id", "title"], [(it.id, it.title) for it in found])
+
+
+@app.command()
+def run(
+    ids: Annotated[list[str], typer.Argument(help="Such as nadino/fig16, nadino or all.")],
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer, shorter samples.")] = False,
+    target: TargetName = "auto",
+    out: Annotated[Path | None, typer.Option(help="A new folder for the run.")] = None,
+    seed: Annotated[int, typer.Option(help="Fixes the order of the samples.")] = 1,
+) -> None:
+    """Run experiments, and print the path of their report."""
+    from offpath import targets
+    from offpath.lab import catalogue, runner
+
+    report, succeeded = runner.run(catalogue.select(ids), targets.find(target), out, quick, seed)
+    print(report)
+    raise typer.Exit(0 if succeeded else 1)
+
+
+@app.command()
+def up(
+    file: ManifestFile,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT")] = None,
+    target: TargetName = "auto",
+) -> None:
+    """Serve an app until SIGINT or SIGTERM."""
+    from offpath import targets
+
+    targets.find(target).serve(file, listen)
+
+
+@app.command()
+def check(file: ManifestFile) -> None:
+    """Validate an app manifest, and print it as JSON with the defaults filled in."""
+    _print_json(apps.check(file))
+
+
+@app.command()
+def status(as_json: AsJson = False) -> None:
+    """Show the running app's processes and pools."""
+    found = apps.status()
+    if as_json:
+        _print_json(found)
+        return
+    print(found["url"] or "no routes", "(ready)" if found["ready"] else "(not ready)")
+    for part, columns in [
+        ("processes", ["name", "role", "node", "pid", "restarts"]),
+        ("pools", ["tenant", "node", "total", "in_use"]),
+    ]:
+        print()
+        _print_table(columns, [[row[column] for column in columns] for row in found[part]])
+
+
+@app.command()
+def bench(
+    names: Annotated[list[str] | None, typer.Argument(help="All if none is named.")] = None,
+    as_json: AsJson = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer, shorter samples.")] = False,
+) -> None:
+    """Measure Offpath beside its peers: boutique, echo, roundtrip and idle."""
+    from offpath import bench
+
+    results = bench.run(names or [], quick)
+    if as_json:
+        _print_json([result.as_json() for result in results])
+    else:
+        header = ["benchmark", "comparison", "ours", "peer", "result (95% CI)", "goal", "met"]
+        _print_table(header, [result.as_row() for result in results])
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Show what this machine can run, and how to get the rest."""
+    from offpath import doctor
+
+    checks = doctor.examine()
+    if as_json:
+        _print_json({"checks": [asdict(check) for check in checks]})
+        return
+    rows = [(it.name, "yes" if it.ok else "no", f"{it.detail}\n{it.cure}".strip()) for it in checks]
+    _print_table(["check", "ok", "detail"], rows)
+
+
+def main() -> None:
+    # As with Ctrl-C, whatever has been started is then stopped on the way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="offpath")
+    except (OffpathError, OSError) as error:
+        print(f"offpath: {error}", file=sys.stderr)
+        sys.exit(UsageError.exit_code if isinstance(error, UsageError) else 1)

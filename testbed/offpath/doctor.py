@@ -1,0 +1,83 @@
+"""What this machine can run, and how to get the rest."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from offpath import apps, installation
+from offpath.errors import OffpathError
+
+PROGRAMS = {
+    "wrk": "experiments and benchmarks",
+    "nginx": "baselines",
+    "haproxy": "the echo benchmark",
+    "setpriv": "experiments and benchmarks",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+    cure: str = ""
+
+
+def _either(name: str, ok: bool, good: str, bad: str, cure: str) -> Check:
+    return Check(name, True, good) if ok else Check(name, False, bad, cure)
+
+
+def _stack() -> Iterator[Check]:
+    try:
+        isolation = apps.ask("isolation")
+    except OffpathError as error:
+        yield Check("stack", False, str(error), "run ./offpath from a checkout, or use Nix")
+        return
+    yield Check("stack", True, installation.offpathd())
+    yield _either(
+        "memory isolation",
+        isolation["memory"],
+        "Landlock keeps each function out of every other process",
+        "the kernel cannot enforce it: without Landlock, a function can reach another's memory"
+        " by seizing that process before it attaches",
+        "boot Linux 5.13 or later with `landlock` in its lsm= list, or run only tenants you trust",
+    )
+    yield _either(
+        "signal isolation",
+        isolation["signals"],
+        "functions cannot signal other processes",
+        "the kernel cannot enforce it: a function can stop or kill any process of this user",
+        "boot Linux 6.12 or later with Landlock",
+    )
+
+
+def _free_huge_pages() -> int:
+    file = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages")
+    return int(file.read_text()) if file.exists() else 0
+
+
+def examine() -> list[Check]:
+    checks = list(_stack())
+    for program, use in PROGRAMS.items():
+        found = installation.which(program)
+        cure = "install it; `./offpath run` fetches wrk, nginx and haproxy on Debian and Ubuntu"
+        checks.append(_either(program, bool(found), found or "", f"missing, for {use}", cure))
+    cores, huge = len(os.sched_getaffinity(0)), _free_huge_pages()
+    return [
+        *checks,
+        _either(
+            "cores",
+            cores > 1,
+            f"{cores} usable",
+            "one, so the round-trip benchmark cannot run",
+            "use a machine with two or more",
+        ),
+        _either(
+            "huge pages",
+            huge > 0,
+            f"{huge} free; pools that fit use them",
+            "none free, so pools use ordinary pages",
+            "optional: sudo sysctl vm.nr_hugepages=128",
+        ),
+    ]

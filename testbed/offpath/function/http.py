@@ -1,0 +1,58 @@
+"""Requests that came through the gateway, and responses for it."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from email.message import Message
+from email.parser import HeaderParser
+from functools import cached_property
+
+from offpath.function.abi import Status, Text, check, library
+from offpath.function.buffer import Buffer, Bytes
+
+
+@dataclass(frozen=True)
+class HttpRequest:
+    method: str
+    #: Still percent-encoded, like `query`.
+    path: str
+    query: str
+    header_lines: str
+    body: bytes
+
+    @cached_property
+    def headers(self) -> Message:
+        """Looked up in any case; `get_all` gives a repeated header's values."""
+        return HeaderParser().parsestr(self.header_lines)
+
+    @staticmethod
+    def parse(payload: Buffer) -> "HttpRequest":
+        parts = (Text * 5)()
+        if library().offpath_http_parse(payload.handle.get(), parts) != 0:
+            raise ValueError("this request did not come from the gateway")
+        method, path, query, headers, body = map(bytes, parts)
+        text = headers.decode("latin-1")
+        return HttpRequest(method.decode(), path.decode(), query.decode(), text, body)
+
+
+@dataclass(frozen=True)
+class Response:
+    """What a handler returns for an HTTP request. The gateway adds the length and the date."""
+
+    body: Buffer | Bytes = b""
+    status: int = 200
+    headers: Mapping[str, str] | Sequence[tuple[str, str]] = ()
+
+    def seal(self, body: Buffer) -> Buffer:
+        """Turns a buffer that holds the body into the response."""
+        pairs = self.headers.items() if isinstance(self.headers, Mapping) else self.headers
+        words = [word.encode() for name, value in pairs for word in (name, value)]
+        if not 200 <= self.status <= 599:
+            raise ValueError(f"{self.status} is not a final HTTP status")
+        array = (ctypes.c_char_p * (len(words) + 1))(*words, None)
+        if any(b"\0" in word for word in words) or Status.FAILED == (
+            outcome := library().offpath_http_respond(body.handle.get(), self.status, array)
+        ):
+            raise ValueError(f"a header is not valid in {self.headers!r}")
+        check(outcome)
+        return body

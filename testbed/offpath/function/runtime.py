@@ -1,0 +1,258 @@
+"""Calls and requests, blocking or on asyncio."""
+
+import asyncio
+import ctypes
+import inspect
+import itertools
+import math
+import time
+import traceback
+from collections import deque
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from contextvars import ContextVar
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+from offpath.function.abi import CallError, Event, Status, check, library
+from offpath.function.buffer import Buffer, Bytes, Handle, Home
+from offpath.function.http import HttpRequest, Response
+
+Payload = Buffer | Bytes
+Answer = Payload | Response | None
+Handler = Callable[["Request"], Answer | Awaitable[Answer]]
+
+#: Python runs signal handlers only between calls into the library, so none blocks for longer.
+_SLICE_MS = 200
+#: Events taken in one turn, before asyncio's other work gets its own.
+_BATCH = 256
+_LONGEST_S = 3600
+
+#: The deadline of the request whose handler is running.
+_inherited: ContextVar[float | None] = ContextVar("offpath deadline", default=None)
+
+
+class Call:
+    """A call that is already under way. Await it, or `wait` for it."""
+
+    def __init__(self, function: "Function", name: str) -> None:
+        self._function, self._name = function, name
+        self._outcome: Buffer | int | None = None
+        self._ended = asyncio.Event()
+
+    def _end(self, outcome: Buffer | int) -> None:
+        self._outcome = outcome
+        self._ended.set()
+
+    def wait(self) -> Buffer:
+        """Blocks until the call ends. Returns the reply or raises `CallError`."""
+        while self._outcome is None:
+            self._function._step(_SLICE_MS)
+        if isinstance(self._outcome, int):
+            raise CallError(self._outcome, self._name)
+        return self._outcome
+
+    def __await__(self) -> Generator[Any, None, Buffer]:
+        self._function._join_loop()
+        yield from self._ended.wait().__await__()
+        return self.wait()
+
+
+class Request:
+    """A request or a message. Dropping a request unanswered fails its call."""
+
+    def __init__(self, function: "Function", event: Event) -> None:
+        self._function, self._caller = function, event.caller
+        self.payload = Buffer(function._home, event.payload)
+        self.wants_reply = bool(event.wants_reply)
+        #: On the clock of `time.monotonic`.
+        self.deadline: float = time.monotonic() + event.time_left_ms / 1000
+        fail, gone = library().offpath_fail, "this request has already been answered"
+        self._responder = Handle(
+            function._home, event.responder, lambda it: fail(it, Status.FAILED), gone
+        )
+
+    @property
+    def caller(self) -> str:
+        return bytes(library().offpath_name_of(self._function._handle.get(), self._caller)).decode()
+
+    @property
+    def time_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    def http(self) -> HttpRequest:
+        return HttpRequest.parse(self.payload)
+
+    def reply(self, answer: Answer = None) -> None:
+        self._responder.get()
+        buffer = self._function._buffer
+        if isinstance(answer, Response):
+            answer = answer.seal(buffer(answer.body))
+        payload = None if answer is None else buffer(answer).give_up()
+        library().offpath_reply(self._responder.take(), payload)
+        self._function._turn_soon()
+
+    def fail(self, status: Status = Status.FAILED) -> None:
+        library().offpath_fail(self._responder.take(), status)
+        self._function._turn_soon()
+
+
+class Function:
+    """This process's attachment to its node. Other threads and forked children make their own."""
+
+    def __init__(self) -> None:
+        why = ctypes.c_char_p()
+        if not (pointer := library().offpath_attach(ctypes.byref(why))):
+            raise OSError((why.value or b"").decode())
+        self._home = Home()
+        self._handle = Handle(self._home, pointer, library().offpath_detach, "it was closed")
+        self._targets: dict[str, int] = {}
+        self._tags = itertools.count()
+        self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()
+        self._requests: deque[Request] = deque()
+        self._arrived = asyncio.Event()
+        self._stopped: CallError | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._next_turn: asyncio.Handle | None = None
+        self._is_turn_due = False
+
+    def alloc(self) -> Buffer:
+        """A buffer from the tenant's pool, with no bytes in it yet."""
+        pointer = ctypes.c_void_p()
+        check(library().offpath_alloc(self._handle.get(), ctypes.byref(pointer)))
+        return Buffer(self._home, pointer.value or 0)
+
+    def _buffer(self, payload: Payload) -> Buffer:
+        if isinstance(payload, Buffer):
+            return payload if payload.capacity else self.alloc()
+        return self.alloc().append(payload)
+
+    def call(self, name: str, payload: Payload = b"", timeout: float | None = None) -> Call:
+        """Starts a call. A `Buffer` is handed over as it is; anything else is copied into one.
+
+        It ends within `timeout` seconds and, inside `serve`, by the deadline of the request being
+        handled. With neither it has five seconds.
+        """
+        return self._start(library().offpath_start_call, name, payload, timeout)
+
+    def send(self, name: str, payload: Payload = b"", timeout: float | None = None) -> Call:
+        """Sends a message that gets no reply. The `Call` ends once the receiver has taken it."""
+        return self._start(library().offpath_send, name, payload, timeout)
+
+    def _start(self, start: Any, name: str, payload: Payload, timeout: float | None) -> Call:
+        handle = self._handle.get()
+        if name not in self._targets:
+            target = ctypes.c_uint16()
+            encoded = name.encode().replace(b"\0", b"?")
+            check(library().offpath_resolve(handle, encoded, ctypes.byref(target)), name)
+            self._targets[name] = target.value
+        if (deadline := _inherited.get()) is not None:
+            timeout = min(deadline - time.monotonic(), math.inf if timeout is None else timeout)
+        limit = -1 if timeout is None else math.ceil(min(max(timeout, 0), _LONGEST_S) * 1000)
+        started = start(handle, self._targets[name], self._buffer(payload).give_up(), limit)
+        tag = next(self._tags)
+        call = self._calls[tag] = Call(self, name)
+        library().offpath_detach_call(started, tag)
+        self._turn_soon()
+        return call
+
+    def join(self, calls: Iterable[Call]) -> list[Buffer]:
+        """Starts every call, then blocks for their replies. Under asyncio, use `gather`."""
+        return [call.wait() for call in list(calls)]
+
+    def recv(self, timeout: float | None = None) -> Request:
+        """Blocks for the next request or message, or raises `TimeoutError`."""
+        give_up = math.inf if timeout is None else time.monotonic() + timeout
+        while not self._requests:
+            left_ms = math.ceil(min(max(give_up - time.monotonic(), 0) * 1000, _SLICE_MS))
+            if not self._step(left_ms) and time.monotonic() >= give_up:
+                raise TimeoutError("no request arrived")
+        return self._requests.popleft()
+
+    def _step(self, timeout_ms: int) -> bool:
+        """Takes in one event. Returns whether there was one."""
+        event = Event()
+        status = library().offpath_recv(self._handle.get(), ctypes.byref(event), timeout_ms)
+        if status == Status.DEADLINE:
+            return False
+        check(status)
+        if event.responder:
+            self._requests.append(Request(self, event))
+            self._arrived.set()
+        else:
+            outcome = event.status or Buffer(self._home, event.payload)
+            if call := self._calls.pop(event.tag, None):
+                call._end(outcome)
+        return True
+
+    def _join_loop(self) -> None:
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._loop, self._arrived, self._is_turn_due = loop, asyncio.Event(), False
+            loop.add_reader(library().offpath_fd(self._handle.get()), self._on_readable)
+            self._turn_soon()
+
+    def _on_readable(self) -> None:
+        library().offpath_notify(self._handle.get())
+        self._turn_soon()
+
+    def _turn_soon(self) -> None:
+        """Any use of the library may have undone its preparations for sleep."""
+        if self._loop and not self._loop.is_closed() and not self._is_turn_due:
+            self._is_turn_due = True
+            self._loop.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        assert self._loop
+        self._is_turn_due = False
+        if self._next_turn:
+            self._next_turn.cancel()
+        try:
+            all(self._step(0) for _ in range(_BATCH))
+        except CallError as error:
+            self._stopped = error
+            self._loop.remove_reader(library().offpath_fd(self._handle.get()))
+            self._arrived.set()
+            for call in list(self._calls.values()):
+                call._end(error.status)
+            return
+        if (wait_ms := library().offpath_arm(self._handle.get())) >= 0:
+            self._next_turn = self._loop.call_later(wait_ms / 1000, self._turn_soon)
+
+    def serve(self, handler: Handler) -> NoReturn:
+        """Replies to every request with what `handler` returns. An `async` one runs many at once.
+
+        A handler that raises fails its own request only. Ends with `CallError` once detached.
+        """
+        asyncio.run(self.serve_async(handler))
+
+    async def serve_async(self, handler: Handler) -> NoReturn:
+        """`serve`, on a loop that is already running."""
+        self._join_loop()
+        running: set[asyncio.Task[None]] = set()
+        while not self._stopped:
+            self._arrived.clear()
+            while self._requests:
+                running.add(task := asyncio.create_task(_handle(handler, self._requests.popleft())))
+                task.add_done_callback(running.discard)
+            await self._arrived.wait()
+        raise self._stopped
+
+
+async def _handle(handler: Handler, request: Request) -> None:
+    _inherited.set(request.deadline if request.wants_reply else None)
+    try:
+        if request.wants_reply and request.time_left == 0:
+            raise CallError(Status.DEADLINE)
+        answer = handler(request)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if request._responder:
+            request.reply(answer)
+    except Exception as error:
+        if not isinstance(error, CallError):
+            traceback.print_exc()
+        if request._responder:
+            request.fail(error.status if isinstance(error, CallError) else Status.FAILED)
+        # Its frames may hold buffers, which should not wait for the garbage collector.
+        traceback.clear_frames(error.__traceback__)
+    finally:
+        request._responder.close()
+        request._function._turn_soon()

@@ -1,0 +1,42 @@
+"""Where this installation keeps its binaries and examples: in a checkout, or as Nix says."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from offpath.errors import OffpathError
+
+
+def root() -> Path:
+    """The folder with `examples/` and the lock files."""
+    return Path(os.environ.get("OFFPATH_ROOT") or Path(__file__).resolve().parents[2])
+
+
+def binaries() -> Path:
+    return Path(os.environ.get("OFFPATH_BIN_DIR") or root() / "target/release")
+
+
+def search_path() -> str:
+    """PATH for all that Offpath starts. `python3` on it can import `offpath.function`."""
+    ours = [binaries(), Path(sys.executable).parent, root() / "target/tools/bin"]
+    # Debian keeps nginx and haproxy in sbin, which is not on an ordinary user's PATH.
+    return os.pathsep.join([*map(str, ours), os.environ.get("PATH", os.defpath), "/usr/sbin"])
+
+
+def environment() -> dict[str, str]:
+    return {**os.environ, "PATH": search_path()}
+
+
+def which(program: str) -> str | None:
+    return shutil.which(program, path=search_path())
+
+
+def offpathd() -> str:
+    if found := which("offpathd"):
+        return found
+    raise OffpathError(f"offpathd is not in {binaries()} or on PATH; ./offpath builds it")
+
+
+def example(name: str) -> Path:
+    return root() / "examples" / name / "app.toml"

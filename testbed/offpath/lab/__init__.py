@@ -1,0 +1,5 @@
+"""What an experiment is written with. `docs/experiments.md` walks through one."""
+
+from offpath.lab.experiment import Experiment, Lab, Table
+
+__all__ = ["Experiment", "Lab", "Table"]

@@ -1,0 +1,78 @@
+"""An experiment says what to measure, what its paper claims and how to draw it."""
+
+import itertools
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from offpath.results.claims import Claim
+from offpath.results.samples import Sample, Samples
+from offpath.targets import Target
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Lab:
+    """What an experiment measures with."""
+
+    target: Target
+    parameters: Mapping[str, Any]
+    seed: int
+    #: Told how many points are done, and how many there are.
+    on_progress: Callable[[int, int], None]
+
+    def sweep(self, **axes: Iterable[Any]) -> Iterator[dict[str, Any]]:
+        """Every combination of `axes`, `repeats` times over, each with its `repeat`.
+
+        Each repeat visits all combinations. Those that differ only in the last axis, which should
+        be the one to compare, come one after another, so that a machine's drift hits them alike.
+        Both orders are shuffled afresh each time.
+        """
+        shuffle = random.Random(self.seed).sample
+        *outer, inner = map(list, axes.values())
+        blocks = list(itertools.product(*outer))
+        points = [
+            {**dict(zip(axes, [*block, last], strict=True)), "repeat": repeat}
+            for repeat in range(self.parameters["repeats"])
+            for block in shuffle(blocks, len(blocks))
+            for last in shuffle(inner, len(inner))
+        ]
+        for done, point in enumerate(points):
+            self.on_progress(done, len(points))
+            yield point
+        self.on_progress(len(points), len(points))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    #: `paper/figure`.
+    id: str
+    title: str
+    #: The paper, as a published work, and the section.
+    source: str
+    #: How it is measured here, for the report.
+    method: str
+    #: Programs that the target must have.
+    needs: Sequence[str] = ()
+    parameters: Mapping[str, Any]
+    #: What `--quick` changes in `parameters`.
+    quick: Mapping[str, Any]
+    #: The paper's series that are not measured, each with the reason.
+    missing: Mapping[str, str] = field(default_factory=dict)
+    measure: Callable[[Lab], Iterable[Sample]]
+    judge: Callable[[Samples], Iterable[Claim]]
+    plot: Callable[[Samples], "Figure"]
+    tabulate: Callable[[Samples], Table] | None = None
+
+    def parameters_for(self, quick: bool) -> dict[str, Any]:
+        return {**self.parameters, **(self.quick if quick else {})}

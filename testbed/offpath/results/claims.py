@@ -1,0 +1,75 @@
+"""A paper's claims, and their verdicts. Verdicts are computed here and nowhere written by hand."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from offpath.results.estimates import Estimate
+from offpath.results.samples import Samples
+
+Verdict = Literal["reproduced", "same-direction", "differs", "inconclusive", "needs-hardware"]
+
+TOLERANCE = 0.25
+
+MEANINGS: Mapping[Verdict, str] = {
+    "reproduced": "The effect is shown, and is within 25% of the paper's value or range.",
+    "same-direction": "The effect is shown, but is larger or smaller than that.",
+    "differs": "The paper's value is ruled out, and there is no effect or the opposite one.",
+    "inconclusive": "The samples fit both the paper's value and no effect, or there are none.",
+    "needs-hardware": "It cannot be judged without the device that is named.",
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    paper: str
+    measured: str
+    verdict: Verdict
+    #: What a reader must know to interpret it.
+    note: str = ""
+
+
+def ratio(text: str, paper: float | tuple[float, float], here: Estimate, note: str = "") -> Claim:
+    """A claim that one thing is `paper` times another, as one value or a range."""
+    least, most = paper if isinstance(paper, tuple) else (paper, paper)
+    low, high = least * (1 - TOLERANCE), most * (1 + TOLERANCE)
+    is_shown = (least > 1 and here.low > 1) or (most < 1 and here.high < 1)
+    verdict: Verdict
+    if is_shown:
+        verdict = "reproduced" if low <= here.value <= high else "same-direction"
+    elif least <= 1 <= most and low <= here.low and here.high <= high:
+        verdict = "reproduced"
+    elif (
+        here.high < low or here.low > high or not (least <= 1 <= most or here.low <= 1 <= here.high)
+    ):
+        verdict = "differs"
+    else:
+        verdict = "inconclusive"
+    stated = f"{least:.3g}×" if least == most else f"{least:.3g}–{most:.3g}×"
+    return Claim(text, stated, here.describe("×"), verdict, note)
+
+
+def order(
+    text: str, samples: Samples, column: str, rising: Mapping[str, str], note: str = ""
+) -> Claim:
+    """A claim that `column` rises from series to series. `rising` maps each to its label."""
+    steps = [samples.ratio(column, above, below) for below, above in itertools.pairwise(rising)]
+    verdict: Verdict
+    if all(step.low > 1 for step in steps):
+        verdict = "reproduced"
+    else:
+        verdict = "differs" if any(step.high < 1 for step in steps) else "inconclusive"
+    first = next(iter(rising))
+    found = sorted(rising, key=lambda series: samples.ratio(column, series, first).value)
+    measured = " < ".join(rising[series] for series in found)
+    return Claim(text, " < ".join(rising.values()), measured, verdict, note)
+
+
+def needs_hardware(text: str, paper: str, device: str) -> Claim:
+    return Claim(text, paper, f"needs {device}", "needs-hardware")
+
+
+def not_measured(text: str, paper: str, reason: str) -> Claim:
+    return Claim(text, paper, "not measured", "inconclusive", reason)

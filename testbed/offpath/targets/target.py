@@ -1,0 +1,105 @@
+"""What every target can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NoReturn, Self
+
+from offpath.apps import Manifest
+
+Fidelity = Literal["hardware", "software", "emulated", "simulated"]
+
+
+@dataclass(frozen=True)
+class Service:
+    """Processes that together answer at one address."""
+
+    url: str
+    #: Process ids by role. Those of every role but `function` are the data plane.
+    pids: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    @property
+    def address(self) -> str:
+        return self.url.removeprefix("http://")
+
+    def behind(self, front: "Service") -> "Service":
+        """This service as it is reached through `front`, with the processes of both."""
+        roles = {*self.pids, *front.pids}
+        both = {role: [*self.pids.get(role, []), *front.pids.get(role, [])] for role in roles}
+        return Service(front.url, both)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: bytes
+
+
+class Target(ABC):
+    """One session on a target. All that it has started ends when its `with` block does."""
+
+    name: ClassVar[str]
+    fidelity: ClassVar[Fidelity]
+
+    def __init__(self, logs: Path) -> None:
+        #: Where each process's output goes, as `NAME.log`.
+        self.logs = logs
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def serve(cls, file: Path, listen: str | None) -> NoReturn:
+        """What `offpath up` does."""
+
+    @classmethod
+    @abstractmethod
+    def machine(cls) -> dict[str, Any]:
+        """What a run's manifest records about the hardware and the kernel."""
+
+    @abstractmethod
+    def has(self, program: str) -> bool: ...
+
+    @abstractmethod
+    def reserve_address(self) -> str:
+        """A `HOST:PORT` that nothing else will take."""
+
+    @abstractmethod
+    def write(self, name: str, text: str) -> str:
+        """Makes a scratch file, and returns its path on the target."""
+
+    @abstractmethod
+    def start(self, name: str, command: Sequence[str], listens_on: str | None = None) -> int:
+        """Starts a process, waits until it accepts connections, and returns its id."""
+
+    @abstractmethod
+    def run(self, command: Sequence[str], interrupt_after: float | None = None) -> str:
+        """Runs a command to its end, or to a SIGINT after that many seconds. Returns its output."""
+
+    @abstractmethod
+    def deploy(self, name: str, manifest: Manifest) -> Service:
+        """Brings an app up and waits until it is ready."""
+
+    @abstractmethod
+    def await_output(self, name: str, pattern: str) -> str:
+        """Waits for a process or app to print a match of `pattern`. Returns its first group."""
+
+    @abstractmethod
+    def stop(self, name: str) -> None:
+        """Ends a process or app ahead of the rest."""
+
+    @abstractmethod
+    def fetch(self, url: str, headers: Mapping[str, str] = {}, form: str | None = None) -> Reply:
+        """One GET, or a POST of `form`."""
+
+    @abstractmethod
+    def cpu_seconds(self, pids: Sequence[int]) -> float:
+        """The CPU time that these processes have used so far, in user and kernel mode."""
