@@ -41,7 +41,7 @@ def _stack() -> Iterator[Check]:
         "Landlock keeps each function out of every other process",
         "the kernel cannot enforce it: without Landlock, a function can reach another's memory"
         " by seizing that process before it attaches",
-        "boot Linux 5.13 or later with `landlock` in its lsm= list, or run only tenants you trust",
+        "boot Linux 5.13 or later with Landlock in its lsm= list, or run only tenants you trust",
     )
     yield _either(
         "signal isolation",

@@ -50,9 +50,10 @@ class Response:
         if not 200 <= self.status <= 599:
             raise ValueError(f"{self.status} is not a final HTTP status")
         array = (ctypes.c_char_p * (len(words) + 1))(*words, None)
-        if any(b"\0" in word for word in words) or Status.FAILED == (
-            outcome := library().offpath_http_respond(body.handle.get(), self.status, array)
-        ):
+        outcome = Status.FAILED
+        if not any(b"\0" in word for word in words):
+            outcome = library().offpath_http_respond(body.handle.get(), self.status, array)
+        if outcome == Status.FAILED:
             raise ValueError(f"a header is not valid in {self.headers!r}")
         check(outcome)
         return body

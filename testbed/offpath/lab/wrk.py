@@ -8,7 +8,7 @@ from importlib.resources import files
 from offpath.errors import OffpathError
 from offpath.targets import Service, Target
 
-#: wrk counts whole seconds, but after a SIGINT it stops at its next check, and those come this often.
+#: wrk takes only whole seconds, but a SIGINT stops it at its next check. Those come this often.
 STOP_CHECK_S = 0.1
 
 

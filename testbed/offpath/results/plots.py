@@ -1,8 +1,8 @@
-"""Figures in one style: sized for a two-column page, and legible in grey and to the colour-blind."""
+"""Figures in one style: sized for a two-column page, legible in grey and to the colour-blind."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from offpath.results.samples import Samples
 
@@ -22,7 +22,7 @@ def save(draw: Callable[[], "Figure"], stem: Path) -> None:
     """Draws a figure in the house style, as `stem.svg` and `stem.png`."""
     import matplotlib
 
-    style = {
+    style: Any = {
         "font.size": 8,
         "axes.titlesize": 9,
         "axes.spines.top": False,

@@ -1,0 +1,175 @@
+"""Real deployments for tests."""
+
+import ctypes
+import http.client
+import json
+import os
+import shutil
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import tomli_w
+
+from offpath import apps, installation
+
+ROOT = Path(__file__).resolve().parents[1]
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+BINARIES = ["offpathd", "offpath-echo", "offpath-boutique", "offpath-wordcount", "liboffpath.so"]
+
+
+def offpath(*arguments, env=None, **options):
+    """Runs the command line."""
+    command = [sys.executable, "-m", "offpath", *map(str, arguments)]
+    env = {**os.environ, **(env or {})}
+    return subprocess.run(command, capture_output=True, text=True, env=env, **options)
+
+
+def eventually(probe, seconds=20):
+    give_up = time.monotonic() + seconds
+    while not (found := probe()):
+        assert time.monotonic() < give_up, f"not true after {seconds} s"
+        time.sleep(0.01)
+    return found
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def remove_landlock():
+    """As a preexec_fn: makes the kernel answer as one built without Landlock does."""
+    load, jump_if, answer, allow, enosys = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000 | 38
+    program = [(load, 0, 0, 0), (jump_if, 0, 1, 444), (answer, 0, 0, enosys), (answer, 0, 0, allow)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *it) for it in program))
+    prctl, no_new_privs, set_seccomp = ctypes.CDLL(None).prctl, 38, 22
+    assert prctl(no_new_privs, 1, 0, 0, 0) == 0
+    assert prctl(set_seccomp, 2, struct.pack("HP", len(program), ctypes.addressof(code))) == 0
+
+
+class Stage:
+    """A copy of what deployments need, which any user can read wherever the checkout is."""
+
+    def __enter__(self):
+        self.path = Path(tempfile.mkdtemp(prefix="offpath-test-"))
+        self.path.chmod(0o755)
+        for name in BINARIES:
+            shutil.copy(installation.binaries() / name, self.path)
+        for folder in ("testbed/offpath", "tests/functions", "examples"):
+            shutil.copytree(ROOT / folder, self.path / Path(folder).name)
+        subprocess.run(["chmod", "-R", "a+rX", self.path], check=True)
+        # The function library needs only the standard library, so any Python will do.
+        python = next(filter(self._runs, [os.path.realpath(sys.executable), "/usr/bin/python3"]))
+        (self.path / "python3").symlink_to(python)
+        return self
+
+    def __exit__(self, *_):
+        shutil.rmtree(self.path)
+
+    @staticmethod
+    def _runs(python):
+        try:
+            return subprocess.run([python, "-c", "import ctypes"], **NOBODY).returncode == 0
+        except OSError:
+            return False
+
+    def example(self, name):
+        return self.path / "examples" / name / "app.toml"
+
+    def probes(self, functions, **settings):
+        """A manifest in which each function is a probe, with the route `/NAME/*`."""
+        command = ["python3", str(self.path / "functions/probe.py")]
+        return {
+            "functions": {name: {"command": command, **it} for name, it in functions.items()},
+            "routes": [{"path": f"/{name}/*", "function": name} for name in functions],
+            **settings,
+        }
+
+
+class App:
+    def __init__(
+        self, stage, manifest, *, as_nobody=True, state=None, listen="127.0.0.1:0", **popen
+    ):
+        self.folder = Path(tempfile.mkdtemp(dir=stage.path))
+        self.folder.chmod(0o777)
+        self.state = state or self.folder / "state"
+        if isinstance(manifest, dict):
+            (self.folder / "app.toml").write_text(tomli_w.dumps(manifest))
+            manifest = self.folder / "app.toml"
+            manifest.chmod(0o644)
+        env = {
+            "PATH": os.defpath,
+            "PYTHONPATH": str(stage.path),
+            "LD_LIBRARY_PATH": str(stage.path),
+            "OFFPATH_STATE_DIR": str(self.state),
+        }
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                [stage.path / "offpathd", "up", manifest, "--listen", listen],
+                env=env,
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+                **(NOBODY if as_nobody else {}),
+                **popen,
+            )
+
+    def __enter__(self):
+        try:
+            eventually(lambda: "offpath: serving" in self.log or self.process.poll() is not None)
+            assert self.process.poll() is None, self.log
+            self.address = self.status()["url"].removeprefix("http://")
+        except BaseException:
+            self.process.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(20)
+        print(self.log)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def status(self):
+        return apps.status(self.state)
+
+    def pids(self):
+        return {process["name"]: process["pid"] for process in self.status()["processes"]}
+
+    def in_use(self):
+        return [pool["in_use"] for pool in self.status()["pools"]]
+
+    def assert_idle(self):
+        eventually(lambda: set(self.in_use()) == {0})
+
+    def connect(self, timeout=20):
+        return http.client.HTTPConnection(self.address, timeout=timeout)
+
+    def socket(self):
+        host, port = self.address.split(":")
+        return socket.create_connection((host, int(port)), timeout=20)
+
+    def request(self, path, body=None, headers=None, method=None):
+        with closing(self.connect()) as connection:
+            connection.request(
+                method or ("GET" if body is None else "POST"), path, body, headers or {}
+            )
+            response = connection.getresponse()
+            response.body = response.read()
+            return response
+
+    def json(self, path, value=None):
+        response = self.request(path, json.dumps(value))
+        assert response.status == 200, response.body
+        return json.loads(response.body)

@@ -1,0 +1,75 @@
+import json
+import os
+import subprocess
+
+import pytest
+
+from harness import ROOT, offpath
+
+
+def test_the_launcher_serves_an_app_from_any_folder(tmp_path):
+    env = {"OFFPATH_STATE_DIR": str(tmp_path / "state")}
+    command = [ROOT / "offpath", "up", ROOT / "examples/python/app.toml", "--listen", "127.0.0.1:0"]
+    options = {"env": os.environ | env, "cwd": tmp_path, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **options) as up:
+        try:
+            url = up.stdout.readline().split()[-1]
+            curl = ["curl", "--silent", "--noproxy", "*", "--data", "one two", f"{url}/count"]
+            assert subprocess.check_output(curl) == b"2\n"
+            status = json.loads(offpath("status", "--json", env=env).stdout)
+            table = offpath("status", env=env).stdout
+        finally:
+            up.terminate()
+    assert up.returncode == 0
+    assert status["pid"] == up.pid
+    assert {it["role"] for it in status["processes"]} == {"agent", "engine", "gateway", "function"}
+    pools = [(it["node"], it["total"], it["in_use"]) for it in status["pools"]]
+    assert pools == [("near", 1024, 0), ("far", 1024, 0), ("ingress", 1024, 0)]
+    assert "count.2" in table
+
+    stopped = offpath("status", env=env)
+    assert stopped.returncode == 1
+    assert "no app is running" in stopped.stderr
+
+
+def test_list():
+    listed = json.loads(offpath("list", "--json").stdout)
+    assert [experiment["id"] for experiment in listed] == ["nadino/fig16", "nadino/table2"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "nadino/fig99"], "there are nadino/fig16"),
+        (["run", "all", "--target", "moon"], "no target 'moon'"),
+        (["bench", "nothing"], "no benchmark 'nothing'"),
+        (["check", "absent.toml"], "absent.toml: cannot be read"),
+        (["up", ROOT / "examples/echo/app.toml", "--listen", "8080"], "HOST:PORT"),
+        (["frobnicate"], "frobnicate"),
+    ],
+)
+def test_bad_usage_exits_with_2_and_leaves_nothing(tmp_path, arguments, cause):
+    done = offpath(*arguments, cwd=tmp_path)
+    assert done.returncode == 2
+    assert cause in done.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_run_never_overwrites(tmp_path):
+    (tmp_path / "earlier").write_text("kept")
+    done = offpath("run", "all", "--out", tmp_path)
+    assert done.returncode == 2
+    assert [file.name for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_bench_measures_every_path_beside_its_peers():
+    results = json.loads(offpath("bench", "--quick", "--json", check=True).stdout)
+    assert [it["name"] for it in results] == [
+        *["boutique"] * 2,
+        *["echo"] * 2,
+        *["roundtrip"] * 2,
+        "idle",
+    ]
+    for result in results[:-1]:
+        assert min(result["ours"], result["peer"]) > 0
+        assert result["result"]["low"] <= result["result"]["value"] <= result["result"]["high"]

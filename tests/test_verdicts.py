@@ -1,0 +1,69 @@
+import random
+
+import pytest
+
+from offpath.results import claims, estimates
+from offpath.results.estimates import Estimate
+from offpath.results.samples import Samples
+
+
+@pytest.mark.parametrize(
+    ("freedom", "tabled"),
+    [(1, 12.706), (2, 4.303), (3, 3.182), (4, 2.776), (9, 2.262), (120, 1.980)],
+)
+def test_student_s_t_matches_the_tables(freedom, tabled):
+    assert estimates.critical_t(freedom) == pytest.approx(tabled, abs=5e-4)
+
+
+def test_intervals_cover_the_truth_19_times_in_20():
+    draw = random.Random(1).gauss
+    intervals = [estimates.mean([draw(10, 3) for _ in range(4)]) for _ in range(4000)]
+    assert sum(it.low <= 10 <= it.high for it in intervals) / 4000 == pytest.approx(0.95, abs=0.01)
+
+
+def samples(**levels):
+    """Each series at its level, on a machine whose speed drifts tenfold between repeats."""
+    noise = random.Random(1).uniform
+    return Samples(
+        {"series": series, "repeat": repeat, "y": level * drift * noise(0.99, 1.01)}
+        for series, level in levels.items()
+        for repeat, drift in enumerate([1, 10, 3, 7])
+    )
+
+
+def test_drift_between_repeats_cancels_in_a_ratio():
+    ratio = samples(a=3, b=1).ratio("y", "a", "b")
+    assert 2.9 < ratio.low < ratio.high < 3.1
+
+
+@pytest.mark.parametrize(
+    ("paper", "value", "low", "high", "verdict"),
+    [
+        ((2.4, 4.1), 3.0, 2.5, 3.6, "reproduced"),
+        ((2.4, 4.1), 1.81, 1.7, 1.9, "reproduced"),
+        ((2.4, 4.1), 1.79, 1.7, 1.9, "same-direction"),
+        ((2.4, 4.1), 9.0, 8.0, 10.0, "same-direction"),
+        ((2.4, 4.1), 0.8, 0.7, 0.9, "differs"),
+        ((2.4, 4.1), 1.02, 0.95, 1.1, "differs"),
+        ((2.4, 4.1), 2.0, 0.9, 4.4, "inconclusive"),
+        (1.2, 0.93, 0.91, 0.95, "differs"),
+        (0.5, 0.55, 0.5, 0.6, "reproduced"),
+        (0.5, 0.8, 0.7, 0.9, "same-direction"),
+        (0.5, 2.0, 1.5, 2.5, "differs"),
+        (1.0, 1.05, 0.9, 1.2, "reproduced"),
+        (1.0, 1.2, 1.0, 1.5, "inconclusive"),
+        (1.0, 2.0, 1.5, 2.5, "differs"),
+    ],
+)
+def test_the_verdict_on_a_ratio(paper, value, low, high, verdict):
+    assert claims.ratio("", paper, Estimate(value, low, high)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("b", "verdict", "measured"),
+    [(2, "reproduced", "A < B < C"), (4, "differs", "A < C < B"), (1, "inconclusive", None)],
+)
+def test_the_verdict_on_an_order(b, verdict, measured):
+    claim = claims.order("", samples(a=1, b=b, c=3), "y", {"a": "A", "b": "B", "c": "C"})
+    assert claim.verdict == verdict
+    assert measured in {None, claim.measured}
