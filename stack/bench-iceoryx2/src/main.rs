@@ -43,7 +43,7 @@ fn main() -> Result<()> {
     };
     match role {
         Role::Pong => {
-            while let number @ ..STOP = receive()? {
+            while let Some(number) = Some(receive()?).filter(|number| *number != STOP) {
                 send(number + 1)?;
             }
         }

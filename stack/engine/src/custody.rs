@@ -111,6 +111,10 @@ impl Custody {
 
     fn release(&mut self, tenant: TenantId, buffer: BufferRef) {
         *self.entry(tenant, buffer) = (Place::Released, buffer.generation);
+        self.tell_release(tenant, buffer);
+    }
+
+    fn tell_release(&mut self, tenant: TenantId, buffer: BufferRef) {
         if let Agent::Linked(channel) = &mut self.agent {
             channel.send(Descriptor { peer: tenant, buffer, ..Descriptor::new(Kind::Release) });
         }
@@ -144,7 +148,8 @@ impl Custody {
         match *self.entry(tenant, buffer) {
             (Place::Here, _) => {}
             (Place::Delivered(_), generation) if generation == buffer.generation => {}
-            _ => self.release(tenant, buffer),
+            // The question may be older than the ledger's entry, which therefore stays.
+            _ => self.tell_release(tenant, buffer),
         }
     }
 

@@ -99,6 +99,10 @@ impl Session {
         space: &mut Workspace,
         app: &mut impl Application,
     ) -> Result<usize, Refusal> {
+        // Some clients end a body with a blank line, which does not begin a request (RFC 9112 §2.2).
+        if input.starts_with(b"\r\n") {
+            return Ok(2);
+        }
         self.manner = Manner { is_head: input.starts_with(b"HEAD "), ..Manner::default() };
         let Some(head) = head::parse(input, space.max_head, &mut space.scratch)? else {
             return Ok(0);

@@ -10,7 +10,7 @@ const SPIN: Nanos = 30_000;
 const SOCKET_INTERVAL: Nanos = MILLISECOND;
 
 /// More than this burns CPU for no gain in throughput.
-const YIELDS: u32 = 4;
+const YIELDS: u32 = 8;
 /// A yield that takes this long has handed a whole time slice to a process that never waits.
 const SLOW_YIELD: Nanos = 2 * MILLISECOND;
 const FIRST_ABSTENTION: Nanos = 4 * MILLISECOND;

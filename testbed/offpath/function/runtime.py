@@ -47,6 +47,7 @@ class Call:
         """Blocks until the call ends. Returns the reply or raises `CallError`."""
         while self._outcome is None:
             self._function._step(_SLICE_MS)
+            self._function._turn_soon()
         if isinstance(self._outcome, int):
             raise CallError(self._outcome, self._name)
         return self._outcome
@@ -162,6 +163,7 @@ class Function:
     def recv(self, timeout: float | None = None) -> Request:
         """Blocks for the next request or message, or raises `TimeoutError`."""
         give_up = math.inf if timeout is None else time.monotonic() + timeout
+        self._turn_soon()
         while not self._requests:
             left_ms = math.ceil(min(max(give_up - time.monotonic(), 0) * 1000, _SLICE_MS))
             if not self._step(left_ms) and time.monotonic() >= give_up:
