@@ -2,6 +2,8 @@
 //! subscriber and no history. Takes `ping|pong SIZE NAME`, for a SIZE of 64.
 #![forbid(unsafe_code)]
 
+use std::{env, fs};
+
 use anyhow::{Context, Result, ensure};
 use iceoryx2::prelude::*;
 use offpath_bench::{Role, measure, start};
@@ -13,11 +15,27 @@ const STOP: u64 = u64::MAX;
 fn main() -> Result<()> {
     let (role, size) = start()?;
     ensure!(size == size_of::<Payload>(), "the size must be {}", size_of::<Payload>());
-    let name = std::env::args().nth(3).context("give the pair a name")?;
+    let name = env::args().nth(3).context("give the pair a name")?;
+    run(role, &name)?;
+    // iceoryx2 leaves one segment behind for each prefix.
+    for entry in fs::read_dir("/dev/shm")?.flatten() {
+        if entry.file_name().to_string_lossy().starts_with(&format!("{name}_")) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    println!("done");
+    Ok(())
+}
+
+fn run(role: Role, name: &str) -> Result<()> {
     set_log_level(LogLevel::Error);
-    let node = NodeBuilder::new().create::<ipc::Service>()?;
+    // Its own folder and prefix keep it apart from any other iceoryx2 on the machine.
+    let mut config = Config::default();
+    config.global.set_root_path(&Path::new(env::current_dir()?.as_os_str().as_encoded_bytes())?);
+    config.global.prefix = FileName::new(format!("{name}_").as_bytes())?;
+    let node = NodeBuilder::new().config(&config).create::<ipc::Service>()?;
     let open = |direction: &str| -> Result<_> {
-        let service = node.service_builder(&format!("{name}/{direction}").as_str().try_into()?);
+        let service = node.service_builder(&direction.try_into()?);
         let service = service.publish_subscribe::<Payload>().max_publishers(1).max_subscribers(1);
         Ok(service
             .history_size(0)
@@ -56,6 +74,5 @@ fn main() -> Result<()> {
             while send(STOP)? > 0 {}
         }
     }
-    println!("done");
     Ok(())
 }
