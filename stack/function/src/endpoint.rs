@@ -114,7 +114,7 @@ impl Endpoint {
         timeout: Option<Nanos>,
     ) -> Result<CallId> {
         self.check_attached()?;
-        let left = self.inherited.map(|deadline| deadline.saturating_sub(self.now));
+        let left = self.inherited.map(|deadline| deadline.saturating_sub(clock::now()));
         let timeout = timeout.zip(left).map(|(own, left)| own.min(left)).or(timeout).or(left);
         let timeout = timeout.unwrap_or(clock::nanos(DEFAULT_TIMEOUT)).min(clock::nanos(MAX_TTL));
         if timeout == 0 {
