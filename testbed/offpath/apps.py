@@ -12,8 +12,7 @@ from offpath.errors import OffpathError, UsageError
 Manifest = dict[str, Any]
 
 
-def ask(*arguments: str, state: Path | None = None) -> dict[str, Any]:
-    """Runs an `offpathd` command that answers in JSON."""
+def _offpathd(*arguments: str, state: Path | None) -> bytes:
     environment = installation.environment()
     if state:
         environment["OFFPATH_STATE_DIR"] = str(state)
@@ -22,7 +21,12 @@ def ask(*arguments: str, state: Path | None = None) -> dict[str, Any]:
     if done.returncode != 0:
         message = done.stderr.decode(errors="replace").removeprefix("offpath: ").rstrip()
         raise (UsageError if done.returncode == UsageError.exit_code else OffpathError)(message)
-    answer: dict[str, Any] = json.loads(done.stdout)
+    return done.stdout
+
+
+def ask(*arguments: str, state: Path | None = None) -> dict[str, Any]:
+    """Runs an `offpathd` command that answers in JSON."""
+    answer: dict[str, Any] = json.loads(_offpathd(*arguments, state=state))
     return answer
 
 
@@ -33,6 +37,10 @@ def check(file: Path) -> Manifest:
 
 def status(state: Path | None = None) -> dict[str, Any]:
     return ask("status", state=state)
+
+
+def set_weight(tenant: str, weight: int, state: Path | None = None) -> None:
+    _offpathd("weight", "--", tenant, str(weight), state=state)
 
 
 def become_supervisor(file: Path, listen: str | None) -> NoReturn:

@@ -53,9 +53,11 @@ def list_experiments(as_json: AsJson = False) -> None:
 
     found = catalogue.select(["all"])
     if as_json:
-        _print_json([{"id": it.id, "title": it.title, "needs": it.needs} for it in found])
+        fields = ["id", "title", "needs", "targets"]
+        _print_json([{field: getattr(it, field) for field in fields} for it in found])
     else:
-        _print_table(["id", "title"], [(it.id, it.title) for it in found])
+        rows = [(it.id, ", ".join(it.targets), it.title) for it in found]
+        _print_table(["id", "targets", "title"], rows)
 
 
 @app.command()
@@ -68,9 +70,10 @@ def run(
 ) -> None:
     """Run experiments, and print the path of their report."""
     from offpath import targets
-    from offpath.lab import catalogue, runner
+    from offpath.lab import runner
 
-    report, succeeded = runner.run(catalogue.select(ids), targets.find(target), out, quick, seed)
+    where = targets.find(target)
+    report, succeeded = runner.run(runner.select(ids, where), where, out, quick, seed)
     print(report)
     raise typer.Exit(0 if succeeded else 1)
 
@@ -107,6 +110,15 @@ def status(as_json: AsJson = False) -> None:
     ]:
         print()
         _print_table(columns, [[row[column] for column in columns] for row in found[part]])
+
+
+@app.command()
+def weight(
+    tenant: Annotated[str, typer.Argument(help="A tenant of the running app.")],
+    weight: Annotated[int, typer.Argument(help="Its new weight.")],
+) -> None:
+    """Change a tenant's share of each link while the app runs."""
+    apps.set_weight(tenant, weight)
 
 
 @app.command()

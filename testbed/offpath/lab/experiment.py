@@ -64,6 +64,8 @@ class Experiment:
     method: str
     #: Programs that the target must have.
     needs: Sequence[str] = ()
+    #: The names of the targets that it can run on.
+    targets: Sequence[str] = ("local",)
     parameters: Mapping[str, Any]
     #: What `--quick` changes in `parameters`.
     quick: Mapping[str, Any]

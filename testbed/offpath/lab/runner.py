@@ -8,12 +8,29 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from offpath.errors import OffpathError
+from offpath.errors import OffpathError, UsageError
+from offpath.lab import catalogue
 from offpath.lab.experiment import Experiment, Lab
 from offpath.lab.progress import progress
 from offpath.results import report, store
 from offpath.results.samples import Samples
 from offpath.targets import Target
+
+
+def select(names: Sequence[str], target: type[Target]) -> list[Experiment]:
+    """The experiments that `names` stand for, less those that cannot run on `target`."""
+    chosen: dict[str, Experiment] = {}
+    for name in names:
+        found = catalogue.select([name])
+        able = {it.id: it for it in found if target.name in it.targets}
+        if not able:
+            others = " or ".join(sorted({other for it in found for other in it.targets}))
+            raise UsageError(
+                f"{name} cannot run on the {target.name} target, only on {others}; "
+                "choose that with --target"
+            )
+        chosen |= able
+    return list(chosen.values())
 
 
 def run(

@@ -2,9 +2,9 @@
 
 from offpath.errors import UsageError
 from offpath.targets.local import Local
-from offpath.targets.target import Reply, Service, Target
+from offpath.targets.target import Place, Reply, Service, Target
 
-__all__ = ["Local", "Reply", "Service", "Target", "find"]
+__all__ = ["Local", "Place", "Reply", "Service", "Target", "find"]
 
 
 def find(name: str) -> type[Target]:

@@ -19,7 +19,7 @@ import tomli_w
 
 from offpath import apps, installation
 from offpath.errors import OffpathError
-from offpath.targets.target import Reply, Service, Target
+from offpath.targets.target import Place, Reply, Service, Target
 
 T = TypeVar("T")
 
@@ -45,9 +45,17 @@ def _accepts(address: str) -> bool:
         return probe.connect_ex((host, int(port))) == 0
 
 
+def _check(place: Place | None) -> None:
+    """This machine is every worker's host."""
+    if place and place.side == "dpu":
+        raise OffpathError("the local target has no DPU; use --target vm")
+
+
 class Local(Target):
     name = "local"
     fidelity = "software"
+    fabric = "soft"
+    has_dpu = False
 
     def __init__(self, logs: Path) -> None:
         super().__init__(logs)
@@ -77,7 +85,8 @@ class Local(Target):
     def has(self, program: str) -> bool:
         return installation.which(program) is not None
 
-    def reserve_address(self) -> str:
+    def reserve_address(self, place: Place | None = None) -> str:
+        _check(place)
         # Bound but not listening, it keeps the kernel from handing the port out, yet lets a
         # server that also sets SO_REUSEADDR take it.
         holder = self._cleanup.enter_context(socket.socket())
@@ -118,7 +127,14 @@ class Local(Target):
                 raise OffpathError(f"{name} {how} {what}; its last output was:\n{tail}")
             time.sleep(POLL_S)
 
-    def start(self, name: str, command: Sequence[str], listens_on: str | None = None) -> int:
+    def start(
+        self,
+        name: str,
+        command: Sequence[str],
+        listens_on: str | None = None,
+        place: Place | None = None,
+    ) -> int:
+        _check(place)
         self.logs.mkdir(parents=True, exist_ok=True)
         with self._log(name).open("wb") as log:
             process = self._spawn(command, f"{name}.state", stdout=log, stderr=log)
@@ -150,6 +166,9 @@ class Local(Target):
         for process in filter(lambda process: process["pid"], status["processes"]):
             pids.setdefault(process["role"], []).append(process["pid"])
         return Service(status["url"] or "", pids)
+
+    def set_weight(self, name: str, tenant: str, weight: int) -> None:
+        apps.set_weight(tenant, weight, self._scratch / f"{name}.state")
 
     def await_output(self, name: str, pattern: str) -> str:
         def search() -> re.Match[str] | None:

@@ -12,6 +12,14 @@ Fidelity = Literal["hardware", "software", "emulated", "simulated"]
 
 
 @dataclass(frozen=True)
+class Place:
+    """One side of a worker. Workers are counted from 0, in the order of a manifest's `nodes`."""
+
+    node: int
+    side: Literal["host", "dpu"] = "host"
+
+
+@dataclass(frozen=True)
 class Service:
     """Processes that together answer at one address."""
 
@@ -41,6 +49,10 @@ class Target(ABC):
 
     name: ClassVar[str]
     fidelity: ClassVar[Fidelity]
+    #: The fabric that an app gets unless its manifest names another.
+    fabric: ClassVar[Literal["soft", "verbs"]]
+    #: Whether a worker has a `dpu` side.
+    has_dpu: ClassVar[bool]
 
     def __init__(self, logs: Path) -> None:
         #: Where each process's output goes, as `NAME.log`.
@@ -69,16 +81,25 @@ class Target(ABC):
     def has(self, program: str) -> bool: ...
 
     @abstractmethod
-    def reserve_address(self) -> str:
-        """A `HOST:PORT` that nothing else will take."""
+    def reserve_address(self, place: Place | None = None) -> str:
+        """A `HOST:PORT` of `place` that nothing else will take, and that other places can reach."""
 
     @abstractmethod
     def write(self, name: str, text: str) -> str:
         """Makes a scratch file, and returns its path on the target."""
 
     @abstractmethod
-    def start(self, name: str, command: Sequence[str], listens_on: str | None = None) -> int:
-        """Starts a process, waits until it accepts connections, and returns its id."""
+    def start(
+        self,
+        name: str,
+        command: Sequence[str],
+        listens_on: str | None = None,
+        place: Place | None = None,
+    ) -> int:
+        """Starts a process, waits until it accepts connections, and returns its id.
+
+        With no `place`, it runs where clients do.
+        """
 
     @abstractmethod
     def run(self, command: Sequence[str], interrupt_after: float | None = None) -> str:
@@ -87,6 +108,10 @@ class Target(ABC):
     @abstractmethod
     def deploy(self, name: str, manifest: Manifest) -> Service:
         """Brings an app up and waits until it is ready."""
+
+    @abstractmethod
+    def set_weight(self, name: str, tenant: str, weight: int) -> None:
+        """Changes a tenant's weight in the running app `name`."""
 
     @abstractmethod
     def await_output(self, name: str, pattern: str) -> str:
