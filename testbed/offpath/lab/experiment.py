@@ -30,6 +30,8 @@ class Lab:
     seed: int
     #: Told how many points are done, and how many there are.
     on_progress: Callable[[int, int], None]
+    #: The report's list of series that are not measured. Add those that this target cannot run.
+    missing: dict[str, str] = field(default_factory=dict)
 
     def sweep(self, **axes: Iterable[Any]) -> Iterator[dict[str, Any]]:
         """Every combination of `axes`, `repeats` times over, each with its `repeat`.

@@ -79,7 +79,7 @@ def _run_one(
                 reason = f"it needs {' and '.join(absent)}; see `offpath doctor`"
                 return {**result, "status": "skipped", "reason": reason}
             with progress(experiment.id) as on_progress:
-                lab = Lab(session, parameters, seed, on_progress)
+                lab = Lab(session, parameters, seed, on_progress, result["missing"])
                 store.record(folder / "data.csv", experiment.measure(lab))
         result |= _analyse(experiment, folder)
     except Exception as error:
