@@ -1,0 +1,95 @@
+//! The echo as two Offpath functions.
+//!
+//! The client sleeps until it is given an order over HTTP, so many can be deployed and take turns.
+//!
+//! | Request | Answer |
+//! |-|-|
+//! | `POST` of an order | 202, and the run starts |
+//! | `GET` | the last run's report, once it has ended |
+//! | `GET ?clock` | the time, for an order's `start` |
+
+use std::collections::VecDeque;
+
+use anyhow::{Context, Result, anyhow};
+use offpath_function::{Buffer, Function, Request, Target, http};
+use offpath_os::clock;
+
+use crate::order::Order;
+use crate::run::{PATIENCE, Report, Run};
+
+pub fn server() -> Result<()> {
+    Err(Function::attach()?.serve(async |request: Request| Ok(request.payload)).into())
+}
+
+pub fn client(server: &str) -> Result<()> {
+    let function = Function::attach()?;
+    let server = function.resolve(server).with_context(|| format!("cannot call {server}"))?;
+    let mut last = Err(anyhow!("there is no report yet; POST an order first"));
+    loop {
+        let (Request { mut payload, .. }, responder) = function.recv()?;
+        let mut accepted = None;
+        let (status, body) = match http::Request::parse(&payload) {
+            Some(request) if request.method == "POST" => {
+                match read_order(request.body, payload.capacity()) {
+                    Ok(order) => {
+                        accepted = Some(order);
+                        (202, String::new())
+                    }
+                    Err(cause) => (400, cause),
+                }
+            }
+            Some(request) if request.query() == "clock" => (200, clock::now().to_string()),
+            _ => match &last {
+                Ok(report) => (200, serde_json::to_string(report)?),
+                Err(error) => (409, format!("{error:#}")),
+            },
+        };
+        payload.clear();
+        let written = payload.append(body.as_bytes());
+        responder.reply(written.and_then(|()| http::respond(payload, status, &[])));
+        if let Some(order) = accepted {
+            last = function.block_on(carry_out(&function, server, &order))?;
+        }
+    }
+}
+
+fn read_order(body: &[u8], buffer_size: usize) -> Result<Order, String> {
+    let order: Order = String::from_utf8_lossy(body).parse()?;
+    if order.size > buffer_size {
+        return Err(format!(
+            "buffers hold {buffer_size} bytes; lower `size` or raise `buffer_size`"
+        ));
+    }
+    Ok(order)
+}
+
+/// One server answers in order, so it is enough to wait for the oldest call.
+async fn carry_out(function: &Function, server: Target, order: &Order) -> Result<Report> {
+    let mut run = Run::new(order, clock::now());
+    let mut calls = VecDeque::with_capacity(order.most_in_flight());
+    let mut spare: Option<Buffer> = None;
+    while !run.is_over() {
+        while let Some(ticket) = run.issue() {
+            match spare.take().map_or_else(|| function.alloc(), Ok) {
+                Ok(mut payload) => {
+                    payload.set_len(run.size)?;
+                    ticket.stamp(&mut payload);
+                    calls.push_back((ticket, function.call_within(server, payload, PATIENCE)));
+                }
+                Err(error) => run.fail(ticket, error),
+            }
+        }
+        let Some((ticket, call)) = calls.pop_front() else {
+            function.sleep(run.time_to_next_change()).await?;
+            run.advance(clock::now());
+            continue;
+        };
+        let result = call.await;
+        run.advance(clock::now());
+        match result {
+            Ok(reply) => run.settle(ticket, spare.insert(reply))?,
+            Err(error) => run.fail(ticket, error),
+        }
+    }
+    Ok(run.report())
+}

@@ -1,0 +1,62 @@
+//! An echo client and server for each path that the experiments compare.
+//!
+//! Every client follows an [`Order`] and gives a [`run::Report`], both in JSON. They share the code
+//! that paces, checks and times requests, so only the path differs.
+#![forbid(unsafe_code)]
+
+mod functions;
+mod native;
+mod order;
+mod run;
+mod tcp;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::order::Order;
+
+/// Closed-loop echo load.
+///
+/// An ORDER is JSON, such as {"size": 64, "warm_up": 0.1, "steps": [[1.0, 8], [0.5, 64]]}: the
+/// payload's bytes, then seconds and requests in flight for each step.
+#[derive(Parser)]
+enum Command {
+    /// As an Offpath function, answers each request with its payload.
+    Server,
+    /// As an Offpath function, calls SERVER. POST an order to its route, then GET the report.
+    Client { server: String },
+    /// Echoes on a fabric, with no engine.
+    NativeServer(native::Options),
+    /// Loads a native server and prints the report.
+    NativeClient {
+        #[command(flatten)]
+        options: native::Options,
+        order: Order,
+    },
+    /// Echoes over TCP, on one thread.
+    TcpServer { address: SocketAddr },
+    /// Loads a TCP server, on a connection for each request in flight, and prints the report.
+    TcpClient { address: SocketAddr, order: Order },
+}
+
+fn execute(command: Command) -> Result<()> {
+    let report = match command {
+        Command::Server => return functions::server(),
+        Command::Client { server } => return functions::client(&server),
+        Command::NativeServer(options) => return native::server(&options),
+        Command::TcpServer { address } => return tcp::server(address),
+        Command::NativeClient { options, order } => native::client(&options, order)?,
+        Command::TcpClient { address, order } => tcp::client(address, order)?,
+    };
+    println!("report: {}", serde_json::to_string(&report)?);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let Err(error) = execute(Command::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("offpath-load: {error:#}");
+    ExitCode::FAILURE
+}

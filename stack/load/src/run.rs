@@ -1,0 +1,225 @@
+//! One order being carried out: when to send, whose reply is whose, and the tally. It does no IO.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+use offpath_os::clock::{self, MILLISECOND, Nanos, SECOND};
+use serde::Serialize;
+
+use crate::order::Order;
+
+/// How long a client waits for a peer or a reply. Emulated links with long queues take seconds.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// A failure may be instant, and a loop of those would keep the path from recovering.
+const PAUSE_AFTER_FAILURE: Nanos = 10 * MILLISECOND;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub rps: f64,
+    /// The mean.
+    pub latency_us: f64,
+    pub p50_us: f64,
+    pub p99_us: f64,
+    /// Replies that arrived in each step.
+    pub counts: Vec<u64>,
+    /// Requests that failed at any time, and why the first did.
+    pub errors: u64,
+    pub first_error: Option<String>,
+}
+
+/// A request in flight.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    mark: [u8; 8],
+    sent: Nanos,
+}
+
+impl Ticket {
+    /// Marks both ends, which shows a swapped or cut payload and costs the same at every size.
+    pub fn stamp(&self, payload: &mut [u8]) {
+        let tail = payload.len() - self.mark.len();
+        payload[..self.mark.len()].copy_from_slice(&self.mark);
+        payload[tail..].copy_from_slice(&self.mark);
+    }
+}
+
+struct Phase {
+    end: Nanos,
+    in_flight: usize,
+    replies: u64,
+}
+
+/// Before the order's steps come the wait for its start, and the warm-up.
+const FIRST_STEP: usize = 2;
+
+pub struct Run {
+    pub size: usize,
+    phases: Vec<Phase>,
+    /// Past the last phase while the last requests drain.
+    current: usize,
+    length: Nanos,
+    now: Nanos,
+    paused_until: Nanos,
+    open: usize,
+    /// Starts at random, so that no other client's reply can pass for ours.
+    serial: u64,
+    latencies: Histogram<u64>,
+    errors: u64,
+    first_error: Option<String>,
+}
+
+impl Run {
+    pub fn new(order: &Order, now: Nanos) -> Self {
+        let lead_in = [(0, 0), (order.warm_up.0, order.steps[0].1)];
+        let steps = order.steps.iter().map(|(length, in_flight)| (length.0, *in_flight));
+        let mut end = order.start.unwrap_or(now);
+        let phase = |(length, in_flight)| {
+            end = end.saturating_add(length);
+            Phase { end, in_flight, replies: 0 }
+        };
+        let mut run = Self {
+            size: order.size,
+            phases: lead_in.into_iter().chain(steps).map(phase).collect(),
+            current: 0,
+            length: order.length(),
+            now,
+            paused_until: 0,
+            open: 0,
+            serial: u64::from_ne_bytes(offpath_os::random()),
+            latencies: Histogram::new_with_max(2 * clock::nanos(PATIENCE), 3).expect("in range"),
+            errors: 0,
+            first_error: None,
+        };
+        run.advance(now);
+        run
+    }
+
+    /// Sets the time for all that is issued and settled next.
+    pub fn advance(&mut self, now: Nanos) {
+        self.now = now;
+        while self.phases.get(self.current).is_some_and(|phase| now >= phase.end) {
+            self.current += 1;
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.current == self.phases.len() && self.open == 0
+    }
+
+    /// How long to wait at most, if no reply comes, before asking [`issue`](Self::issue) again.
+    pub fn time_to_next_change(&self) -> Duration {
+        let Some(Phase { end, .. }) = self.phases.get(self.current) else { return PATIENCE };
+        let next = if self.now < self.paused_until { self.paused_until.min(*end) } else { *end };
+        Duration::from_nanos(next - self.now).min(PATIENCE)
+    }
+
+    /// The ticket for another request, if one is due.
+    pub fn issue(&mut self) -> Option<Ticket> {
+        let wanted = self.phases.get(self.current)?.in_flight;
+        (self.open < wanted && self.now >= self.paused_until).then(|| {
+            self.open += 1;
+            self.serial = self.serial.wrapping_add(1);
+            Ticket { mark: self.serial.to_le_bytes(), sent: self.now }
+        })
+    }
+
+    /// For paths that keep no deadlines of their own.
+    pub fn check_patience(&self, ticket: &Ticket) -> Result<()> {
+        let is_in_time = self.now - ticket.sent < clock::nanos(PATIENCE);
+        ensure!(is_in_time, "no reply came in {PATIENCE:?}; is the server still running?");
+        Ok(())
+    }
+
+    /// A wrong reply ends the run, since no figure from such a path means anything.
+    pub fn settle(&mut self, ticket: Ticket, reply: &[u8]) -> Result<()> {
+        let is_marked = reply.starts_with(&ticket.mark) && reply.ends_with(&ticket.mark);
+        ensure!(is_marked && reply.len() == self.size, "a reply is not the echo of its request");
+        self.open -= 1;
+        if self.current >= FIRST_STEP
+            && let Some(phase) = self.phases.get_mut(self.current)
+        {
+            phase.replies += 1;
+            self.latencies.saturating_record(self.now - ticket.sent);
+        }
+        Ok(())
+    }
+
+    pub fn fail(&mut self, _ticket: Ticket, why: impl Display) {
+        self.open -= 1;
+        self.errors += 1;
+        self.first_error.get_or_insert_with(|| why.to_string());
+        self.paused_until = self.now + PAUSE_AFTER_FAILURE;
+    }
+
+    pub fn report(self) -> Report {
+        let quantile = |quantile| self.latencies.value_at_quantile(quantile) as f64 / 1e3;
+        Report {
+            rps: self.latencies.len() as f64 * SECOND as f64 / self.length as f64,
+            latency_us: self.latencies.mean() / 1e3,
+            p50_us: quantile(0.5),
+            p99_us: quantile(0.99),
+            counts: self.phases[FIRST_STEP..].iter().map(|phase| phase.replies).collect(),
+            errors: self.errors,
+            first_error: self.first_error,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(order: &str) -> Run {
+        Run::new(&order.parse().unwrap(), 0)
+    }
+
+    fn echo(ticket: Ticket, size: usize) -> Vec<u8> {
+        let mut payload = vec![0; size];
+        ticket.stamp(&mut payload);
+        payload
+    }
+
+    #[test]
+    fn only_replies_within_the_steps_count() {
+        let steps = r#""steps": [[1, 2], [1, 0], [2, 5]]"#;
+        let mut run = run(&format!(r#"{{"size": 16, "start": {SECOND}, "warm_up": 1, {steps}}}"#));
+        // A path that answers in 100 ms, so a request is counted in the step that its reply meets.
+        let (mut tickets, mut now) = (Vec::new(), 0);
+        while !run.is_over() {
+            tickets.extend(std::iter::from_fn(|| run.issue()));
+            assert!(now >= SECOND || tickets.is_empty());
+            now += 100 * MILLISECOND;
+            run.advance(now);
+            tickets.drain(..).for_each(|it| run.settle(it, &echo(it, 16)).unwrap());
+        }
+        let report = run.report();
+        assert_eq!(report.counts, [20, 2, 95]);
+        assert_eq!(report.rps, 117.0 / 4.0);
+        assert!((report.latency_us / 1e5 - 1.0).abs() < 1e-3);
+    }
+
+    #[test]
+    fn a_swapped_cut_or_half_written_reply_is_caught() {
+        let mut run = run(r#"{"size": 64, "steps": [[1, 2]]}"#);
+        let [ours, other] = [(); 2].map(|()| run.issue().unwrap());
+        let spliced = [&echo(ours, 64)[..32], &echo(other, 64)[32..]].concat();
+        for reply in [echo(other, 64), echo(ours, 63), spliced, Vec::new()] {
+            assert!(run.settle(ours, &reply).is_err());
+        }
+        run.settle(ours, &echo(ours, 64)).unwrap();
+    }
+
+    #[test]
+    fn a_failure_is_no_throughput_and_pauses_the_client() {
+        let mut run = run(r#"{"size": 64, "steps": [[1, 1]]}"#);
+        let ticket = run.issue().unwrap();
+        run.fail(ticket, "lost");
+        assert!(run.issue().is_none());
+        run.advance(clock::nanos(run.time_to_next_change()));
+        assert!(run.issue().is_some());
+        let Report { rps, errors, first_error, .. } = run.report();
+        assert_eq!((rps, errors, first_error.as_deref()), (0.0, 1, Some("lost")));
+    }
+}
