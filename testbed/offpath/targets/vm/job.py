@@ -1,0 +1,109 @@
+"""A program that runs in a guest. Its output and its end are seen in shared files."""
+
+import shlex
+import signal
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from offpath import installation
+from offpath.errors import OffpathError
+from offpath.targets.vm import image
+from offpath.targets.vm.guest import Guest
+
+POLL_S = 0.02
+GRACE_S = 15.0
+
+
+class Job:
+    def __init__(
+        self,
+        guest: Guest,
+        command: Sequence[str],
+        log: Path,
+        *,
+        directory: Path = Path("/tmp"),
+        environment: Mapping[str, str] = {},
+        secret: str | None = None,
+        is_service: bool = False,
+    ) -> None:
+        """Starts `command`, with `secret` as its input and its output in `log`, in a shared folder.
+
+        The guest starts a service again whenever it boots.
+        """
+        self.guest, self.log, self._read = guest, log, 0
+        self._folder = Path(tempfile.mkdtemp(dir=guest.folder / "jobs"))
+        binaries = image.binaries(guest.hardware.image.architecture)
+        variables = {
+            "PATH": f"{binaries}:/usr/sbin:/usr/bin:/busybox",
+            "PYTHONPATH": str(installation.root() / "testbed"),
+            "OFFPATH_STATE_DIR": f"/run/{self._folder.name}",
+            **environment,
+        }
+        self._exports = shlex.join(["export", *(f"{k}={v}" for k, v in variables.items())])
+        lines = [f"exec >>{shlex.quote(str(log))} 2>&1", self._exports]
+        if secret is not None:
+            (self._folder / "secret").write_text(secret, encoding="utf-8")
+            # Only a service needs it again. Elsewhere, functions must not find it.
+            lines += ["exec <<END", "$(cat secret)", "END", "" if is_service else "rm secret"]
+        lines += ["echo $$ >pid", f"cd {shlex.quote(str(directory))} || exit"]
+        lines.append(f"exec {shlex.join(command)}\n")
+        (self._folder / "run").write_text("\n".join(lines), encoding="utf-8")
+        log.write_bytes(b"")
+        guest.shell(f"/launch /run/guest/jobs/{self._folder.name}")
+        if is_service:
+            (self._folder / "service").touch()
+
+    def _number(self, name: str) -> int | None:
+        file = self._folder / name
+        text = file.read_text() if file.exists() else ""
+        return int(text) if text.endswith("\n") else None
+
+    @property
+    def pid(self) -> int:
+        while (pid := self._number("pid")) is None:
+            if self.poll() is not None and self._number("pid") is None:
+                raise OffpathError(f"guest {self.guest.name} cannot write to {self.log}")
+            time.sleep(POLL_S)
+        return pid
+
+    def poll(self) -> int | None:
+        """Its exit status, once it has ended."""
+        self.guest.check()
+        return self._number("status")
+
+    def wait(self, seconds: float) -> int | None:
+        give_up = time.monotonic() + seconds
+        while (status := self.poll()) is None and time.monotonic() < give_up:
+            time.sleep(POLL_S)
+        return status
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def new_lines(self) -> list[str]:
+        """The lines that it has finished since the last call."""
+        has_ended = self._number("status") is not None
+        with self.log.open("rb") as log:
+            log.seek(self._read)
+            new = log.read()
+        new = new if has_ended else new[: new.rfind(b"\n") + 1]
+        self._read += len(new)
+        return new.decode(errors="replace").splitlines()
+
+    def beside(self, command: Sequence[str], patience: float) -> tuple[int, str]:
+        """Runs a short command in the job's environment, as `Guest.attempt` does."""
+        return self.guest.attempt(f"{self._exports}; exec {shlex.join(command)}", patience)
+
+    def signal(self, number: signal.Signals) -> None:
+        if self.poll() is None:
+            self.guest.attempt(f"kill -{number.value} {self.pid}")
+
+    def stop(self) -> None:
+        for name in ("service", "secret"):
+            (self._folder / name).unlink(missing_ok=True)
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            self.signal(number)
+            if self.wait(GRACE_S) is not None:
+                return
