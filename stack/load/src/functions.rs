@@ -9,6 +9,9 @@
 //! | `GET ?clock` | the time, for an order's `start` |
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::Poll;
 
 use anyhow::{Context, Result, anyhow};
 use offpath_function::{Buffer, Function, Request, Target, http};
@@ -68,6 +71,7 @@ async fn carry_out(function: &Function, server: Target, order: &Order) -> Result
     let mut run = Run::new(order, clock::now());
     let mut calls = VecDeque::with_capacity(order.most_in_flight());
     let mut spare: Option<Buffer> = None;
+    let (mut timer, mut timer_at) = (pin!(function.sleep(PATIENCE)), None);
     while !run.is_over() {
         while let Some(ticket) = run.issue() {
             match spare.take().map_or_else(|| function.alloc(), Ok) {
@@ -79,13 +83,22 @@ async fn carry_out(function: &Function, server: Target, order: &Order) -> Result
                 Err(error) => run.fail(ticket, error),
             }
         }
-        let Some((ticket, call)) = calls.pop_front() else {
-            function.sleep(run.time_to_next_change()).await?;
-            run.advance(clock::now());
+        if timer_at.replace(run.next_change()) != timer_at {
+            timer.set(function.sleep(run.time_to_next_change()));
+        }
+        let answered = poll_fn(|context| {
+            match calls.front_mut().map(|(_, call)| Pin::new(call).poll(context)) {
+                Some(Poll::Ready(result)) => Poll::Ready(Some(result)),
+                _ => timer.as_mut().poll(context).map(|_| None),
+            }
+        })
+        .await;
+        run.advance(clock::now());
+        let Some(result) = answered else {
+            timer_at = None;
             continue;
         };
-        let result = call.await;
-        run.advance(clock::now());
+        let (ticket, _) = calls.pop_front().expect("it has just been answered");
         match result {
             Ok(reply) => run.settle(ticket, spare.insert(reply))?,
             Err(error) => run.fail(ticket, error),

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use offpath_control::ClusterKey;
@@ -18,7 +18,8 @@ use offpath_os::poll::{Events, Poller};
 use offpath_os::socket::Listener;
 use offpath_pool::{Dma, ENGINE, Holder, Pool};
 use offpath_wire::{Address, Header, Kind, Layout, MAX_BUFFER_SIZE, NodeId};
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde::de::DeserializeOwned;
 
 use crate::order::Order;
 use crate::run::{PATIENCE, Report, Run};
@@ -45,8 +46,8 @@ pub struct Options {
     buffer_size: u32,
 }
 
-fn from_text<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
-    T::deserialize(text.trim().into_deserializer())
+fn from_text<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_value(text.trim().into())
 }
 
 impl Options {
@@ -68,6 +69,17 @@ impl Options {
         };
         listener.with_context(|| format!("cannot listen on {}", self.address))
     }
+}
+
+/// Pins this thread, unless there is only one core. Two sides that spin must never share one.
+fn take_own_core(node: NodeId) -> io::Result<bool> {
+    let allowed = sched_getaffinity(None)?;
+    let cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)));
+    let Some(pair) = cores.first_chunk::<2>() else { return Ok(false) };
+    let mut only = CpuSet::new();
+    only.set(pair[usize::from(node)]);
+    sched_setaffinity(None, &only)?;
+    Ok(true)
 }
 
 struct Endpoint {
@@ -104,8 +116,7 @@ impl Endpoint {
             FabricKind::Soft => offpath_fabric::soft(setup),
             _ => offpath_fabric::tcp(setup),
         }?;
-        let has_own_core = thread::available_parallelism()?.get() > 1;
-        let wait = if has_own_core { Wait::Spin } else { Wait::Yield };
+        let wait = if take_own_core(node)? { Wait::Spin } else { Wait::Yield };
         let pacer = Pacer::new(wait, fabric.is_on_sockets());
         let memory = Dma::new(pool);
         Ok((Self { fabric, memory, poller, events: Events::default(), pacer }, spans))

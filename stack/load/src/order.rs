@@ -63,8 +63,9 @@ impl FromStr for Order {
         if order.length() == 0 {
             return Err("`steps` take no time; give at least one [seconds, in flight]".into());
         }
-        if order.most_in_flight() > MAX_CALLS {
-            return Err(format!("a client can have at most {MAX_CALLS} requests in flight"));
+        // Its timer is a call too.
+        if order.most_in_flight() >= MAX_CALLS {
+            return Err(format!("a client must have fewer than {MAX_CALLS} requests in flight"));
         }
         Ok(order)
     }
@@ -81,7 +82,7 @@ mod tests {
             (r#"{"size": 64, "steps": []}"#, "take no time"),
             (r#"{"size": 64, "steps": [[-1, 1]]}"#, "-1 is not a time"),
             (r#"{"size": 64, "steps": [[1e9, 1]]}"#, "is not a time"),
-            (r#"{"size": 64, "steps": [[1, 8193]]}"#, "at most 8192"),
+            (r#"{"size": 64, "steps": [[1, 8192]]}"#, "fewer than 8192"),
             (r#"{"size": 64, "steps": [[1, 1]], "rate": 5}"#, "unknown field `rate`"),
         ] {
             let error = text.parse::<Order>().unwrap_err();

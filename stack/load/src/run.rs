@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
-use offpath_os::clock::{self, MILLISECOND, Nanos, SECOND};
+use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos, SECOND};
 use serde::Serialize;
 
 use crate::order::Order;
@@ -108,11 +108,14 @@ impl Run {
         self.current == self.phases.len() && self.open == 0
     }
 
-    /// How long to wait at most, if no reply comes, before asking [`issue`](Self::issue) again.
+    /// When to ask [`issue`](Self::issue) again, even if no reply has come.
+    pub fn next_change(&self) -> Nanos {
+        let end = self.phases.get(self.current).map_or(NEVER, |phase| phase.end);
+        if self.now < self.paused_until { self.paused_until.min(end) } else { end }
+    }
+
     pub fn time_to_next_change(&self) -> Duration {
-        let Some(Phase { end, .. }) = self.phases.get(self.current) else { return PATIENCE };
-        let next = if self.now < self.paused_until { self.paused_until.min(*end) } else { *end };
-        Duration::from_nanos(next - self.now).min(PATIENCE)
+        Duration::from_nanos(self.next_change() - self.now).min(PATIENCE)
     }
 
     /// The ticket for another request, if one is due.
