@@ -4,7 +4,7 @@ import pytest
 
 from offpath.results import claims, estimates
 from offpath.results.estimates import Estimate
-from offpath.results.samples import Samples
+from offpath.results.samples import Samples, jain
 
 
 @pytest.mark.parametrize(
@@ -67,3 +67,44 @@ def test_the_verdict_on_an_order(b, verdict, measured):
     claim = claims.order("", samples(a=1, b=b, c=3), "y", {"a": "A", "b": "B", "c": "C"})
     assert claim.verdict == verdict
     assert measured in {None, claim.measured}
+
+
+@pytest.mark.parametrize(("value", "verdict"), [(5.75, "reproduced"), (5.65, "same-direction")])
+def test_a_ratio_may_be_held_to_a_tolerance_that_it_states(value, verdict):
+    claim = claims.ratio("", 6, Estimate(value, 5.5, 5.9), tolerance=0.05)
+    assert (claim.verdict, claim.paper) == (verdict, "6×, taken to ±5%")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (2, 4, "reproduced"),
+        (1, 3, "inconclusive"),
+        (3, 5, "inconclusive"),
+        (0, 1.9, "differs"),
+        (4.1, 5, "differs"),
+    ],
+)
+def test_the_verdict_on_bounds(low, high, verdict):
+    claim = claims.within("", "few", Estimate((low + high) / 2, low, high), at_least=2, at_most=4)
+    assert (claim.verdict, claim.paper) == (verdict, "few, taken as at least 2 and at most 4")
+
+
+@pytest.mark.parametrize(
+    ("fidelity", "verdict"), [("software", "reproduced"), ("emulated", "needs-hardware")]
+)
+def test_speed_is_not_judged_under_emulation(fidelity, verdict):
+    claim = claims.ratio("", 2, Estimate(2.1, 2, 2.2))
+    claim = claims.unless_emulated(Samples([{"fidelity": fidelity}]), "an RNIC", claim)
+    assert claim.verdict == verdict
+    assert ("an RNIC" in claim.measured) == ("2.10×" in claim.note) == (fidelity == "emulated")
+
+
+def test_rows_combine_within_a_repeat_and_never_across():
+    combined = samples(a=3, b=1).combined("y", sum, keeping=[])
+    assert [row["y"] for row in combined] == pytest.approx([4, 40, 12, 28], rel=0.01)
+
+
+@pytest.mark.parametrize(("amounts", "index"), [([5, 5], 1), ([7, 0, 0, 0], 0.25), ([1, 3], 0.8)])
+def test_jain_s_index(amounts, index):
+    assert jain(amounts) == pytest.approx(index)

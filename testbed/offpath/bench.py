@@ -10,7 +10,7 @@ from typing import Any
 
 from offpath import apps, installation
 from offpath.errors import OffpathError, UsageError
-from offpath.lab import Lab, servers, wrk
+from offpath.lab import Lab, load, servers, wrk
 from offpath.lab.progress import progress
 from offpath.results import estimates
 from offpath.results.estimates import Estimate, significant
@@ -18,6 +18,7 @@ from offpath.results.samples import Samples
 from offpath.targets import Local, Service
 
 CLIENTS = 60
+IN_FLIGHT = 64
 CHAIN = 5
 SMALL, LARGE = 64, 1 << 20
 SMALLEST_PAGE = 4096
@@ -112,6 +113,23 @@ def echo(lab: Lab) -> Iterator[Result]:
         yield _beside(samples, peer, "echo", at_least=1.5)
 
 
+def engines(lab: Lab) -> Iterator[Result]:
+    peer = "an epoll echo over TCP"
+    echoes: dict[str, load.Echo] = {
+        "ours": load.through_engines(lab.target, "engines", load.app(SMALL, IN_FLIGHT)),
+        peer: load.over_tcp(lab.target, "tcp"),
+    }
+
+    def sample(series: str) -> dict[str, float]:
+        report = echoes[series].run(load.Order.steady(SMALL, IN_FLIGHT, lab.parameters["seconds"]))
+        if report.errors:
+            raise OffpathError(f"{report.errors} requests to {series} failed: {report.first_error}")
+        return report.as_sample()
+
+    samples = Samples({**point, **sample(point["series"])} for point in lab.sweep(series=echoes))
+    yield _beside(samples, peer, "engines", at_least=10)
+
+
 def _our_round_trip(lab: Lab, size: int) -> float:
     functions = {
         role: {"command": ["offpath-bench", role, str(size)], "wait": "poll"}
@@ -185,7 +203,7 @@ def idle(lab: Lab) -> Iterator[Result]:
     )
 
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (boutique, echo, roundtrip, idle)}
+BENCHMARKS = {it.__name__: it for it in (boutique, echo, engines, roundtrip, idle)}
 
 
 def run(names: Sequence[str], quick: bool) -> list[Result]:

@@ -1,8 +1,9 @@
 """A paper's claims, and their verdicts. Verdicts are computed here and nowhere written by hand."""
 
 import itertools
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from offpath.results.estimates import Estimate
@@ -13,7 +14,10 @@ Verdict = Literal["reproduced", "same-direction", "differs", "inconclusive", "ne
 TOLERANCE = 0.25
 
 MEANINGS: Mapping[Verdict, str] = {
-    "reproduced": "The effect is shown, and is within 25% of the paper's value or range.",
+    "reproduced": (
+        "The effect is shown, and is within 25% of the paper's value or range, unless the claim "
+        "states a bound of its own."
+    ),
     "same-direction": "The effect is shown, but is larger or smaller than that.",
     "differs": "The paper's value is ruled out, and there is no effect or the opposite one.",
     "inconclusive": "The samples fit both the paper's value and no effect, or there are none.",
@@ -31,10 +35,16 @@ class Claim:
     note: str = ""
 
 
-def ratio(text: str, paper: float | tuple[float, float], here: Estimate, note: str = "") -> Claim:
+def ratio(
+    text: str,
+    paper: float | tuple[float, float],
+    here: Estimate,
+    note: str = "",
+    tolerance: float = TOLERANCE,
+) -> Claim:
     """A claim that one thing is `paper` times another, as one value or a range."""
     least, most = paper if isinstance(paper, tuple) else (paper, paper)
-    low, high = least * (1 - TOLERANCE), most * (1 + TOLERANCE)
+    low, high = least * (1 - tolerance), most * (1 + tolerance)
     is_shown = (least > 1 and here.low > 1) or (most < 1 and here.high < 1)
     verdict: Verdict
     if is_shown:
@@ -48,7 +58,31 @@ def ratio(text: str, paper: float | tuple[float, float], here: Estimate, note: s
     else:
         verdict = "inconclusive"
     stated = f"{least:.3g}×" if least == most else f"{least:.3g}–{most:.3g}×"
+    if tolerance != TOLERANCE:
+        stated += f", taken to ±{tolerance:.0%}"
     return Claim(text, stated, here.describe("×"), verdict, note)
+
+
+def within(
+    text: str,
+    paper: str,
+    here: Estimate,
+    *,
+    at_least: float = -math.inf,
+    at_most: float = math.inf,
+    unit: str = "",
+    note: str = "",
+) -> Claim:
+    """A claim that the paper makes in words, `paper`, and that is taken to mean these bounds."""
+    verdict: Verdict
+    if at_least <= here.low and here.high <= at_most:
+        verdict = "reproduced"
+    else:
+        verdict = "differs" if here.high < at_least or here.low > at_most else "inconclusive"
+    limits = {"at least": at_least, "at most": at_most}
+    bounds = [f"{words} {it:.3g}{unit}" for words, it in limits.items() if math.isfinite(it)]
+    stated = f"{paper}, taken as {' and '.join(bounds)}"
+    return Claim(text, stated, here.describe(unit), verdict, note)
 
 
 def order(
@@ -69,6 +103,14 @@ def order(
 
 def needs_hardware(text: str, paper: str, device: str) -> Claim:
     return Claim(text, paper, f"needs {device}", "needs-hardware")
+
+
+def unless_emulated(samples: Samples, device: str, claim: Claim) -> Claim:
+    """For a claim about speed, which CPU emulation distorts. Samples must name their `fidelity`."""
+    if "emulated" not in samples.distinct("fidelity"):
+        return claim
+    note = f"Under emulation, which leaves this ratio meaningless: {claim.measured}."
+    return replace(needs_hardware(claim.text, claim.paper, device), note=note)
 
 
 def not_measured(text: str, paper: str, reason: str) -> Claim:

@@ -1,9 +1,11 @@
 """Figures in one style: sized for a two-column page, legible in grey and to the colour-blind."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from offpath.results import estimates
 from offpath.results.samples import Samples
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ def save(draw: Callable[[], "Figure"], stem: Path) -> None:
         "axes.titlesize": 9,
         "axes.spines.top": False,
         "axes.spines.right": False,
+        "axes.axisbelow": True,
         "axes.grid": True,
         "axes.grid.axis": "y",
         "grid.color": "#e2e2e2",
@@ -39,24 +42,47 @@ def save(draw: Callable[[], "Figure"], stem: Path) -> None:
         figure.savefig(stem.with_suffix(".png"), dpi=200, metadata={"Software": None})
 
 
-def _lines(axes: "Axes", samples: Samples, x: str, y: str, series: Mapping[str, str]) -> None:
+def _lines(
+    axes: "Axes",
+    samples: Samples,
+    x: str,
+    y: str,
+    series: Mapping[str, str],
+    *,
+    is_log: bool = False,
+    is_dense: bool = False,
+) -> None:
+    """A series that has no samples is left out, and the others keep their looks."""
+    average = estimates.geometric_mean if is_log else estimates.mean
     for index, (name, label) in enumerate(series.items()):
         own = samples.where(series=name)
-        points = [own.where(**{x: at}).mean(y) for at in own.distinct(x)]
-        axes.errorbar(
-            own.distinct(x),
-            [point.value for point in points],
-            [point.high - point.value for point in points],
-            label=label,
-            color=COLOURS[index % len(COLOURS)],
-            marker=MARKERS[index % len(MARKERS)],
-            linestyle=DASHES[index % len(DASHES)],
-            markersize=3.5,
-            linewidth=1.2,
-            elinewidth=0.6,
-            capsize=2,
-        )
-    axes.set_xticks(samples.distinct(x))
+        if not own:
+            continue
+        places = own.distinct(x)
+        points = [average([row[y] for row in own.where(**{x: at})]) for at in places]
+        values = [point.value for point in points]
+        colour, dash = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
+        line: dict[str, Any] = {"label": label, "color": colour, "linestyle": dash, "lw": 1.2}
+        if is_dense:
+            axes.plot(places, values, **line)
+            lows, highs = [it.low for it in points], [it.high for it in points]
+            axes.fill_between(places, lows, highs, color=colour, alpha=0.13, linewidth=0)
+        else:
+            margins = [[it.value - it.low for it in points], [it.high - it.value for it in points]]
+            line |= {"marker": MARKERS[index % len(MARKERS)], "markersize": 3.5}
+            axes.errorbar(places, values, margins, elinewidth=0.6, capsize=2, **line)
+    if not is_dense:
+        axes.set_xticks(samples.distinct(x))
+
+
+def _stack(axes: "Axes", samples: Samples, x: str, y: str, series: Mapping[str, str]) -> None:
+    places, layers, colours = samples.distinct(x), [], []
+    for index, name in enumerate(series):
+        if own := samples.where(series=name):
+            layers.append([own.where(**{x: at}).mean(y).value for at in places])
+            colours.append(COLOURS[index % len(COLOURS)])
+    axes.stackplot(places, layers, colors=colours, edgecolor="white", linewidth=0.4)
+    axes.margins(y=0)
 
 
 def line_grid(
@@ -92,4 +118,72 @@ def line_grid(
         bottom.set_xlabel(x[1])
     figure.align_ylabels()
     figure.legend(*grid[0][0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return figure
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    samples: Samples
+    #: A name in the samples, and its label.
+    x: tuple[str, str]
+    y: tuple[str, str]
+    #: `sweep` has a tick at each x, spaced by powers. `time` has bands in place of bars.
+    #: `stack` piles the series' means up over time.
+    kind: Literal["sweep", "time", "stack"] = "sweep"
+    #: Points are then geometric means.
+    log_y: bool = False
+
+
+def _draw(axes: "Axes", panel: Panel, series: Mapping[str, str]) -> None:
+    from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullLocator
+
+    (x, x_label), (y, y_label) = panel.x, panel.y
+    if panel.kind == "sweep":
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter(
+            FuncFormatter(lambda at, _: f"{at / 1024:g}K" if at % 1024 == 0 else f"{at:g}")
+        )
+    else:
+        axes.set_xlim(0, max(panel.samples.distinct(x)))
+    if panel.kind == "stack":
+        _stack(axes, panel.samples, x, y, series)
+    else:
+        _lines(axes, panel.samples, x, y, series, is_log=panel.log_y, is_dense=panel.kind == "time")
+    axes.set(title=panel.title, xlabel=x_label, ylabel=y_label)
+    if panel.log_y:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.yaxis.set_minor_locator(NullLocator())
+    else:
+        # The interval of a few repeats can be wide enough to flatten every line.
+        highest = max(row[y] for row in panel.samples)
+        axes.set_ylim(0, min(axes.get_ylim()[1], 1.25 * highest))
+    thousands = EngFormatter(sep="")
+    axes.yaxis.set_major_formatter(lambda at, _: thousands(at) if at >= 1000 else f"{at:g}")
+
+
+def panel_grid(
+    rows: Sequence[Sequence[Panel]], series: Mapping[str, str], share_y: bool = False
+) -> "Figure":
+    """Panels with axes of their own and one legend. Bars and bands are 95% confidence intervals."""
+    from matplotlib.figure import Figure
+
+    height = 0.3 + (PANEL_HEIGHT_IN + 0.3) * len(rows)
+    figure = Figure(figsize=(PAGE_WIDTH_IN, height), layout="constrained")
+    grid = figure.subplots(len(rows), len(rows[0]), squeeze=False)
+    handles: dict[str, Any] = {}
+    for axes, panel in zip(grid.flat, (panel for row in rows for panel in row), strict=True):
+        _draw(axes, panel, series)
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
+            handles.setdefault(label, handle)
+    for row in grid if share_y else []:
+        top = max(axes.get_ylim()[1] for axes in row)
+        for axes in row:
+            axes.set_ylim(top=top)
+    figure.align_ylabels()
+    figure.legend(
+        list(handles.values()), list(handles), loc="outside upper center", ncols=len(handles)
+    )
     return figure

@@ -1,7 +1,7 @@
 """An experiment's raw samples, and the questions that are asked of them."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from offpath.results import estimates
@@ -9,6 +9,11 @@ from offpath.results.estimates import Estimate
 
 #: One row of `data.csv`: where in the sweep it was taken, and what was measured.
 Sample = Mapping[str, Any]
+
+
+def jain(amounts: Sequence[float]) -> float:
+    """Jain's fairness index: 1 if all are equal, down to 1/n if one has everything."""
+    return sum(amounts) ** 2 / (len(amounts) * sum(it**2 for it in amounts))
 
 
 class Samples:
@@ -26,6 +31,19 @@ class Samples:
 
     def distinct(self, column: str) -> list[Any]:
         return sorted({row[column] for row in self})
+
+    def combined(
+        self, column: str, how: Callable[[Sequence[float]], float], *, keeping: Sequence[str]
+    ) -> "Samples":
+        """One row for each repeat and each combination of `keeping`, with `how` of its `column`."""
+        keys = ["repeat", *keeping]
+        groups: dict[tuple[Any, ...], list[float]] = {}
+        for row in self:
+            groups.setdefault(tuple(row[key] for key in keys), []).append(row[column])
+        return Samples(
+            {**dict(zip(keys, group, strict=True)), column: how(values)}
+            for group, values in groups.items()
+        )
 
     def mean(self, column: str) -> Estimate:
         return estimates.mean([row[column] for row in self])

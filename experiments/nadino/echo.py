@@ -1,0 +1,79 @@
+"""An echo between two workers: the set-up that Figures 6, 11 and 12 share."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from offpath.lab import Lab, Table, load
+from offpath.results import plots
+from offpath.results.estimates import significant
+from offpath.results.plots import Panel
+from offpath.results.samples import Sample, Samples
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TARGETS = ("local", "vm")
+SIZE = ("size", "Payload (bytes)")
+LATENCY = ("latency_us", "Mean latency (µs)")
+RATE = ("rps", "Requests a second")
+
+METHOD = """\
+A client on one worker keeps a fixed number of requests in flight to a server on another, and \
+checks both ends of each reply. Neither touches the bytes between. Each sample follows a warm-up a \
+quarter as long. All series are up at once, and within a repeat they take turns at each point, in \
+shuffled order.
+
+The paper gives each process a core of its own and has 200 Gbit/s RNICs. On the local target all \
+processes share this machine's cores, the engines run on the host, and the soft fabric's one copy \
+from pool to pool stands in for RDMA, so a crossing takes far less than an RNIC's 4 µs. On vm the \
+engines run in arm64 guests over Soft-RoCE, with TCP in place of Comch; there every ratio of times \
+is the emulator's, and is not judged."""
+
+
+def deploy(lab: Lab, name: str, **network: Any) -> load.Clients:
+    """The echo through two engines, with these settings of the manifest's `[network]`."""
+    size, in_flight = max(lab.parameters["sizes"]), max(lab.parameters["in_flight"])
+    return load.through_engines(lab.target, name, load.app(size, in_flight, **network))
+
+
+def every_load(lab: Lab) -> Iterable[tuple[int, int]]:
+    return itertools.product(lab.parameters["sizes"], lab.parameters["in_flight"])
+
+
+def sweep(
+    lab: Lab, echoes: Mapping[str, load.Echo], loads: Iterable[tuple[int, int]]
+) -> Iterator[Sample]:
+    """Each of `loads` is a payload size and a number of requests in flight."""
+    seconds, loads = lab.parameters["seconds"], sorted(set(loads))
+    for echo in echoes.values():
+        # The first use of each page of a pool is a fault.
+        for heavy in {loads[-1], max(loads, key=lambda it: it[1])}:
+            echo.run(load.Order.steady(*heavy, seconds))
+    for point in lab.sweep(load=loads, series=echoes):
+        size, in_flight = point.pop("load")
+        report = echoes[point["series"]].run(load.Order.steady(size, in_flight, seconds))
+        where = {"size": size, "in_flight": in_flight, "fidelity": lab.target.fidelity}
+        yield point | where | report.as_sample()
+
+
+def plot_by_size(samples: Samples, series: Mapping[str, str], log_y: bool = False) -> "Figure":
+    most = max(samples.distinct("in_flight"))
+    alone, loaded = samples.where(in_flight=1), samples.where(in_flight=most)
+    panels = [
+        Panel("One request in flight", alone, SIZE, LATENCY, log_y=log_y),
+        Panel("One request in flight", alone, SIZE, RATE, log_y=log_y),
+        Panel(f"{most} in flight", loaded, SIZE, RATE, log_y=log_y),
+    ]
+    return plots.panel_grid([panels], series)
+
+
+def tabulate(samples: Samples, series: Mapping[str, str]) -> Table:
+    alone, sizes = samples.where(in_flight=1), samples.distinct("size")
+    rows = [
+        [label, *(significant(own.where(size=size).mean("latency_us").value) for size in sizes)]
+        for name, label in series.items()
+        if (own := alone.where(series=name))
+    ]
+    caption = "Mean latency in microseconds, with one request in flight"
+    return Table(caption, ["Payload (bytes)", *map(str, sizes)], rows)

@@ -1,0 +1,111 @@
+"""Figure 11: an engine that leaves payloads in host memory, against one that stages them."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from offpath.lab import Experiment, Lab, load
+from offpath.results import claims, plots
+from offpath.results.claims import Claim
+from offpath.results.plots import Panel
+from offpath.results.samples import Sample, Samples
+
+from . import PAPER, echo
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SERIES = {"off-path": "Off-path", "on-path": "On-path"}
+#: The payload with which the paper varies concurrency.
+KIB = 1024
+DEVICE = "two BlueFields, for their DMA engines"
+
+METHOD = f"""\
+{echo.METHOD}
+
+On-path, each engine copies every payload between the tenant's pool and memory of its own, which \
+is all that the fabric touches. Here the engine's CPU makes that copy. In the paper the DPU's DMA \
+engine does, and it is that engine's saturation that holds on-path back at high concurrency."""
+
+
+def measure(lab: Lab) -> Iterator[Sample]:
+    lab = load.adapted(lab)
+    echoes = {mode: echo.deploy(lab, mode, mode=mode) for mode in SERIES}
+    by_size = [(size, 1) for size in lab.parameters["sizes"]]
+    by_concurrency = [(KIB, in_flight) for in_flight in lab.parameters["in_flight"]]
+    return echo.sweep(lab, echoes, by_size + by_concurrency)
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    most, largest = max(samples.distinct("in_flight")), max(samples.distinct("size"))
+    busiest = samples.where(in_flight=most)
+    note = f"At 1 KiB with {most} in flight: the paper finds the gap widest at high concurrency."
+    for claim in [
+        claims.ratio(
+            "Off-path serves more requests, by up to",
+            1.3,
+            busiest.ratio("rps", "off-path", "on-path"),
+            note,
+        ),
+        claims.ratio(
+            "Off-path takes less time",
+            0.8,
+            busiest.ratio("latency_us", "off-path", "on-path"),
+            note,
+        ),
+        claims.ratio(
+            "Off-path serves more requests of a large payload, by up to",
+            1.3,
+            samples.where(size=largest).ratio("rps", "off-path", "on-path"),
+            f"At {largest // KIB} KiB with one in flight.",
+        ),
+        claims.ratio(
+            "At low concurrency on-path is close to off-path",
+            1,
+            samples.where(size=KIB, in_flight=1).ratio("rps", "off-path", "on-path"),
+            "At 1 KiB with one in flight.",
+        ),
+    ]:
+        yield claims.unless_emulated(samples, DEVICE, claim)
+
+
+def plot(samples: Samples) -> "Figure":
+    in_flight = ("in_flight", "Requests in flight")
+    rows = [
+        [
+            Panel("One request in flight", samples.where(in_flight=1), echo.SIZE, measure),
+            Panel("1 KiB payloads", samples.where(size=KIB), in_flight, measure),
+        ]
+        for measure in (echo.RATE, echo.LATENCY)
+    ]
+    return plots.panel_grid(rows, SERIES)
+
+
+EXPERIMENT = Experiment(
+    id="nadino/fig11",
+    title="Off-path against on-path",
+    source=f"{PAPER}, §4.1.1.",
+    method=METHOD,
+    targets=echo.TARGETS,
+    parameters={
+        "sizes": [64, 256, KIB, 4096, 16384, 65536],
+        "in_flight": [1, 4, 16, 64, 128],
+        "seconds": 0.35,
+        "repeats": 9,
+        "emulated": {
+            "sizes": [64, KIB, 16384],
+            "in_flight": [1, 8, 64],
+            "seconds": 2,
+            "repeats": 4,
+        },
+    },
+    quick={
+        "seconds": 0.1,
+        "repeats": 5,
+        "emulated": {"sizes": [KIB, 16384], "in_flight": [1, 16], "seconds": 0.6, "repeats": 3},
+    },
+    measure=measure,
+    judge=judge,
+    plot=plot,
+    tabulate=partial(echo.tabulate, series=SERIES),
+)

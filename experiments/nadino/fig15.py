@@ -1,0 +1,126 @@
+"""Figure 15: three tenants weighted 6:1:2 share a link, first come first served and by DWRR."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from offpath.lab import Experiment, Lab, Table, load
+from offpath.results import claims, estimates, plots
+from offpath.results.claims import Claim
+from offpath.results.estimates import Estimate
+from offpath.results.plots import Panel
+from offpath.results.samples import Sample, Samples
+
+from . import PAPER, echo, tenants
+from .tenants import Tenant
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SCHEDULERS = {"fcfs": "FCFS", "dwrr": "DWRR"}
+TENANTS = {
+    "tenant1": Tenant(weight=6, joins=0, leaves=240),
+    "tenant2": Tenant(weight=1, joins=20, leaves=200, pattern=(2, 2, 1, 1)),
+    "tenant3": Tenant(weight=2, joins=90, leaves=150, pattern=(3, 3, 1)),
+}
+LABELS = {name: f"Tenant {name[-1]}, weight {it.weight}" for name, it in TENANTS.items()}
+#: When the first two tenants run, and when all three do.
+TWO, THREE = (20, 90), (90, 150)
+#: The paper says "precisely" and "exactly".
+TOLERANCE = 0.05
+
+METHOD = f"""\
+{tenants.METHOD}
+
+Tenant 1 is steady. Tenant 2 surges to twice as many requests in flight for 10 s in every 20, and \
+tenant 3 to three times as many for 10 s in every 15. The paper does not give its surges' sizes."""
+
+
+def measure(lab: Lab) -> Iterator[Sample]:
+    lab = load.adapted(lab)
+    apps = {scheduler: tenants.deploy(lab, scheduler, TENANTS) for scheduler in SCHEDULERS}
+    for point in lab.sweep(scheduler=SCHEDULERS):
+        yield from (
+            {**point, **row} for row in tenants.play(lab, apps[point["scheduler"]], TENANTS)
+        )
+
+
+def _rates(samples: Samples, scheduler: str, period: tuple[int, int]) -> Samples:
+    settled = tenants.between(samples.where(scheduler=scheduler), *period)
+    return settled.combined("rps", fmean, keeping=["series"])
+
+
+def _percent(rates: Samples, tenant: str) -> Estimate:
+    pairs = zip(rates.where(series=tenant), rates.combined("rps", sum, keeping=[]), strict=True)
+    return estimates.mean([100 * own["rps"] / total["rps"] for own, total in pairs])
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    for text, period, tenant in [
+        ("With DWRR and two tenants, tenant 1 gets six times what tenant 2 does", TWO, "tenant1"),
+        ("With three, tenant 1 still gets six times what tenant 2 does", THREE, "tenant1"),
+        ("With three, tenant 3 gets twice what tenant 2 does", THREE, "tenant3"),
+    ]:
+        here = _rates(samples, "dwrr", period).ratio("rps", tenant, "tenant2")
+        yield claims.ratio(text, TENANTS[tenant].weight, here, tolerance=TOLERANCE)
+    due = 100 * TENANTS["tenant1"].weight / sum(it.weight for it in TENANTS.values())
+    yield claims.within(
+        "FCFS starves tenant 1 once the bursty tenants have joined",
+        "starvation",
+        _percent(_rates(samples, "fcfs", THREE), "tenant1"),
+        at_most=due / 2,
+        unit="%",
+        note=f"Its share of the link, against half of the {due:.0f}% that its weight is worth. "
+        "Under FCFS a share follows the requests in flight, so this depends on the surges' sizes.",
+    )
+
+
+def plot(samples: Samples) -> "Figure":
+    rows = [
+        [
+            Panel(title, samples.where(scheduler=scheduler), tenants.TIME, measure, "time")
+            for scheduler, title in SCHEDULERS.items()
+        ]
+        for measure in (echo.RATE, tenants.SHARE)
+    ]
+    return plots.panel_grid(rows, LABELS, share_y=True)
+
+
+def tabulate(samples: Samples) -> Table:
+    rows = [
+        [f"{title}, {period[0]} to {period[1]} s"]
+        + [
+            _percent(_rates(samples, scheduler, period), name).describe("%")
+            if tenant.demand(period[0])
+            else "absent"
+            for name, tenant in TENANTS.items()
+        ]
+        for scheduler, title in SCHEDULERS.items()
+        for period in (TWO, THREE)
+    ]
+    return Table("Shares of the link", ["", *LABELS.values()], rows)
+
+
+EXPERIMENT = Experiment(
+    id="nadino/fig15",
+    title="Weighted sharing among three tenants",
+    source=f"{PAPER}, §4.2.",
+    method=METHOD,
+    targets=echo.TARGETS,
+    parameters={
+        "size": 8192,
+        "in_flight": 1024,
+        "seconds": 6,
+        "repeats": 6,
+        "emulated": {"size": 4096, "in_flight": 192, "seconds": 60, "repeats": 3},
+    },
+    quick={
+        "seconds": 2.4,
+        "repeats": 4,
+        "emulated": {"size": 4096, "in_flight": 192, "seconds": 20, "repeats": 2},
+    },
+    measure=measure,
+    judge=judge,
+    plot=plot,
+    tabulate=tabulate,
+)

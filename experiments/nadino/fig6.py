@@ -1,0 +1,97 @@
+"""Figure 6: what isolation by the engine costs, against functions that use the fabric directly."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from offpath.lab import Experiment, Lab, load
+from offpath.results import claims
+from offpath.results.claims import Claim
+from offpath.results.samples import Sample, Samples
+
+from . import PAPER, echo
+
+SERIES = {
+    "engine": "Through the engines",
+    "host": "Native, on the host",
+    "dpu": "Native, on the DPU",
+}
+DEVICE = "two BlueFields"
+
+METHOD = f"""\
+{echo.METHOD}
+
+A native client and server own their pools and one link of the same fabric, with one QP on verbs. \
+They have no engine, descriptor channel, credit or scheduler, and each spins on a core of its own \
+where there are two."""
+
+
+def measure(lab: Lab) -> Iterator[Sample]:
+    lab = load.adapted(lab)
+    size = max(lab.parameters["sizes"])
+    echoes: dict[str, load.Echo] = {
+        "engine": echo.deploy(lab, "engine"),
+        "host": load.native(lab.target, "host", size, "host"),
+    }
+    if lab.target.has_dpu:
+        echoes["dpu"] = load.native(lab.target, "dpu", size, "dpu")
+    else:
+        lab.missing["Native RDMA (DPU)"] = "this target has no DPU; the vm target measures it."
+    return echo.sweep(lab, echoes, echo.every_load(lab))
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    alone = samples.where(in_flight=1)
+    loaded = samples.where(in_flight=max(samples.distinct("in_flight")))
+    latency = alone.ratio("latency_us", "engine", "host")
+    note = (
+        "The paper says “closely”, taken as equal. Geometric mean over the sizes. The faster the "
+        "fabric, the more the engines' four extra hops weigh."
+    )
+    for claim in [
+        claims.ratio("Latency through the engines is close to native", 1, latency, note),
+        claims.ratio(
+            "Under load, throughput through the engines is close to native",
+            1,
+            loaded.ratio("rps", "engine", "host"),
+            note,
+        ),
+    ]:
+        yield claims.unless_emulated(samples, DEVICE, claim)
+    yield claims.within(
+        "Latency through the engines is of native's order of magnitude",
+        "a limited cost",
+        latency,
+        at_most=10,
+        unit="×",
+    )
+    text = "Native latency on the DPU is close to that on the host"
+    if alone.where(series="dpu"):
+        claim = claims.ratio(text, 1, alone.ratio("latency_us", "dpu", "host"))
+        yield claims.unless_emulated(samples, DEVICE, claim)
+    else:
+        yield claims.needs_hardware(text, "1×", DEVICE)
+
+
+EXPERIMENT = Experiment(
+    id="nadino/fig6",
+    title="The cost of isolation by the engine",
+    source=f"{PAPER}, §3.2.1.",
+    method=METHOD,
+    targets=echo.TARGETS,
+    parameters={
+        "sizes": [64, 256, 1024, 4096, 16384],
+        "in_flight": [1, 64],
+        "seconds": 0.4,
+        "repeats": 7,
+        "emulated": {"sizes": [64, 1024, 4096], "in_flight": [1, 16], "seconds": 2, "repeats": 4},
+    },
+    quick={
+        "seconds": 0.1,
+        "repeats": 4,
+        "emulated": {"sizes": [64, 4096], "in_flight": [1, 16], "seconds": 0.6, "repeats": 3},
+    },
+    measure=measure,
+    judge=judge,
+    plot=partial(echo.plot_by_size, series=SERIES, log_y=True),
+    tabulate=partial(echo.tabulate, series=SERIES),
+)

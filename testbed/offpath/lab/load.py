@@ -1,0 +1,184 @@
+"""Closed-loop echo load from `offpath-load`: through the engines, on a bare fabric or over TCP.
+
+Every server, and every client that is a function, sleeps between samples. So all the series of an
+experiment can be up at once, and take turns.
+"""
+
+import json
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from offpath.apps import Manifest
+from offpath.errors import OffpathError
+from offpath.lab.experiment import Lab
+from offpath.targets import Place, Service, Target
+
+PROGRAM = "offpath-load"
+TENANT = "echo"
+#: A quarter of a pool backs credits, shared by the other worker's requests and replies and by the
+#: gateway. With this many buffers for each request in flight, none has to wait for a credit.
+BUFFERS_PER_REQUEST = 12
+#: Orders and reports travel in the tenant's buffers too.
+SMALLEST_BUFFER = 4096
+_REPORT = r"report: (.*)\n"
+
+
+@dataclass(frozen=True)
+class Order:
+    #: Of each payload, in bytes.
+    size: int
+    #: How many seconds each step lasts, and how many requests it keeps in flight.
+    steps: Sequence[tuple[float, int]]
+    #: Seconds before the first step, at its load, that do not count.
+    warm_up: float = 0
+
+    @classmethod
+    def steady(cls, size: int, in_flight: int, seconds: float) -> "Order":
+        return cls(size, [(seconds, in_flight)], warm_up=seconds / 4)
+
+    @property
+    def seconds(self) -> float:
+        return self.warm_up + sum(seconds for seconds, _ in self.steps)
+
+    def as_json(self, start: int | None = None) -> str:
+        return json.dumps({**asdict(self), "start": start}, separators=(",", ":"))
+
+
+@dataclass(frozen=True)
+class Report:
+    rps: float
+    #: The mean.
+    latency_us: float
+    p50_us: float
+    p99_us: float
+    #: Replies in each step.
+    counts: Sequence[int]
+    errors: int
+    first_error: str | None
+
+    def as_sample(self) -> dict[str, float]:
+        if self.rps == 0:
+            cause = self.first_error or "the sample is shorter than a round trip"
+            raise OffpathError(f"no echo came back: {cause}")
+        columns = ["rps", "latency_us", "p50_us", "p99_us", "errors"]
+        return {column: getattr(self, column) for column in columns}
+
+
+def adapted(lab: Lab) -> Lab:
+    """Under emulation, which is a hundred times slower, the parameters in `emulated` prevail."""
+    if lab.target.fidelity != "emulated":
+        return lab
+    return replace(lab, parameters={**lab.parameters, **lab.parameters["emulated"]})
+
+
+def app(
+    size: int, in_flight: int, weights: Mapping[str, int] = {TENANT: 1}, **network: Any
+) -> Manifest:
+    """For each tenant, a client on one worker and a server on the other.
+
+    Its pools have room for `in_flight` requests of `size` bytes.
+    """
+    pool = {"buffers": BUFFERS_PER_REQUEST * in_flight, "buffer_size": max(size, SMALLEST_BUFFER)}
+    functions = {}
+    for tenant in weights:
+        client, server = [PROGRAM, "client", f"{tenant}-server"], [PROGRAM, "server"]
+        functions[f"{tenant}-client"] = {"tenant": tenant, "node": "worker1", "command": client}
+        functions[f"{tenant}-server"] = {"tenant": tenant, "node": "worker2", "command": server}
+    return {
+        "nodes": ["worker1", "worker2"],
+        "network": network,
+        "tenants": {tenant: {"weight": weight, **pool} for tenant, weight in weights.items()},
+        "functions": functions,
+        # A request for a report is answered only once the run has ended.
+        "routes": [
+            {"path": f"/{tenant}", "function": f"{tenant}-client", "deadline": "10m"}
+            for tenant in weights
+        ],
+    }
+
+
+@dataclass(frozen=True)
+class Clients:
+    """Those of an `app` that is up."""
+
+    target: Target
+    service: Service
+
+    def _ask(self, path: str, body: str | None = None) -> bytes:
+        reply = self.target.fetch(f"{self.service.url}/{path}", form=body)
+        if reply.status >= 300:
+            cause = reply.body.decode(errors="replace").strip()
+            raise OffpathError(f"the load client at /{path} answered {reply.status}: {cause}")
+        return reply.body
+
+    def start(self, orders: Mapping[str, Order]) -> float:
+        """Has these tenants start at one instant. Returns about when, by `time.monotonic`."""
+        began = time.monotonic()
+        now = [int(self._ask(f"{tenant}?clock")) for tenant in orders][-1]
+        # Handing the orders out takes about as long as that did.
+        notice = 3 * (time.monotonic() - began)
+        start = time.monotonic() + notice
+        for tenant, order in orders.items():
+            self._ask(tenant, order.as_json(start=now + round(notice * 1e9)))
+        return start
+
+    def report(self, tenant: str) -> Report:
+        """Waits for the tenant's run to end."""
+        return Report(**json.loads(self._ask(tenant)))
+
+    def run_together(self, orders: Mapping[str, Order]) -> dict[str, Report]:
+        end = self.start(orders) + max(order.seconds for order in orders.values())
+        # A run may be longer than a target waits for an answer.
+        time.sleep(max(0, end - time.monotonic()))
+        return {tenant: self.report(tenant) for tenant in orders}
+
+    def run(self, order: Order) -> Report:
+        return self.run_together({TENANT: order})[TENANT]
+
+
+@dataclass(frozen=True)
+class Command:
+    """A client that is started afresh for each order, against a server that stays."""
+
+    target: Target
+    name: str
+    arguments: Sequence[str]
+    place: Place | None = None
+
+    def run(self, order: Order) -> Report:
+        self.target.start(self.name, [PROGRAM, *self.arguments, order.as_json()], place=self.place)
+        time.sleep(order.seconds)
+        report = self.target.await_output(self.name, _REPORT)
+        self.target.stop(self.name)
+        return Report(**json.loads(report))
+
+
+Echo = Clients | Command
+
+
+def through_engines(target: Target, name: str, manifest: Manifest) -> Clients:
+    return Clients(target, target.deploy(name, manifest))
+
+
+def native(target: Target, name: str, size: int, side: Literal["host", "dpu"]) -> Command:
+    """Straight on the target's fabric, between that side of two workers."""
+    server, client = Place(1, side), Place(0, side)
+    options = [
+        f"--fabric={target.fabric}",
+        f"--address={target.reserve_address(server)}",
+        f"--key-file={target.write(f'{name}.key', secrets.token_hex(32))}",
+        f"--buffer-size={size}",
+    ]
+    target.start(f"{name}-server", [PROGRAM, "native-server", *options], place=server)
+    target.await_output(f"{name}-server", "(listening)")
+    return Command(target, f"{name}-client", ["native-client", *options], client)
+
+
+def over_tcp(target: Target, name: str) -> Command:
+    """One epoll thread on each side, and a connection for each request in flight."""
+    address = target.reserve_address()
+    target.start(f"{name}-server", [PROGRAM, "tcp-server", address], listens_on=address)
+    return Command(target, f"{name}-client", ["tcp-client", address])
