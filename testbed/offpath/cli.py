@@ -16,7 +16,7 @@ from offpath.errors import OffpathError, UsageError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-TargetName = Annotated[str, typer.Option("--target", help="Where to run: auto or local.")]
+TargetName = Annotated[str, typer.Option("--target", help="Where to run: auto, local or vm.")]
 ManifestFile = Annotated[Path, typer.Argument(help="An app manifest.", readable=False)]
 
 
@@ -99,13 +99,16 @@ def check(file: ManifestFile) -> None:
 @app.command()
 def status(as_json: AsJson = False) -> None:
     """Show the running app's processes and pools."""
-    found = apps.status()
+    from offpath.targets.vm import desk
+
+    found = desk.ask("status") or apps.status()
     if as_json:
         _print_json(found)
         return
     print(found["url"] or "no routes", "(ready)" if found["ready"] else "(not ready)")
+    guest = ["guest"] if any("guest" in process for process in found["processes"]) else []
     for part, columns in [
-        ("processes", ["name", "role", "node", "pid", "restarts"]),
+        ("processes", ["name", "role", "node", *guest, "pid", "restarts"]),
         ("pools", ["tenant", "node", "total", "in_use"]),
     ]:
         print()
@@ -118,7 +121,10 @@ def weight(
     weight: Annotated[int, typer.Argument(help="Its new weight.")],
 ) -> None:
     """Change a tenant's share of each link while the app runs."""
-    apps.set_weight(tenant, weight)
+    from offpath.targets.vm import desk
+
+    if not desk.ask("weight", tenant, weight):
+        apps.set_weight(tenant, weight)
 
 
 @app.command()

@@ -7,12 +7,20 @@ from pathlib import Path
 
 from offpath import apps, installation
 from offpath.errors import OffpathError
+from offpath.targets.vm import accelerator, hardware, image
 
 PROGRAMS = {
     "wrk": "experiments and benchmarks",
     "nginx": "baselines",
     "haproxy": "the echo benchmark",
     "setpriv": "experiments and benchmarks",
+}
+
+#: What `offpathd probe` tries, by its key: the check's name, and what works if it passes.
+BACK_ENDS = {
+    "verbs": ("RDMA", 'a device has an active port, so `fabric = "verbs"` runs here'),
+    "sk_msg": ("SK_MSG", '`channel = "sk-msg"` runs here'),
+    "doca": ("DOCA", '`fabric = "doca"` and the Comch channels run here'),
 }
 
 
@@ -30,7 +38,7 @@ def _either(name: str, ok: bool, good: str, bad: str, cure: str) -> Check:
 
 def _stack() -> Iterator[Check]:
     try:
-        isolation = apps.ask("isolation")
+        isolation, obstacles = apps.ask("isolation"), apps.ask("probe")
     except OffpathError as error:
         yield Check("stack", False, str(error), "run ./offpath from a checkout, or use Nix")
         return
@@ -50,6 +58,21 @@ def _stack() -> Iterator[Check]:
         "the kernel cannot enforce it: a function can stop or kill any process of this user",
         "boot Linux 6.12 or later with Landlock",
     )
+    for key, (name, good) in BACK_ENDS.items():
+        cause, _, cure = (obstacles[key] or "").partition("; ")
+        yield _either(name, obstacles[key] is None, good, cause, cure)
+
+
+def _vm() -> Check:
+    try:
+        for architecture in hardware.QEMU:
+            hardware.qemu(architecture)
+            image.Image.find(architecture).check_binaries()
+        speed = {"kvm": "run under KVM", "tcg": "are emulated too"}[accelerator.choose()]
+    except OffpathError as error:
+        cause, _, cure = str(error).partition("; ")
+        return Check("vm target", False, cause, cure)
+    return Check("vm target", True, f"Soft-RoCE and emulated arm64 DPUs; the x86 guests {speed}")
 
 
 def _free_huge_pages() -> int:
@@ -58,7 +81,7 @@ def _free_huge_pages() -> int:
 
 
 def examine() -> list[Check]:
-    checks = list(_stack())
+    checks = [*_stack(), _vm()]
     for program, use in PROGRAMS.items():
         found = installation.which(program)
         cure = "install it; `./offpath run` fetches wrk, nginx and haproxy on Debian and Ubuntu"

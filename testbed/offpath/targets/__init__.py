@@ -3,11 +3,14 @@
 from offpath.errors import UsageError
 from offpath.targets.local import Local
 from offpath.targets.target import Place, Reply, Service, Target
+from offpath.targets.vm import Vm
 
-__all__ = ["Local", "Place", "Reply", "Service", "Target", "find"]
+__all__ = ["Local", "Place", "Reply", "Service", "Target", "Vm", "find"]
 
 
 def find(name: str) -> type[Target]:
     if name.lower() in {"auto", Local.name}:
         return Local
-    raise UsageError(f"there is no target {name!r}; use auto or local")
+    if name.lower() == Vm.name:
+        return Vm
+    raise UsageError(f"there is no target {name!r}; use auto, local or vm")

@@ -16,7 +16,7 @@ from pathlib import Path
 from offpath import installation
 from offpath.errors import OffpathError, UsageError
 from offpath.targets.vm.guest import Guest
-from offpath.targets.vm.hardware import Hardware, Nic, Share
+from offpath.targets.vm.hardware import Hardware, Nic, Share, can_share
 from offpath.targets.vm.image import Image
 from offpath.targets.vm.job import Job
 
@@ -26,8 +26,7 @@ ADDRESS = "10.1.0.1"
 def run(command: Sequence[str], scratch: Path) -> int:
     image, here = Image.find("amd64"), Path.cwd()
     folders = {installation.root(), scratch}
-    # The guest has its own root and /usr.
-    if here not in Path("/usr/lib").parents and not here.is_relative_to(installation.root()):
+    if can_share(here) and not here.is_relative_to(installation.root()):
         folders.add(here)
     hardware = Hardware(
         image=image,

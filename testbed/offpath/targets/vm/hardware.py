@@ -14,12 +14,16 @@ from offpath.targets.vm import accelerator, devicetree
 from offpath.targets.vm.image import SETUP, Architecture, Image
 from offpath.targets.vm.windows import MIB, Window
 
-QEMU = {"amd64": "qemu-system-x86_64", "arm64": "qemu-system-aarch64"}
+QEMU: dict[Architecture, str] = {"amd64": "qemu-system-x86_64", "arm64": "qemu-system-aarch64"}
 DPU_CPU = "cortex-a72"
 #: Where QEMU's `virt` board has its memory.
 ARM_MEMORY_AT = 1 << 30
 #: Room for RoCE's largest path MTU, 4,096 bytes, and its headers.
 FABRIC_MTU = 4200
+SYSTEM_FOLDERS = [
+    *(Path("/", it) for it in ["dev", "etc/passwd", "proc", "run/guest", "sys"]),
+    *(Path(top, it) for top in ["/", "/usr"] for it in ["bin", "lib", "lib64", "sbin", "share"]),
+]
 KERNEL_OPTIONS = "quiet mitigations=off cryptomgr.notests nowatchdog"
 
 
@@ -40,6 +44,11 @@ class Share:
     path: Path
     #: If not, the guest caches it, and misses later changes.
     is_writable: bool = False
+
+
+def can_share(folder: Path) -> bool:
+    """Whether it can be mounted in a guest without hiding the guest's own system."""
+    return not any(folder.is_relative_to(it) or it.is_relative_to(folder) for it in SYSTEM_FOLDERS)
 
 
 def qemu(architecture: Architecture) -> str:

@@ -16,13 +16,15 @@ from offpath.errors import OffpathError
 Architecture = Literal["amd64", "arm64"]
 
 SETUP = "run `ci/setup vm` in the checkout"
-#: Those that a kernel has built in, or lacks, are passed over. `device_dax` must be there before
-#: the first window is found, and the windows' bus drivers come last.
+#: The x86 guests may have another. Debian's 6.1 for arm64 has no devdax.
+SERIES = "6.12"
+#: Those that a kernel has built in, or lacks, are passed over.
 MODULES = [
     *["virtio_pci", "virtio_net", "virtio_console", "9pnet_virtio", "9p"],
     *["crc32_generic", "rdma_rxe", "rdma_ucm"],
-    *["device_dax", "dax_pmem", "nd_pmem", "nfit", "of_pmem"],
+    *["device_dax", "dax_pmem", "nd_pmem"],
 ]
+WINDOW_BUS = {"amd64": "nfit", "arm64": "of_pmem"}
 
 
 def folder() -> Path:
@@ -43,20 +45,20 @@ class Image:
 
     @classmethod
     def find(cls, architecture: Architecture) -> "Image":
-        series = os.environ.get("OFFPATH_VM_KERNEL")
+        series = (architecture == "amd64" and os.environ.get("OFFPATH_VM_KERNEL")) or SERIES
         home = folder() / architecture
-        kernels = sorted(home.glob(f"kernel{f'-{series}' if series else ''}/boot/vmlinuz-*"))
+        kernels = sorted(home.glob(f"kernel-{series}/boot/vmlinuz-*"))
         if not kernels or not (home / "root").is_dir():
-            raise OffpathError(f"the {architecture} guest has not been fetched; {SETUP}")
+            raise OffpathError(f"no {architecture} guest with Linux {series} is here; {SETUP}")
         return cls(architecture, home / "root", kernels[-1])
 
     @property
     def release(self) -> str:
         return self.kernel.name.removeprefix("vmlinuz-")
 
-    def has(self, program: str) -> bool:
-        folders = [binaries(self.architecture), self.userland / "bin", self.userland / "sbin"]
-        return any((it / program).is_file() for it in folders)
+    def check_binaries(self) -> None:
+        if not (binaries(self.architecture) / "offpathd").is_file():
+            raise OffpathError(f"offpathd is not built for {self.architecture}; {SETUP}")
 
     def _modules(self) -> dict[str, bytes]:
         """Each after those that it depends on."""
@@ -74,7 +76,7 @@ class Image:
                     add(other)
             ordered[name] = code
 
-        for name in MODULES:
+        for name in [*MODULES, WINDOW_BUS[self.architecture]]:
             add(name)
         return ordered
 

@@ -50,8 +50,14 @@ ip link set lo up
 # shellcheck source=/dev/null
 . /run/guest/setup
 
-for service in /run/guest/jobs/*/service; do
-  [ ! -e "$service" ] || /launch "${service%/*}"
+# After a reboot, a service starts again, and any other job counts as killed.
+for job in /run/guest/jobs/*; do
+  if [ -e "$job/service" ]; then
+    rm -f "$job/pid" "$job/status"
+    /launch "$job"
+  elif [ -e "$job/pid" ] && [ ! -e "$job/status" ]; then
+    echo 137 >"$job/status"
+  fi
 done
 
 set -- /dev/vport*

@@ -4,13 +4,16 @@ import shlex
 import signal
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from offpath import installation
 from offpath.errors import OffpathError
 from offpath.targets.vm import image
-from offpath.targets.vm.guest import Guest
+from offpath.targets.vm.guest import PATIENCE_S, Guest, tail
+
+T = TypeVar("T")
 
 POLL_S = 0.02
 GRACE_S = 15.0
@@ -34,6 +37,7 @@ class Job:
         """
         self.guest, self.log, self._read = guest, log, 0
         self._folder = Path(tempfile.mkdtemp(dir=guest.folder / "jobs"))
+        self._inside = f"/run/guest/jobs/{self._folder.name}"
         binaries = image.binaries(guest.hardware.image.architecture)
         variables = {
             "PATH": f"{binaries}:/usr/sbin:/usr/bin:/busybox",
@@ -51,7 +55,7 @@ class Job:
         lines.append(f"exec {shlex.join(command)}\n")
         (self._folder / "run").write_text("\n".join(lines), encoding="utf-8")
         log.write_bytes(b"")
-        guest.shell(f"/launch /run/guest/jobs/{self._folder.name}")
+        guest.shell(f"/launch {self._inside}")
         if is_service:
             (self._folder / "service").touch()
 
@@ -98,7 +102,9 @@ class Job:
 
     def signal(self, number: signal.Signals) -> None:
         if self.poll() is None:
-            self.guest.attempt(f"kill -{number.value} {self.pid}")
+            # Only the guest knows whether the id is still this job's, as it may be rebooting.
+            kill = f"[ -e status ] || kill -{number.value} $(cat pid)"
+            self.guest.attempt(f"cd {self._inside} && {{ {kill}; }}")
 
     def stop(self) -> None:
         for name in ("service", "secret"):
@@ -107,3 +113,17 @@ class Job:
             self.signal(number)
             if self.wait(GRACE_S) is not None:
                 return
+
+
+def await_jobs(name: str, jobs: Sequence[Job], what: str, probe: Callable[[], T | None]) -> T:
+    """Waits for `probe` to find something, for as long as all of `jobs` run."""
+    give_up = time.monotonic() + PATIENCE_S
+    while True:
+        ended = [job for job in jobs if job.poll() is not None]
+        if found := probe():
+            return found
+        if ended or time.monotonic() > give_up:
+            how = "ended before it could" if ended else f"took over {PATIENCE_S:.0f} s to"
+            tails = [f"its last output on {it.guest.name}:\n{tail(it.log)}" for it in ended or jobs]
+            raise OffpathError(f"{name} {how} {what}; " + "\n".join(tails))
+        time.sleep(POLL_S)

@@ -42,6 +42,8 @@ class Window:
         self.device = f"/dev/windows/{index}"
         self.size = -(-(room + RESERVED) // SECTION) * SECTION
         self.room = self.size - RESERVED
+        #: Whose pool it holds.
+        self.tenant: str | None = None
         self.fd = os.memfd_create(f"offpath-window-{index}")
         os.ftruncate(self.fd, self.size)
         os.pwrite(self.fd, _information_block(index, self.size), PAGE)

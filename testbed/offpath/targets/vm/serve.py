@@ -1,0 +1,87 @@
+"""`offpath up --target vm`."""
+
+import ipaddress
+import signal
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from offpath import apps
+from offpath.errors import OffpathError, UsageError
+from offpath.targets.local import LOOPBACK, Local
+from offpath.targets.vm import placement
+from offpath.targets.vm.cluster import Cluster
+from offpath.targets.vm.deployment import READY, Deployment
+from offpath.targets.vm.desk import Desk
+
+#: How often the guests' output is passed on.
+RELAY_S = 0.2
+
+
+def _loopback(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
+        raise UsageError(f"cannot listen on {listen!r}; write it as HOST:PORT")
+    host = LOOPBACK if host.lower() == "localhost" else host
+    with suppress(ValueError):
+        if ipaddress.IPv4Address(host).is_loopback:
+            return host, int(port)
+    raise UsageError(f"the vm target listens only on IPv4 loopback; use --listen {LOOPBACK}:{port}")
+
+
+def _reserve(holder: socket.socket, address: tuple[str, int]) -> str:
+    """Finds a port that is taken before any guest boots, and keeps a free one for QEMU."""
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        holder.bind(address)
+    except OSError as error:
+        where = "{}:{} (choose another with --listen)".format(*address)
+        raise OffpathError(f"cannot listen on {where}: {error.strerror}") from error
+    return "{}:{}".format(*holder.getsockname())
+
+
+def _relay(app: Deployment) -> None:
+    for part in app.parts.values():
+        for line in part.new_lines():
+            # The addresses in a part's own announcement are the guest's.
+            if not line.startswith(READY):
+                print(f"[{part.guest.name}] {line}", file=sys.stderr, flush=True)
+
+
+def _attend(app: Deployment, desk: Desk) -> None:
+    app.start()
+    app.await_ready(meanwhile=lambda: _relay(app))
+    desk.open()
+    state = f"serving {app.url}" if app.url else "running; the app has no routes"
+    print(f"offpath: {state}", flush=True)
+    while True:
+        desk.answer(app, within=RELAY_S)
+        ended = [part.guest.name for part in app.parts.values() if part.poll() is not None]
+        _relay(app)
+        if ended:
+            raise OffpathError(f"the app's part on {ended[0]} has ended; its output is above")
+
+
+def serve(file: Path, listen: str | None) -> None:
+    """Until SIGINT, SIGTERM or SIGHUP."""
+    manifest = placement.adapt(apps.check(file))
+    address = _loopback(listen or manifest["gateway"]["listen"])
+    shape = placement.shape(manifest, Local.machine()["memory_bytes"])
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as cleanup:
+        desk = cleanup.enter_context(closing(Desk()))
+        holder = cleanup.enter_context(socket.socket())
+        listen = _reserve(holder, address) if manifest["routes"] else ""
+        logs = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-logs-"))
+        cluster = cleanup.enter_context(closing(Cluster(shape, Path(logs))))
+        app = Deployment(cluster, "app", manifest, listen)
+        print(f"offpath: booting {len(app.sites)} guests", file=sys.stderr, flush=True)
+        try:
+            _attend(app, desk)
+        except KeyboardInterrupt:
+            # Functions get their SIGTERM. A guest that is still booting has none to wait for.
+            if len(app.parts) == len(app.sites):
+                app.stop()
