@@ -4,23 +4,14 @@
 //! Each pair has a map and a program of its own. Both ends hold the map, so what one of them has
 //! sent can still be read after its death, and nothing outlives the second.
 
-use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 
 use offpath_os::bpf::Register::{R1, R2, R3, R4, R5};
 use offpath_os::bpf::{Instruction, SocketMap};
-use offpath_os::poll::Event;
-use offpath_wire::{Descriptor, Kind};
 
-use crate::socket::SocketChannel;
-use crate::{Broken, Channel, tcp};
-
-/// The most descriptors that may be unread, as in a ring.
-const WINDOW: usize = 256;
-/// How many of them one `Credit` makes room for.
-const CREDIT: usize = WINDOW / 2;
+use crate::tcp;
 
 /// The socket and the map, for each end.
 pub(crate) fn pair() -> io::Result<[Vec<OwnedFd>; 2]> {
@@ -75,71 +66,4 @@ fn explain(error: io::Error) -> io::Error {
         "the sk-msg channel cannot load its eBPF program: {error}; {cure}, or choose another `channel`"
     );
     io::Error::new(error.kind(), message)
-}
-
-/// The kernel queues redirected sends without limit, so a peer that has stopped reading would never
-/// show as a backlog. This adds the flow control that went with TCP.
-pub(crate) struct SkMsgChannel {
-    socket: SocketChannel,
-    _map: OwnedFd,
-    backlog: VecDeque<Descriptor>,
-    /// Sent, and not yet known to be read.
-    unread: usize,
-    /// Read since we last said so.
-    uncredited: usize,
-}
-
-impl SkMsgChannel {
-    pub fn new(socket: SocketChannel, map: OwnedFd) -> Self {
-        Self { socket, _map: map, backlog: VecDeque::new(), unread: 0, uncredited: 0 }
-    }
-}
-
-impl Channel for SkMsgChannel {
-    fn send(&mut self, descriptor: Descriptor) {
-        if self.backlog.is_empty() && self.unread < WINDOW {
-            self.unread += 1;
-            self.socket.send(descriptor);
-        } else {
-            self.backlog.push_back(descriptor);
-        }
-    }
-
-    fn flush(&mut self) {
-        while let Some(descriptor) = self.backlog.pop_front_if(|_| self.unread < WINDOW) {
-            self.unread += 1;
-            self.socket.send(descriptor);
-        }
-        self.socket.flush();
-    }
-
-    fn recv(&mut self) -> Result<Option<Descriptor>, Broken> {
-        while let Some(descriptor) = self.socket.recv()? {
-            // A credit that was not due goes to the caller, like any other forbidden descriptor.
-            if descriptor.kind == Kind::Credit && self.unread >= CREDIT {
-                self.unread -= CREDIT;
-                continue;
-            }
-            self.uncredited = (self.uncredited + 1) % CREDIT;
-            if self.uncredited == 0 {
-                self.socket.send(Descriptor::new(Kind::Credit));
-            }
-            return Ok(Some(descriptor));
-        }
-        Ok(None)
-    }
-
-    fn backlog(&self) -> usize {
-        self.backlog.len() + self.socket.backlog()
-    }
-
-    fn arm(&mut self) -> bool {
-        self.socket.arm() && (self.backlog.is_empty() || self.unread == WINDOW)
-    }
-
-    fn disarm(&mut self) {}
-
-    fn notify(&mut self, event: Event) {
-        self.socket.notify(event);
-    }
 }
