@@ -58,10 +58,10 @@ class Vm(Target):
         version = subprocess.check_output([hardware.qemu("amd64"), "--version"], text=True)
         emulation = {
             "emulator": version.splitlines()[0],
-            "hosts": f"x86-64 under {accelerator.choose().upper()}, 1 core, Linux {host.release}",
-            "dpus": f"{hardware.DPU_CPU} under TCG, 1 core, Linux {dpu.release}",
+            "hosts": f"x86-64 hosts under {accelerator.choose().upper()}, 1 core, Linux {host.release}",
+            "dpus": f"{hardware.DPU_CPU} DPUs under TCG, 1 core, Linux {dpu.release}",
             "rdma": f"Soft-RoCE on virtio-net, MTU {hardware.FABRIC_MTU}",
-            "pcie": "shared memory and a virtio-net link",
+            "pcie": "shared memory and a virtio-net link in place of PCIe",
         }
         return {**Local.machine(), "emulation": emulation}
 
