@@ -56,9 +56,10 @@ class Vm(Target):
     def machine(cls) -> dict[str, Any]:
         host, dpu = Image.find("amd64"), Image.find("arm64")
         version = subprocess.check_output([hardware.qemu("amd64"), "--version"], text=True)
+        accel = accelerator.choose().upper()
         emulation = {
             "emulator": version.splitlines()[0],
-            "hosts": f"x86-64 hosts under {accelerator.choose().upper()}, 1 core, Linux {host.release}",
+            "hosts": f"x86-64 hosts under {accel}, 1 core, Linux {host.release}",
             "dpus": f"{hardware.DPU_CPU} DPUs under TCG, 1 core, Linux {dpu.release}",
             "rdma": f"Soft-RoCE on virtio-net, MTU {hardware.FABRIC_MTU}",
             "pcie": "shared memory and a virtio-net link in place of PCIe",
