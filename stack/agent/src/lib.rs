@@ -10,13 +10,14 @@ mod supply;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
 use members::Member;
 use offpath_channel::Channel;
 use offpath_control::attach::{Credential, refuse};
 use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline};
 use offpath_control::{ClusterKey, Lobby};
-use offpath_manifest::{Manifest, Plan};
+use offpath_manifest::{Manifest, Plan, TenantPlan};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use offpath_pool::{AGENT, Holder, Pool};
 use offpath_wire::{NodeId, TenantId};
@@ -27,6 +28,7 @@ const LIFELINE: u32 = 0;
 const LOBBY: u32 = 1;
 const ENGINE_CHANNEL: u32 = 2;
 const MEMBER: u32 = 3;
+const DPU_LOBBY: u32 = 4;
 
 struct Store {
     holder: Holder,
@@ -43,6 +45,8 @@ struct Agent {
     poller: Poller,
     lifeline: Lifeline,
     lobby: Lobby,
+    /// Where the engine calls, if it is on a DPU.
+    dpu_lobby: Option<Lobby>,
     stores: BTreeMap<TenantId, Store>,
     members: Slab<Member>,
     engine: Option<Box<dyn Channel>>,
@@ -50,12 +54,14 @@ struct Agent {
 
 /// Runs until the supervisor goes away.
 pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
-    let Boot { manifest, node, key, cores, addresses } = boot;
+    let Boot { manifest, node, key, cores, addresses, windows } = boot;
     let plan = manifest.plan().map_err(io::Error::other)?;
     let poller = Poller::new()?;
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
+    let dpu_listener = lifeline.take(Keepsake::DpuListener).ok();
     let mut agent = Agent {
-        stores: open_stores(&plan, node, &mut lifeline)?,
+        stores: open_stores(&plan, node, &windows, &mut lifeline)?,
+        dpu_lobby: dpu_listener.map(|it| Lobby::new(it.into(), &poller, DPU_LOBBY)).transpose()?,
         lobby: Lobby::new(lifeline.take(Keepsake::Listener)?.into(), &poller, LOBBY)?,
         engine_address: addresses[usize::from(node)].engine.clone(),
         members: Slab::new(),
@@ -75,16 +81,26 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     agent.run()
 }
 
+fn create_pool(tenant: &TenantPlan, window: Option<&Path>) -> io::Result<Pool> {
+    let TenantPlan { name, layout, hugepages, .. } = tenant;
+    let Some(window) = window else { return Pool::create(name, *layout, *hugepages) };
+    Pool::create_in(offpath_os::shm::open_window(window)?, *layout).map_err(|error| {
+        let cure = "lower its `buffers` or give it a larger window";
+        io::Error::other(format!("tenant {name} in {}: {error}; {cure}", window.display()))
+    })
+}
+
 fn open_stores(
     plan: &Plan,
     node: NodeId,
+    windows: &BTreeMap<TenantId, PathBuf>,
     lifeline: &mut Lifeline,
 ) -> io::Result<BTreeMap<TenantId, Store>> {
     let mut stores = BTreeMap::new();
     for (id, tenant) in plan.pools_on(node) {
         let pool = match lifeline.take(Keepsake::Pool(id)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let pool = Pool::create(&tenant.name, tenant.layout, tenant.hugepages)?;
+                let pool = create_pool(tenant, windows.get(&id).map(PathBuf::as_path))?;
                 lifeline.keep(Keepsake::Pool(id), &pool)?;
                 pool
             }
@@ -115,25 +131,34 @@ impl Agent {
         match event.token.class {
             ENGINE_CHANNEL => self.engine.iter_mut().for_each(|engine| engine.notify(event)),
             MEMBER => self.check_on(event.token.index as usize)?,
-            LOBBY => self.greet(event.token),
-            _ => self.lifeline.serve(|| Census {
+            LOBBY | DPU_LOBBY => self.greet(event.token),
+            _ => drop(self.lifeline.serve(|| Census {
                 taken: self.stores.keys().map(|id| (*id, self.pool(*id).taken())).collect(),
-                ready: true,
+                instances: self.members.iter().map(|(_, member)| member.function).collect(),
+                ready: self.engine.is_some(),
                 ..Census::default()
-            })?,
+            })?),
         }
         Ok(())
     }
 
     fn greet(&mut self, token: Token) {
-        let Some((connection, credential)) = self.lobby.notify(&self.poller, token) else { return };
+        let is_local = token.class == LOBBY;
+        let lobby = if is_local { Some(&mut self.lobby) } else { self.dpu_lobby.as_mut() };
+        let Some((connection, credential)) = lobby.and_then(|it| it.notify(&self.poller, token))
+        else {
+            return;
+        };
         let outcome = match credential {
-            Credential::Token(token) if self.key.accepts_token(self.node, &token) => {
+            Credential::Token(token) if is_local && self.key.accepts_token(self.node, &token) => {
                 self.admit(&connection, token)
             }
             Credential::Engine { proof, fresh } if self.key.accepts_engine(self.node, &proof) => {
                 self.link_engine(&connection, fresh)
             }
+            Credential::Engine { .. } => Err(io::Error::other(
+                "it has another cluster key or node; give a host and its DPU the same of both",
+            )),
             _ => Err(io::Error::other("the token is not for this node of this deployment")),
         };
         if let Err(error) = outcome {

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use offpath_control::attach::Answer;
+use offpath_control::attach::{Answer, offer_channel};
 use offpath_os::poll::Token;
 use offpath_os::socket::Connection;
 use offpath_pool::{ENGINE, State};
@@ -24,13 +24,12 @@ impl Agent {
                 let pool = store.holder.pool();
                 // Its predecessor is dead, and with it every send and receive that it had posted.
                 pool.reclaim(|state| matches!(state, State::Handed { to: ENGINE, .. }));
-                connection.send(&Answer::Pool(*tenant), &[pool.as_fd()])?;
+                let memory = (!connection.is_remote()).then(|| pool.as_fd());
+                connection.send(&Answer::Pool(*tenant), memory.as_slice())?;
             }
         }
-        let [ours, theirs] = self.plan.network.channel.pair()?;
-        let channel = ours.open(&self.poller, Token::new(crate::ENGINE_CHANNEL, 0))?;
-        connection.send(&Answer::Channel(theirs.handle), &theirs.borrow_fds())?;
-        self.engine = Some(channel);
+        let (kind, token) = (self.plan.network.channel, Token::new(crate::ENGINE_CHANNEL, 0));
+        self.engine = Some(offer_channel(connection, kind, &self.poller, token)?);
         for tenant in Vec::from_iter(self.stores.keys().copied()) {
             self.sweep(tenant);
         }

@@ -18,7 +18,10 @@
 
 mod bell;
 mod ring;
+mod skmsg;
 mod socket;
+mod tcp;
+mod window;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -31,6 +34,9 @@ use offpath_wire::{Descriptor, Malformed};
 use ring::RingChannel;
 use serde::{Deserialize, Serialize};
 use socket::SocketChannel;
+use window::WindowedChannel;
+
+const COMCH_IS_REMOTE: &str = "Comch joins a host to its BlueField; on one machine, use `ring`";
 
 /// Why a channel can no longer be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,13 +74,21 @@ pub trait Channel {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum ChannelKind {
     /// Rings in shared memory, with a doorbell.
     #[default]
     Ring,
-    /// A Unix socket and no shared memory, which is all that a DPU's cores get.
+    /// A Unix socket and no shared memory.
     Socket,
+    /// A TCP connection, which can also reach a DPU.
+    Tcp,
+    /// TCP sockets that an eBPF program joins directly, past the protocol stack.
+    SkMsg,
+    /// DOCA Comch to a BlueField, with an event for each message.
+    ComchEvent,
+    /// DOCA Comch to a BlueField, polled.
+    ComchPoll,
 }
 
 impl ChannelKind {
@@ -87,6 +101,9 @@ impl ChannelKind {
                 [join(first, memory.try_clone()?), join(second, memory)]
             }
             Self::Socket => <[_; 2]>::from(UnixStream::pair()?).map(|socket| vec![socket.into()]),
+            Self::Tcp => tcp::pair()?.map(|socket| vec![socket.into()]),
+            Self::SkMsg => skmsg::pair()?,
+            Self::ComchEvent | Self::ComchPoll => return Err(io::Error::other(COMCH_IS_REMOTE)),
         };
         let end = |is_first, fds| End { handle: Handle { kind: self, is_first }, fds };
         Ok([end(true, first), end(false, second)])
@@ -94,7 +111,7 @@ impl ChannelKind {
 
     /// Whether a loop must ask the kernel to learn of new descriptors.
     pub fn is_on_sockets(self) -> bool {
-        self == Self::Socket
+        self != Self::Ring
     }
 }
 
@@ -113,6 +130,11 @@ pub struct End {
 }
 
 impl End {
+    /// Either end of the channel that a TCP connection becomes.
+    pub fn over_tcp(socket: OwnedFd) -> Self {
+        Self { handle: Handle { kind: ChannelKind::Tcp, is_first: false }, fds: vec![socket] }
+    }
+
     pub fn borrow_fds(&self) -> Vec<BorrowedFd<'_>> {
         self.fds.iter().map(AsFd::as_fd).collect()
     }
@@ -126,6 +148,14 @@ impl End {
             ChannelKind::Ring => {
                 let bell = BellEnd([next()?, next()?, next()?]).open(poller, token)?;
                 Box::new(RingChannel::new(bell, next()?, side)?)
+            }
+            ChannelKind::ComchEvent | ChannelKind::ComchPoll => {
+                return Err(io::Error::other(COMCH_IS_REMOTE));
+            }
+            kind @ (ChannelKind::Tcp | ChannelKind::SkMsg) => {
+                let socket = SocketChannel::new(poller.watch(next()?, token, Interest::BothEdges)?);
+                let map = (kind == ChannelKind::SkMsg).then(next).transpose()?;
+                Box::new(WindowedChannel::new(socket, map))
             }
             ChannelKind::Socket => {
                 Box::new(SocketChannel::new(poller.watch(next()?, token, Interest::BothEdges)?))

@@ -1,11 +1,12 @@
 //! What functions, agent and engine say to one another before any data moves.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use offpath_channel::{End, Handle};
+use offpath_channel::{Channel, ChannelKind, End, Handle};
 use offpath_os::pace::Wait;
+use offpath_os::poll::{self, Event, Interest, Poller, Watched};
 use offpath_os::socket::{Connection, Received};
 use offpath_wire::{FunctionId, InstanceId, Layout, TenantId, VERSION};
 use serde::{Deserialize, Serialize};
@@ -50,9 +51,9 @@ pub enum Answer {
         instance: InstanceId,
         channel: Handle,
     },
-    /// To a fresh engine, with the pool's descriptor.
+    /// To a fresh engine, with the pool's descriptor. One on a DPU has a window on it instead.
     Pool(TenantId),
-    /// With the channel that the caller came for.
+    /// With the channel that the caller came for. Between kernels, the connection becomes it.
     Channel(Handle),
 }
 
@@ -70,8 +71,44 @@ pub struct Welcome {
 pub fn knock(address: &str, credential: Credential) -> io::Result<Connection> {
     let connection = Connection::connect(address)?;
     connection.set_timeout(PATIENCE)?;
-    connection.try_send(&Hello { version: VERSION, credential }, &[])?;
+    connection.send(&Hello { version: VERSION, credential }, &[])?;
     Ok(connection)
+}
+
+/// A request for a channel, from a loop that must not block.
+pub struct Knock {
+    connection: Watched<Connection>,
+    /// Until there is a connection to send it on.
+    hello: Option<Hello>,
+}
+
+impl Knock {
+    /// Events for `token` must then be passed to [`notify`](Self::notify).
+    pub fn start(
+        address: &str,
+        credential: Credential,
+        poller: &Poller,
+        token: poll::Token,
+    ) -> io::Result<Self> {
+        let connection = poller.watch(Connection::connect(address)?, token, Interest::BothEdges)?;
+        Ok(Self { connection, hello: Some(Hello { version: VERSION, credential }) })
+    }
+
+    /// The channel, once it has come. After any error but `PermissionDenied`, knock again.
+    pub fn notify(&mut self, event: Event) -> io::Result<Option<End>> {
+        if let Some(hello) = &self.hello {
+            match self.connection.try_send(hello, &[]) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                sent => sent?,
+            }
+            self.hello = None;
+        }
+        match self.connection.try_recv()? {
+            Some(answer) => expect_channel(&self.connection, answer).map(Some),
+            None if event.hung_up => Err(io::ErrorKind::UnexpectedEof.into()),
+            None => Ok(None),
+        }
+    }
 }
 
 /// Turns a refusal into a `PermissionDenied` error that gives its reason.
@@ -84,9 +121,30 @@ pub fn unless_refused(answer: Received<Answer>) -> io::Result<Received<Answer>> 
     }
 }
 
+/// Answers a caller with a new channel, and opens our end of it.
+pub fn offer_channel(
+    connection: &Connection,
+    kind: ChannelKind,
+    poller: &Poller,
+    token: poll::Token,
+) -> io::Result<Box<dyn Channel>> {
+    if connection.is_remote() {
+        let end = End::over_tcp(connection.as_fd().try_clone_to_owned()?);
+        connection.try_send(&Answer::Channel(end.handle), &[])?;
+        return end.open(poller, token);
+    }
+    let [ours, theirs] = kind.pair()?;
+    let channel = ours.open(poller, token)?;
+    connection.try_send(&Answer::Channel(theirs.handle), &theirs.borrow_fds())?;
+    Ok(channel)
+}
+
 /// The channel in an answer that should hold one.
-pub fn expect_channel(answer: Received<Answer>) -> io::Result<End> {
+pub fn expect_channel(connection: &Connection, answer: Received<Answer>) -> io::Result<End> {
     match unless_refused(answer)? {
+        (Answer::Channel(_), _) if connection.is_remote() => {
+            Ok(End::over_tcp(connection.as_fd().try_clone_to_owned()?))
+        }
         (Answer::Channel(handle), fds) => Ok(End { handle, fds }),
         _ => Err(io::Error::other("expected a channel")),
     }

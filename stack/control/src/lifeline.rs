@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 
 use offpath_os::socket::Connection;
 use offpath_wire::{FunctionId, InstanceId, NodeId, TenantId};
@@ -26,9 +27,12 @@ pub struct Boot<M> {
     pub cores: usize,
     /// By worker node.
     pub addresses: Vec<Addresses>,
+    /// Where host and DPU share the node's pools, the device that shows each on this machine.
+    pub windows: BTreeMap<TenantId, PathBuf>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// As seen from this machine. What it has no business with is empty.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Addresses {
     pub agent: String,
     pub engine: String,
@@ -40,6 +44,8 @@ pub struct Addresses {
 pub enum Keepsake {
     /// Where the daemon's clients connect.
     Listener,
+    /// Where an engine on a DPU connects to its agent.
+    DpuListener,
     FabricListener,
     Pool(TenantId),
     /// An attached instance's control connection.
@@ -59,6 +65,14 @@ pub enum Order {
     Start,
     /// Asks for a [`Census`] with this serial number.
     Count(u64),
+    Weigh(Weight),
+}
+
+/// A tenant's new share of each link.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Weight {
+    pub tenant: TenantId,
+    pub weight: u32,
 }
 
 /// Daemon to supervisor.
@@ -77,7 +91,7 @@ pub struct Census {
     pub taken: Vec<(TenantId, u32)>,
     /// Those among them that are posted for receive.
     pub posted: Vec<(TenantId, u32)>,
-    /// The function of each instance that can take requests.
+    /// The function of each instance that is attached to it.
     pub instances: Vec<FunctionId>,
     /// Whether it has reached all its peers.
     pub ready: bool,
@@ -108,7 +122,7 @@ impl Lifeline {
             match connection.recv()? {
                 (Order::Adopt(what), fds) => drop(kept.insert(what, only_fd(fds)?)),
                 (Order::Start, fds) => return Ok((Self { connection, kept }, parcel::open(fds)?)),
-                (Order::Count(_), _) => {}
+                (Order::Count(_) | Order::Weigh(_), _) => {}
             }
         }
     }
@@ -130,12 +144,16 @@ impl Lifeline {
         self.connection.send(&Report::Forget(what), &[])
     }
 
-    /// Answers the supervisor when the lifeline is readable. Fails if the supervisor is gone.
-    pub fn serve(&self, census: impl FnOnce() -> Census) -> io::Result<()> {
-        if let Some((Order::Count(serial), _)) = self.connection.try_recv()? {
-            self.connection.send(&Report::Census(serial, census()), &[])?;
+    /// Answers the supervisor when the lifeline is readable, or returns the weight that it orders.
+    /// Fails if the supervisor is gone.
+    pub fn serve(&self, census: impl FnOnce() -> Census) -> io::Result<Option<Weight>> {
+        match self.connection.try_recv()? {
+            Some((Order::Count(serial), _)) => {
+                self.connection.send(&Report::Census(serial, census()), &[]).map(|()| None)
+            }
+            Some((Order::Weigh(weight), _)) => Ok(Some(weight)),
+            _ => Ok(None),
         }
-        Ok(())
     }
 }
 

@@ -31,7 +31,7 @@ impl Lobby {
         if seat == SEATS {
             seat = self.next_seat;
             let connection = self.listener.accept().ok()?;
-            poller.add(&connection, Token::new(self.class, seat), Interest::Input).ok()?;
+            poller.add(&connection, Token::new(self.class, seat), Interest::InputEdge).ok()?;
             self.seats[seat] = Some(connection);
             self.next_seat = (seat + 1) % SEATS;
         }

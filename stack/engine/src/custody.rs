@@ -5,16 +5,15 @@
 
 use std::io;
 
-use offpath_channel::Channel;
-use offpath_control::attach::{Answer, Credential, expect_channel, knock, only_fd};
-use offpath_control::{ClusterKey, Proof};
-use offpath_fabric::Region;
-use offpath_manifest::Plan;
-use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
-use offpath_os::poll::{Event, Interest, Poller, Token};
-use offpath_os::socket::Connection;
+use offpath_channel::{Channel, End};
+use offpath_control::Proof;
+use offpath_control::attach::{Credential, Knock};
+use offpath_control::lifeline::Boot;
+use offpath_manifest::{Manifest, Plan};
+use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
+use offpath_os::poll::{Event, Poller, Token};
 use offpath_transport::Transport;
-use offpath_wire::{BufferRef, Descriptor, InstanceId, Kind, NodeId, TenantId};
+use offpath_wire::{BufferRef, Descriptor, InstanceId, Kind, TenantId};
 
 const TOKEN: Token = Token::new(crate::AGENT, 0);
 const RETRY: Nanos = 20 * MILLISECOND;
@@ -40,7 +39,7 @@ struct Ledger {
 
 enum Agent {
     Linked(Box<dyn Channel>),
-    Knocking(Connection),
+    Knocking(Knock),
     Away { retry_at: Nanos },
 }
 
@@ -54,31 +53,24 @@ pub(crate) struct Custody {
 }
 
 impl Custody {
-    /// Waits for the agent, and gets the handles of the node's pools from it.
     pub fn open(
         plan: &Plan,
-        node: NodeId,
-        address: &str,
-        key: &ClusterKey,
+        boot: &Boot<Manifest>,
+        agent: End,
         poller: Poller,
-    ) -> io::Result<(Self, Vec<Region>)> {
-        let proof = key.engine_proof(node);
-        let connection = knock(address, Credential::Engine { proof, fresh: true })?;
+    ) -> io::Result<Self> {
         let mut ledgers: Vec<_> = plan.tenants.iter().map(|_| Ledger::default()).collect();
-        let mut regions = Vec::new();
-        let end = loop {
-            match connection.recv()? {
-                (Answer::Pool(tenant), fds) => {
-                    let layout = plan.tenant(tenant).layout;
-                    let buffers = vec![(Place::NeverSeen, 0); layout.buffers as usize];
-                    ledgers[usize::from(tenant)].buffers = buffers;
-                    regions.push(Region { tenant, layout, memory: only_fd(fds)? });
-                }
-                answer => break expect_channel(answer)?,
-            }
-        };
-        let agent = Agent::Linked(end.open(&poller, TOKEN)?);
-        Ok((Self { ledgers, agent, address: address.into(), proof, poller }, regions))
+        for (id, tenant) in plan.pools_on(boot.node) {
+            let buffers = vec![(Place::NeverSeen, 0); tenant.layout.buffers as usize];
+            ledgers[usize::from(id)].buffers = buffers;
+        }
+        Ok(Self {
+            ledgers,
+            agent: Agent::Linked(agent.open(&poller, TOKEN)?),
+            address: boot.addresses[usize::from(boot.node)].agent.clone(),
+            proof: boot.key.engine_proof(boot.node),
+            poller,
+        })
     }
 
     fn entry(&mut self, tenant: TenantId, buffer: BufferRef) -> &mut (Place, u16) {
@@ -182,8 +174,7 @@ impl Custody {
             }
             Agent::Away { retry_at } if now >= *retry_at => {
                 let credential = Credential::Engine { proof: self.proof, fresh: false };
-                self.agent = knock(&self.address, credential)
-                    .and_then(|it| self.poller.add(&it, TOKEN, Interest::Input).map(|()| it))
+                self.agent = Knock::start(&self.address, credential, &self.poller, TOKEN)
                     .map_or(Agent::Away { retry_at: now + RETRY }, Agent::Knocking);
             }
             _ => {}
@@ -207,10 +198,11 @@ impl Custody {
     pub fn notify(&mut self, event: Event) -> io::Result<()> {
         match &mut self.agent {
             Agent::Linked(channel) => channel.notify(event),
-            Agent::Knocking(connection) => match connection.try_recv() {
+            Agent::Knocking(knock) => match knock.notify(event) {
                 Ok(None) => {}
-                Ok(Some(answer)) => self.relink(expect_channel(answer)?.open(&self.poller, TOKEN)?),
-                Err(_) => self.agent = Agent::Away { retry_at: 0 },
+                Ok(Some(end)) => self.relink(end.open(&self.poller, TOKEN)?),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
+                Err(_) => self.agent = Agent::Away { retry_at: clock::now() + RETRY },
             },
             Agent::Away { .. } => {}
         }

@@ -5,7 +5,7 @@ use std::io;
 
 use offpath_channel::{Channel, ChannelKind};
 use offpath_control::Ticket;
-use offpath_control::attach::Answer;
+use offpath_control::attach::offer_channel;
 use offpath_manifest::{MAX_INSTANCES, Plan};
 use offpath_os::clock::Nanos;
 use offpath_os::poll::{Poller, Token};
@@ -134,9 +134,7 @@ impl Instances {
             return Err(io::Error::other(format!("the tenant has {MAX_INSTANCES} instances here")));
         }
         let place = self.table.vacant_key();
-        let [ours, theirs] = kind.pair()?;
-        let channel = ours.open(poller, Token::new(crate::INSTANCE, place))?;
-        connection.try_send(&Answer::Channel(theirs.handle), &theirs.borrow_fds())?;
+        let channel = offer_channel(connection, kind, poller, Token::new(crate::INSTANCE, place))?;
         self.next_epoch = self.next_epoch.wrapping_add(1);
         let address = Address { tenant, function, instance: place as u32, epoch: self.next_epoch };
         let (inbound, outbound) = Default::default();

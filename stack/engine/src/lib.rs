@@ -7,9 +7,11 @@
 
 mod custody;
 mod instances;
+mod pools;
 mod switch;
 
-use std::io;
+use std::io::{self, Read};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use custody::Custody;
@@ -22,7 +24,7 @@ use offpath_manifest::{Manifest, Plan};
 use offpath_os::clock::{self, Nanos};
 use offpath_os::pace::{Pace, Pacer};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
-use offpath_transport::{Arrival, Transport, open_fabric};
+use offpath_transport::{Arrival, Transport};
 use offpath_wire::NodeId;
 
 /// Classes of poller tokens.
@@ -31,6 +33,7 @@ const LOBBY: u32 = 1;
 const AGENT: u32 = 2;
 const FABRIC: u32 = 3;
 const INSTANCE: u32 = 4;
+const DRILL: u32 = 5;
 
 struct Engine {
     plan: Plan,
@@ -42,17 +45,22 @@ struct Engine {
     custody: Custody,
     instances: Instances,
     transport: Transport,
+    /// Gets a byte for each SIGUSR1, which breaks a fabric connection to rehearse recovery.
+    drills: UnixStream,
     /// Read once for each pass.
     now: Nanos,
 }
 
 /// Runs until the supervisor goes away.
 pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
-    let Boot { manifest, node, key, cores, addresses } = boot;
-    let plan = manifest.plan().map_err(io::Error::other)?;
+    let plan = boot.manifest.plan().map_err(io::Error::other)?;
     let poller = Poller::new()?;
-    let agent = &addresses[usize::from(node)].agent;
-    let (custody, regions) = Custody::open(&plan, node, agent, &key, poller.clone())?;
+    let (drills, raise) = UnixStream::pair()?;
+    signal_hook::low_level::pipe::register(signal_hook::consts::SIGUSR1, raise)?;
+    poller.add(&drills, Token::new(DRILL, 0), Interest::Input)?;
+    let (regions, agent) = pools::await_agent(&plan, &boot)?;
+    let custody = Custody::open(&plan, &boot, agent, poller.clone())?;
+    let Boot { node, key, cores, addresses, .. } = boot;
     let setup = Setup {
         node,
         nodes: plan.nodes.len(),
@@ -60,16 +68,18 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
         listener: Some(lifeline.take(Keepsake::FabricListener)?),
         key: key.clone(),
         regions,
+        largest_payload: plan.largest_payload(),
         poller: poller.clone(),
         class: FABRIC,
     };
-    let transport = Transport::new(&plan, node, open_fabric(&plan, setup)?);
+    let transport = Transport::new(&plan, node, offpath_fabric::open(&plan.network, setup)?);
     let lobby = Lobby::new(lifeline.take(Keepsake::Listener)?.into(), &poller, LOBBY)?;
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
     let wait = plan.wait(plan.network.wait, cores);
     let pacer = Pacer::new(wait, transport.is_on_sockets() || plan.network.channel.is_on_sockets());
     let instances = Instances::new(&plan);
-    Engine { plan, node, key, poller, lifeline, lobby, custody, instances, transport, now: 0 }
+    let now = 0;
+    Engine { plan, node, key, poller, lifeline, lobby, custody, instances, transport, drills, now }
         .run(pacer)
 }
 
@@ -144,7 +154,12 @@ impl Engine {
                 Some((connection, _)) => refuse(&connection, "that is no ticket for this engine"),
                 None => {}
             },
-            _ => self.lifeline.serve(|| self.census())?,
+            DRILL => self.drills.read_exact(&mut [0]).map(|()| self.transport.inject_fault())?,
+            _ => {
+                if let Some(order) = self.lifeline.serve(|| self.census())? {
+                    self.transport.set_weight(order.tenant, order.weight);
+                }
+            }
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 //!
 //! Each side proves the cluster key over both sides' nonces before it is given anything.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
@@ -19,7 +19,6 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{Shutdown, SocketFlags, accept_with, shutdown};
 
 use crate::Setup;
-use crate::links::Link;
 
 /// The poller index that announces a new link. Lower ones are the links, by peer.
 pub(crate) const ALARM: u32 = u32::MAX;
@@ -31,9 +30,7 @@ const MAX_HANDSHAKES: usize = 128;
 
 /// The parts of connecting that differ between fabrics.
 pub(crate) trait Medium: Send + Sync + 'static {
-    type Link: Link;
-
-    const IS_ON_SOCKETS: bool;
+    type Link: Send;
 
     fn connect(address: &str) -> io::Result<OwnedFd>;
 
@@ -84,10 +81,10 @@ impl<M: Medium> Connector<M> {
         self.links.try_recv().ok()
     }
 
-    /// Dials until it succeeds, if this is the side that dials.
+    /// Tries until it succeeds, if this is the side that dials.
     pub fn reconnect(&self, peer: NodeId) {
-        if peer < self.shared.node {
-            let address = self.addresses[usize::from(peer)].clone();
+        if peer <= self.shared.node {
+            let address = self.addresses.get(usize::from(peer)).cloned().unwrap_or_default();
             let shared = Arc::downgrade(&self.shared);
             thread::spawn(move || dial_link(peer, &address, &shared));
         }
@@ -95,14 +92,16 @@ impl<M: Medium> Connector<M> {
 }
 
 fn dial_link<M: Medium>(peer: NodeId, address: &str, shared: &Weak<Shared<M>>) {
-    let (mut pause, mut complained) = (FIRST_RETRY, false);
+    let (mut pause, mut complaints) = (FIRST_RETRY, HashSet::new());
     while let Some(shared) = shared.upgrade() {
-        let Err(error) = M::connect(address).and_then(|socket| shared.dial(socket, peer)) else {
-            return;
+        let outcome = match peer == shared.node {
+            true => shared.medium.loopback().map(|link| shared.announce(peer, link)),
+            false => M::connect(address).and_then(|socket| shared.dial(socket, peer)),
         };
+        let Err(error) = outcome else { return };
         drop(shared);
         // A peer that is restarting is no news, so speak only once it has taken a while.
-        if pause == LAST_RETRY && !std::mem::replace(&mut complained, true) {
+        if pause == LAST_RETRY && complaints.insert(error.to_string()) {
             eprintln!("offpath: still trying to reach the fabric peer at {address}: {error}");
         }
         thread::sleep(pause);
@@ -169,7 +168,11 @@ impl<M: Medium> Shared<M> {
         socket.write_all(&nonce)?;
         socket.write_all(&self.key.prove("fabric answer", &transcript).0)?;
         self.check("fabric dial", &transcript, socket)?;
-        self.finish(socket, peer, false)
+        self.finish(socket, peer, false).inspect_err(|error| {
+            if error.kind() == io::ErrorKind::Other {
+                eprintln!("offpath: cannot link to a fabric peer: {error}");
+            }
+        })
     }
 
     fn check(&self, purpose: &str, transcript: &[u8], socket: &File) -> io::Result<()> {
@@ -181,8 +184,12 @@ impl<M: Medium> Shared<M> {
 
     fn finish(&self, socket: &File, peer: NodeId, dialled: bool) -> io::Result<()> {
         let link = self.medium.establish(socket.try_clone()?.into(), dialled)?;
+        self.announce(peer, link);
+        Ok(())
+    }
+
+    fn announce(&self, peer: NodeId, link: M::Link) {
         let _ = self.links.send((peer, link));
         self.alarm.ring();
-        Ok(())
     }
 }

@@ -2,21 +2,30 @@
 //!
 //! A [`Fabric`] has the shape of an RDMA NIC: it takes (region, offset, length), moves the bytes
 //! into a buffer that the receiver posted, and completes later. Its user never maps a pool.
+//!
+//! The back ends are `soft`, `tcp` and `verbs`. The one-sided transfers and the on-path mode each
+//! wrap any back end that suits them, and are fabrics again.
 #![forbid(unsafe_code)]
 
 mod connector;
 mod links;
+mod on_path;
+mod one_sided;
+mod open;
+mod pools;
+mod rdma;
 mod soft;
 mod tcp;
+mod verbs;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use offpath_control::ClusterKey;
 use offpath_os::poll::{Event, Poller};
 use offpath_wire::{BufferRef, Header, Layout, NodeId, TenantId};
 
-use crate::links::Links;
+pub use crate::open::{check, open};
 
 /// A link takes no more sends once this many, or this many bytes, are unfinished. The rest wait
 /// above it, where the scheduler can still choose among them.
@@ -28,7 +37,22 @@ const SEND_BYTES: usize = 256 << 10;
 pub struct Region {
     pub tenant: TenantId,
     pub layout: Layout,
-    pub memory: OwnedFd,
+    pub memory: Memory,
+}
+
+/// The handle by which a fabric reaches a pool.
+#[derive(Debug)]
+pub enum Memory {
+    /// A memfd, or on a DPU a window on the host's memory.
+    Shared(OwnedFd),
+}
+
+impl Memory {
+    fn fd(&self) -> io::Result<BorrowedFd<'_>> {
+        match self {
+            Self::Shared(fd) => Ok(fd.as_fd()),
+        }
+    }
 }
 
 /// Bytes of a region.
@@ -87,6 +111,9 @@ pub trait Fabric {
 
     /// Whether a loop must ask the kernel to learn of arrivals.
     fn is_on_sockets(&self) -> bool;
+
+    /// Forces one queue pair into the error state, to rehearse recovery, if there are any.
+    fn inject_fault(&mut self) {}
 }
 
 /// What every fabric needs to start.
@@ -99,17 +126,9 @@ pub struct Setup {
     pub listener: Option<OwnedFd>,
     pub key: ClusterKey,
     pub regions: Vec<Region>,
+    /// The largest buffer of any tenant, which must be the same on every node.
+    pub largest_payload: u32,
     pub poller: Poller,
     /// The class of the poller tokens that the fabric may use.
     pub class: u32,
-}
-
-/// The fabric for one machine: one copy from pool to pool stands in for the RNIC's DMA.
-pub fn soft(setup: Setup) -> io::Result<Box<dyn Fabric>> {
-    Ok(Box::new(Links::start(setup, soft::Exports)?))
-}
-
-/// The fabric for any two machines.
-pub fn tcp(setup: Setup) -> io::Result<Box<dyn Fabric>> {
-    Ok(Box::new(Links::start(setup, |_| tcp::Tcp)?))
 }

@@ -1,65 +1,18 @@
-//! What the software fabrics share: mapped pools, receive queues and a link for each peer.
+//! What the software fabrics share: a link for each peer, which moves bytes with the CPU.
 
 use std::io;
 
 use offpath_os::poll::{Event, Poller, Token};
-use offpath_pool::{Dma, Pool};
-use offpath_wire::{Header, NodeId, TenantId};
+use offpath_wire::{Header, NodeId};
 
 use crate::connector::{ALARM, Connector, Medium};
+use crate::pools::Pools;
 use crate::{Completion, Fabric, Region, Setup, Span};
-
-/// Mapped regions, by tenant.
-#[derive(Default)]
-pub(crate) struct Regions(Vec<Option<Dma>>);
-
-impl Regions {
-    pub fn map(regions: &[Region]) -> io::Result<Self> {
-        let mut mapped = Self::default();
-        for Region { tenant, layout, memory } in regions {
-            let index = usize::from(*tenant);
-            mapped.0.resize_with(mapped.0.len().max(index + 1), || None);
-            mapped.0[index] = Some(Dma::new(Pool::open(memory.try_clone()?, *layout)?));
-        }
-        Ok(mapped)
-    }
-
-    pub fn get(&self, tenant: TenantId) -> Option<&Dma> {
-        self.0.get(usize::from(tenant))?.as_ref()
-    }
-
-    pub fn of(&self, span: Span) -> &Dma {
-        self.get(span.region).expect("spans lie in registered regions")
-    }
-
-    pub fn of_mut(&mut self, span: Span) -> &mut Dma {
-        self.0[usize::from(span.region)].as_mut().expect("spans lie in registered regions")
-    }
-}
-
-/// The shared receive queues, one for each tenant. The newest buffer goes first: it is still warm.
-pub(crate) struct Posted(Vec<Vec<Span>>);
-
-impl Posted {
-    pub fn push(&mut self, span: Span) {
-        self.0[usize::from(span.region)].push(span);
-    }
-
-    /// A buffer for the payload of `header`, if it has one and one fits.
-    pub fn take(&mut self, header: &Header) -> Option<Span> {
-        let queue = self.0.get_mut(usize::from(header.destination.tenant))?;
-        queue.pop_if(|span| header.kind.has_payload() && header.len <= span.len)
-    }
-}
-
-/// This node's side of every link.
-pub(crate) struct Pools {
-    pub regions: Regions,
-    pub posted: Posted,
-}
 
 /// The connection to one peer. Its methods mean what those of [`Fabric`] do.
 pub(crate) trait Link: Send {
+    const IS_ON_SOCKETS: bool;
+
     fn register(&mut self, poller: &Poller, token: Token) -> io::Result<()>;
     fn has_room(&self) -> bool;
     fn send(&mut self, header: &Header, payload: Option<Span>);
@@ -89,18 +42,22 @@ pub(crate) struct Links<M: Medium> {
     class: u32,
 }
 
-impl<M: Medium> Links<M> {
+impl<M: Medium<Link: Link>> Links<M> {
     pub fn start(mut setup: Setup, medium: impl FnOnce(Vec<Region>) -> M) -> io::Result<Self> {
-        let regions = Regions::map(&setup.regions)?;
+        let pools = Pools::map(&setup.regions)?;
         let medium = medium(std::mem::take(&mut setup.regions));
         Ok(Self {
-            pools: Pools { posted: Posted(vec![Vec::new(); regions.0.len()]), regions },
+            pools,
             links: (0..setup.nodes).map(|_| None).collect(),
             newcomers: vec![(setup.node, medium.loopback()?)],
             connector: Connector::start(medium, &mut setup)?,
             poller: setup.poller,
             class: setup.class,
         })
+    }
+
+    pub fn link(&mut self, peer: NodeId) -> &mut M::Link {
+        self.links[usize::from(peer)].as_mut().expect("the caller checks for room")
     }
 
     fn connect(&mut self, peer: NodeId, mut link: M::Link, completions: &mut Vec<Completion>) {
@@ -123,7 +80,7 @@ impl<M: Medium> Links<M> {
     }
 }
 
-impl<M: Medium> Fabric for Links<M> {
+impl<M: Medium<Link: Link>> Fabric for Links<M> {
     fn post_receive(&mut self, span: Span) {
         self.pools.posted.push(span);
     }
@@ -133,8 +90,7 @@ impl<M: Medium> Fabric for Links<M> {
     }
 
     fn send(&mut self, peer: NodeId, header: &Header, payload: Option<Span>) {
-        let link = self.links[usize::from(peer)].as_mut();
-        link.expect("the caller checks for room").send(header, payload);
+        self.link(peer).send(header, payload);
     }
 
     fn flush(&mut self) {
@@ -176,6 +132,6 @@ impl<M: Medium> Fabric for Links<M> {
     }
 
     fn is_on_sockets(&self) -> bool {
-        M::IS_ON_SOCKETS
+        M::Link::IS_ON_SOCKETS
     }
 }

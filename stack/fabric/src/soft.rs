@@ -1,7 +1,7 @@
 //! Links between processes of one machine: headers in a ring, payloads copied from pool to pool.
 //!
-//! The receiver makes the copy. If the sender did, it could still be writing when the receiver's
-//! engine died and the buffer went to somebody else.
+//! The receiver makes the copy, even for a one-sided write. If the sender did, it could still be
+//! writing when the receiver's engine died and the buffer went to somebody else.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,15 +13,22 @@ use offpath_os::poll::{Event, Poller, Token};
 use offpath_os::shm::{self, Mapping};
 use offpath_os::socket::Connection;
 use offpath_ring::{Duplex, Side, words_needed};
-use offpath_wire::{Header, Layout, NodeId, TenantId};
+use offpath_wire::{Error, Header, Layout, NodeId, TenantId};
 use serde::{Deserialize, Serialize};
 
 use crate::connector::Medium;
-use crate::links::{Link, Pools, Regions};
-use crate::{Completion, Region, SEND_BYTES, SEND_DEPTH, Span};
+use crate::links::{Link, Links};
+use crate::one_sided::{LANDING, OneSided, Slot};
+use crate::pools::{Pools, Regions};
+use crate::{Completion, Memory, Region, SEND_BYTES, SEND_DEPTH, Span};
 
 /// The header, then the payload's offset in the sender's pool. With its stamp, one cache line.
 const ENTRY_WORDS: usize = Header::SIZE / 8 + 1;
+/// For a write, the offset's word also has a flag, whether it goes to the landing region instead of
+/// the tenant's, and the buffer.
+const IS_WRITE: u64 = 1 << 63;
+const TO_LANDING: u64 = 1 << 62;
+const OFFSET_BITS: u32 = 46;
 const RING_BYTES: usize = 8 * words_needed(ENTRY_WORDS, SEND_DEPTH);
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +46,7 @@ pub(crate) struct Exports(pub Vec<Region>);
 impl Exports {
     fn offer(&self, peer: &Connection) -> io::Result<()> {
         for region in &self.0 {
-            peer.send(&Offer::Region(region.tenant, region.layout), &[region.memory.as_fd()])?;
+            peer.send(&Offer::Region(region.tenant, region.layout), &[region.memory.fd()?])?;
         }
         peer.send(&Offer::End, &[])
     }
@@ -48,15 +55,13 @@ impl Exports {
 fn receive_regions(peer: &Connection) -> io::Result<Vec<Region>> {
     let mut regions = Vec::new();
     while let (Offer::Region(tenant, layout), fds) = peer.recv()? {
-        regions.push(Region { tenant, layout, memory: only_fd(fds)? });
+        regions.push(Region { tenant, layout, memory: Memory::Shared(only_fd(fds)?) });
     }
     Ok(regions)
 }
 
 impl Medium for Exports {
     type Link = SoftLink;
-
-    const IS_ON_SOCKETS: bool = false;
 
     fn connect(address: &str) -> io::Result<OwnedFd> {
         Connection::connect(address).map(Into::into)
@@ -136,9 +141,36 @@ impl SoftLink {
         pools.posted.push(span);
         None
     }
+
+    /// The same for a write. Returns the buffer's index, if the payload is in it.
+    fn pull_write(&self, header: &Header, word: u64, pools: &Pools) -> Option<u16> {
+        let (offset, index) = (word % (1 << OFFSET_BITS), (word >> OFFSET_BITS) as u16);
+        let region = if word & TO_LANDING == 0 { header.destination.tenant } else { LANDING };
+        let (source, target) = (self.remote.get(header.source.tenant)?, pools.regions.get(region)?);
+        target.copy_from(target.pool().layout().offset(index), source, offset, header.len as usize);
+        source.is_still_sent(header.buffer).then_some(index)
+    }
+
+    fn push(&mut self, header: &Header, payload: Option<Span>, flags: u64) {
+        let mut entry = [flags | payload.map_or(0, |span| span.offset); ENTRY_WORDS];
+        entry[..ENTRY_WORDS - 1].copy_from_slice(&header.to_words());
+        assert!(self.rings.push(entry), "the caller checks for room");
+        self.bytes_in_flight += payload.map_or(0, |span| span.len as usize);
+        self.in_flight.push_back(payload);
+    }
+}
+
+impl OneSided for Links<Exports> {
+    fn write(&mut self, peer: NodeId, header: &Header, payload: Span, to: Slot) {
+        let region = if to.region == LANDING { TO_LANDING } else { 0 };
+        let flags = IS_WRITE | region | u64::from(to.index) << OFFSET_BITS;
+        self.link(peer).push(header, Some(payload), flags);
+    }
 }
 
 impl Link for SoftLink {
+    const IS_ON_SOCKETS: bool = false;
+
     fn register(&mut self, poller: &Poller, token: Token) -> io::Result<()> {
         self.bell = self.unopened.take().map(|bell| bell.open(poller, token)).transpose()?;
         Ok(())
@@ -149,13 +181,7 @@ impl Link for SoftLink {
     }
 
     fn send(&mut self, header: &Header, payload: Option<Span>) {
-        let mut entry = [payload.map_or(0, |span| span.offset); ENTRY_WORDS];
-        for (word, bytes) in entry.iter_mut().zip(header.to_bytes().as_chunks().0) {
-            *word = u64::from_ne_bytes(*bytes);
-        }
-        assert!(self.rings.push(entry), "the caller checks for room");
-        self.bytes_in_flight += payload.map_or(0, |span| span.len as usize);
-        self.in_flight.push_back(payload);
+        self.push(header, payload, 0);
     }
 
     fn flush(&mut self, _pools: &Pools) {
@@ -173,14 +199,16 @@ impl Link for SoftLink {
         let unread = self.rings.unread();
         self.reap(unread, out);
         while let Some([words @ .., offset]) = self.rings.pop() {
-            let bytes = words.map(u64::to_ne_bytes);
-            let bytes = bytes.as_flattened().try_into().expect("the words are one header");
-            let header = Header::from_bytes(bytes).map_err(io::Error::other)?;
-            out.push(Completion::Received {
-                peer,
-                header,
-                into: self.pull(&header, offset, pools),
-            });
+            let mut header = Header::from_words(words).map_err(io::Error::other)?;
+            let mut into = None;
+            if offset & IS_WRITE == 0 {
+                into = self.pull(&header, offset, pools);
+            } else if let Some(index) = self.pull_write(&header, offset, pools) {
+                header.buffer.index = index;
+            } else {
+                header.status = Err(Error::Lost);
+            }
+            out.push(Completion::Received { peer, header, into });
         }
         if self.is_closed() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
     }

@@ -11,24 +11,22 @@ use std::time::Duration;
 
 use offpath_os::poll::{Event, Interest, Poller, Token};
 use offpath_wire::{Header, NodeId};
-use rustix::net::sockopt;
 
 use crate::connector::{Medium, PATIENCE};
-use crate::links::{Link, Pools};
+use crate::links::Link;
+use crate::pools::Pools;
 use crate::{Completion, SEND_BYTES, SEND_DEPTH, Span};
 
 const STAGING: usize = 64 << 10;
 /// From this size, a system call of its own is cheaper than the copy out of the staging buffer.
 const READ_IN_PLACE: usize = 16 << 10;
 /// A peer whose kernel stays silent for this long is taken for dead.
-const SILENCE: Duration = Duration::from_secs(3);
+pub(crate) const SILENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Tcp;
 
 impl Medium for Tcp {
     type Link = TcpLink;
-
-    const IS_ON_SOCKETS: bool = true;
 
     fn connect(address: &str) -> io::Result<OwnedFd> {
         let resolved = address.to_socket_addrs()?.next();
@@ -37,11 +35,7 @@ impl Medium for Tcp {
     }
 
     fn establish(&self, socket: OwnedFd, _dialled: bool) -> io::Result<TcpLink> {
-        sockopt::set_tcp_nodelay(&socket, true)?;
-        sockopt::set_socket_keepalive(&socket, true)?;
-        sockopt::set_tcp_keepidle(&socket, Duration::from_secs(1))?;
-        sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(1))?;
-        sockopt::set_tcp_user_timeout(&socket, SILENCE.as_millis() as u32)?;
+        offpath_os::tcp::watch_over(&socket, SILENCE)?;
         TcpLink::new(socket.try_clone()?, socket)
     }
 
@@ -154,6 +148,8 @@ impl TcpLink {
 }
 
 impl Link for TcpLink {
+    const IS_ON_SOCKETS: bool = true;
+
     fn register(&mut self, poller: &Poller, token: Token) -> io::Result<()> {
         poller.add(&self.reader, token, Interest::InputEdge)?;
         poller.add(&self.writer, token, Interest::OutputEdge)

@@ -70,8 +70,8 @@ impl Function {
             }
         };
         let holder = Holder::new(Pool::open(memory, welcome.layout)?, welcome.ticket.instance);
-        let engine = knock(&welcome.engine, Credential::Ticket(welcome.ticket))?.recv()?;
-        let engine = expect_channel(engine)?;
+        let engine = knock(&welcome.engine, Credential::Ticket(welcome.ticket))?;
+        let engine = expect_channel(&engine, engine.recv()?)?;
         let on_sockets = engine.handle.kind.is_on_sockets();
 
         let poller = Poller::new()?;

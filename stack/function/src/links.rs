@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use offpath_channel::{Channel, End};
 use offpath_control::Ticket;
-use offpath_control::attach::{Answer, Credential, Welcome, expect_channel, knock};
-use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
-use offpath_os::poll::{Events, Interest, Poller, Token};
+use offpath_control::attach::{Answer, Credential, Knock, Welcome};
+use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
+use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use offpath_os::socket::Connection;
 use offpath_pool::{ENGINE, Holder, State};
 use offpath_wire::{FunctionId, InstanceId};
@@ -48,7 +48,7 @@ pub(crate) struct Links {
     agent: Connection,
     engine_address: String,
     ticket: Ticket,
-    knocking: Option<Connection>,
+    knocking: Option<Knock>,
     /// When to knock at the engine again.
     pub retry_at: Nanos,
     /// The deployment has ended, or the engine has turned this instance out.
@@ -152,23 +152,22 @@ impl Links {
 
     /// Looks for a new engine without waiting for it, so that local calls go on meanwhile.
     pub fn knock(&mut self, now: Nanos) {
-        self.knocking = knock(&self.engine_address, Credential::Ticket(self.ticket))
-            .ok()
-            .filter(|connection| self.poller.add(connection, KNOCK, Interest::Input).is_ok());
+        let credential = Credential::Ticket(self.ticket);
+        self.knocking = Knock::start(&self.engine_address, credential, &self.poller, KNOCK).ok();
         self.retry_at = if self.knocking.is_some() { NEVER } else { now + RETRY };
     }
 
-    fn hear_engine(&mut self) {
-        let Some(answer) = self.knocking.as_ref().and_then(|it| it.try_recv().transpose()) else {
+    fn hear_engine(&mut self, event: Event) {
+        let Some(end) = self.knocking.as_mut().and_then(|it| it.notify(event).transpose()) else {
             return;
         };
-        self.knocking.take().iter().for_each(|connection| self.poller.remove(connection));
-        let Ok(answer) = answer else { return self.retry_at = 0 };
+        self.knocking = None;
+        if end.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied) {
+            return self.retry_at = clock::now() + RETRY;
+        }
         // The agent swept up after the old engine, but perhaps before our last sends to it.
         let orphan = State::Handed { from: self.holder.id(), to: ENGINE };
-        let linked =
-            expect_channel(answer).and_then(|end| self.open(ENGINE_PLACE, ENGINE, None, end));
-        match linked {
+        match end.and_then(|end| self.open(ENGINE_PLACE, ENGINE, None, end)) {
             Ok(()) => self.holder.pool().reclaim(|state| state == orphan),
             Err(error) => {
                 eprintln!("offpath: {error}");
@@ -194,7 +193,7 @@ impl Links {
         while let Some(event) = self.events.pop() {
             match event.token {
                 AGENT => self.hear_agent(),
-                KNOCK => self.hear_engine(),
+                KNOCK => self.hear_engine(event),
                 Token { class: LINK, index } => {
                     self.all[index as usize].iter_mut().for_each(|link| link.channel.notify(event));
                 }

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
 
-use offpath_control::lifeline::{Boot, Census};
-use offpath_fabric::{Region, Setup};
+use offpath_control::lifeline::{Boot, Census, Weight};
+use offpath_fabric::{Memory, Region, Setup};
 use offpath_manifest::{Manifest, Plan, RoutePlan};
 use offpath_os::clock::{self, Nanos};
 use offpath_os::poll::{Event, Poller};
 use offpath_pool::{Buffer, ENGINE, Holder, Pool};
-use offpath_transport::{Arrival, Transport, open_fabric};
+use offpath_transport::{Arrival, Transport};
 use offpath_wire::{
     Address, CallId, Calls, Error, GATEWAY, Header, Kind, NodeId, Status, TenantId,
 };
@@ -64,7 +64,7 @@ impl Edge {
         let mut regions = Vec::new();
         for (id, tenant) in plan.pools_on(boot.node) {
             let pool = Pool::create(&tenant.name, tenant.layout, tenant.hugepages)?;
-            let memory = pool.as_fd().try_clone_to_owned()?;
+            let memory = Memory::Shared(pool.as_fd().try_clone_to_owned()?);
             regions.push(Region { tenant: id, layout: tenant.layout, memory });
             entrances[usize::from(id)] = Some(Entrance {
                 holder: Holder::new(pool.clone(), pool.admit()),
@@ -80,11 +80,13 @@ impl Edge {
             listener: None,
             key: boot.key.clone(),
             regions,
+            largest_payload: plan.largest_payload(),
             poller,
             class: crate::UPSTREAM,
         };
+        let fabric = offpath_fabric::open(&plan.network.at_ingress(), setup)?;
         Ok(Self {
-            transport: Transport::new(plan, boot.node, open_fabric(plan, setup)?),
+            transport: Transport::new(plan, boot.node, fabric),
             entrances,
             nodes: plan.functions.iter().map(|function| function.node).collect(),
             epoch: u32::from_ne_bytes(offpath_os::random()),
@@ -210,6 +212,10 @@ impl Upstream for Edge {
 
     fn notify(&mut self, event: Event) {
         self.transport.notify(event);
+    }
+
+    fn weigh(&mut self, Weight { tenant, weight }: Weight) {
+        self.transport.set_weight(tenant, weight);
     }
 
     fn is_ready(&self) -> bool {

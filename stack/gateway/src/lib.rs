@@ -65,7 +65,11 @@ fn serve(
                 CLIENT => gateway.notify(event),
                 LISTENER => gateway.accept(),
                 UPSTREAM => gateway.upstream().notify(event),
-                _ => lifeline.serve(|| gateway.upstream().census())?,
+                _ => {
+                    if let Some(weight) = lifeline.serve(|| gateway.upstream().census())? {
+                        gateway.upstream().weigh(weight);
+                    }
+                }
             }
             worked |= event.token.class == CLIENT;
         }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use offpath_control::lifeline::Census;
+use offpath_control::lifeline::{Census, Weight};
 use offpath_http::Refusal;
 use offpath_manifest::RoutePlan;
 use offpath_os::clock::Nanos;
@@ -27,6 +27,9 @@ pub(crate) trait Upstream {
     fn arm(&mut self, now: Nanos) -> Option<Nanos>;
 
     fn notify(&mut self, event: Event);
+
+    /// Only a gateway with links of its own has anything to schedule.
+    fn weigh(&mut self, _weight: Weight) {}
 
     fn is_ready(&self) -> bool;
 

@@ -102,20 +102,21 @@ impl Endpoint {
         let spans = buffers
             .map(|buffer| Span { region: 0, offset: layout.offset(buffer.index), len, buffer })
             .collect();
+        let memory = offpath_fabric::Memory::Shared(pool.as_fd().try_clone_to_owned()?);
         let setup = Setup {
             node,
             nodes: 2,
             addresses: vec![options.fabric_address()],
             listener: (node == SERVER).then(|| options.listen()).transpose()?,
             key: options.key()?,
-            regions: vec![Region { tenant: 0, layout, memory: pool.as_fd().try_clone_to_owned()? }],
+            regions: vec![Region { tenant: 0, layout, memory }],
+            largest_payload: layout.buffer_size,
             poller: poller.clone(),
             class: 0,
         };
-        let fabric = match options.fabric {
-            FabricKind::Soft => offpath_fabric::soft(setup),
-            _ => offpath_fabric::tcp(setup),
-        }?;
+        let mut network = offpath_manifest::Network::default();
+        network.fabric = options.fabric;
+        let fabric = offpath_fabric::open(&network, setup)?;
         let wait = if take_own_core(node)? { Wait::Spin } else { Wait::Yield };
         let pacer = Pacer::new(wait, fabric.is_on_sockets());
         let memory = Dma::new(pool);

@@ -18,6 +18,7 @@
 
 mod diagnostic;
 mod machine;
+mod network;
 mod plan;
 mod read;
 mod resolve;
@@ -26,9 +27,8 @@ mod units;
 
 pub use diagnostic::{Diagnostic, Problem};
 pub use machine::find_program;
+pub use network::{FabricKind, LocalCalls, Mode, Network, Transfer, WaitPolicy};
 pub use plan::{Class, FunctionPlan, MAX_INSTANCES, Plan, RoutePlan, TenantPlan};
-pub use read::{load, parse};
-pub use schema::{
-    FabricKind, Function, Gateway, LocalCalls, Manifest, Network, Route, Tenant, WaitPolicy,
-};
+pub use read::{load, load_part, parse};
+pub use schema::{Function, Gateway, Manifest, Route, Tenant};
 pub use units::{Bytes, Span};

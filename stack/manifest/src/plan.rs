@@ -81,6 +81,10 @@ impl Plan {
         (0..).zip(&self.tenants).filter(move |(_, tenant)| tenant.pools.contains(&node))
     }
 
+    pub fn largest_payload(&self) -> u32 {
+        self.tenants.iter().map(|tenant| tenant.layout.buffer_size).max().unwrap_or(0)
+    }
+
     pub fn may_call(&self, caller: TenantId, callee: TenantId) -> bool {
         self.tenant(callee).callers.contains(&caller)
     }

@@ -8,16 +8,25 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use crate::{Bytes, Diagnostic, Manifest, Problem, machine};
+use crate::{Bytes, Diagnostic, Manifest, Plan, Problem, machine};
 
 const MAX_FILE: Bytes = Bytes(1 << 20);
 /// Keys whose values belong to the user's program or to HTTP, and so keep their case.
-const VERBATIM: [&str; 5] = ["command", "directory", "env", "path", "listen"];
+const VERBATIM: [&str; 6] = ["command", "device", "directory", "env", "path", "listen"];
 /// Tables whose keys are names that the user chose.
 const NAMED: [&str; 2] = ["tenants", "functions"];
 
 /// Reads and checks a manifest, and fills in its defaults.
 pub fn load(file: &Path) -> Result<Manifest, Diagnostic> {
+    parse(&read(file)?, file)
+}
+
+/// Like [`load`], on a machine that runs only the functions of `node`, or none.
+pub fn load_part(file: &Path, node: Option<&str>) -> Result<Manifest, Diagnostic> {
+    parse_for(&read(file)?, file, |plan| machine::check_programs(plan, |it| Some(it) == node))
+}
+
+fn read(file: &Path) -> Result<String, Diagnostic> {
     let mut bytes = Vec::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_FILE.0 + 1).read_to_end(&mut bytes))
@@ -25,7 +34,7 @@ pub fn load(file: &Path) -> Result<Manifest, Diagnostic> {
     if bytes.len() as u64 > MAX_FILE.0 {
         return Err(Diagnostic::of_file(file, format!("a manifest may be at most {MAX_FILE}")));
     }
-    parse(&decode(&bytes, file)?, file)
+    decode(&bytes, file)
 }
 
 fn decode(bytes: &[u8], file: &Path) -> Result<String, Diagnostic> {
@@ -45,6 +54,14 @@ fn decode(bytes: &[u8], file: &Path) -> Result<String, Diagnostic> {
 
 /// Like [`load`], for text in hand. `file` names it in errors and anchors its relative paths.
 pub fn parse(text: &str, file: &Path) -> Result<Manifest, Diagnostic> {
+    parse_for(text, file, machine::check)
+}
+
+fn parse_for(
+    text: &str,
+    file: &Path,
+    check_machine: impl Fn(&Plan) -> Result<(), Problem>,
+) -> Result<Manifest, Diagnostic> {
     let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let from_toml = |error: toml::de::Error| {
         let cause = error.message().trim_end().replacen("unknown field", "unknown key", 1);
@@ -66,7 +83,7 @@ pub fn parse(text: &str, file: &Path) -> Result<Manifest, Diagnostic> {
     let absolute = std::path::absolute(file).map_err(|error| Diagnostic::of_file(file, error))?;
     manifest.fill_defaults(absolute.parent().unwrap_or(&absolute));
     let plan = manifest.plan().map_err(from_problem)?;
-    machine::check(&plan).map_err(from_problem)?;
+    check_machine(&plan).map_err(from_problem)?;
     Ok(manifest)
 }
 

@@ -26,12 +26,13 @@ impl Manifest {
         count("functions", self.functions.len(), 1..=MAX_FUNCTIONS)?;
         count("routes", self.routes.len(), 0..=MAX_ROUTES)?;
         self.check_nodes()?;
+        self.network.check()?;
         let gateway_node = self.place_gateway()?;
         let mut plan = Plan {
             nodes: self.nodes.clone(),
             workers: self.nodes.len() as NodeId,
             gateway_node: (!self.routes.is_empty()).then_some(gateway_node),
-            network: self.network,
+            network: self.network.clone(),
             gateway: self.gateway.clone(),
             tenants: Vec::new(),
             functions: Vec::new(),
@@ -86,7 +87,7 @@ impl Manifest {
 
     fn resolve_tenant(&self, name: &str, tenant: &Tenant) -> Result<TenantPlan, Problem> {
         check_name(&["tenants", name], name)?;
-        within(&["tenants", name, "weight"], tenant.weight, 1..=1_000_000)?;
+        within(&["tenants", name, "weight"], tenant.weight, Tenant::WEIGHTS)?;
         within(&["tenants", name, "buffers"], tenant.buffers, 2..=MAX_BUFFERS.into())?;
         let sizes = Bytes(64)..=Bytes(MAX_BUFFER_SIZE.into());
         within(&["tenants", name, "buffer_size"], tenant.buffer_size, sizes)?;
@@ -208,7 +209,7 @@ fn count(key: &str, count: usize, range: RangeInclusive<usize>) -> Result<(), Pr
     range.contains(&count).then_some(()).ok_or_else(|| Problem::at(&[key], cause()))
 }
 
-fn within<T: PartialOrd + Display>(
+pub(crate) fn within<T: PartialOrd + Display>(
     keys: &[&str],
     value: T,
     range: RangeInclusive<T>,

@@ -1,14 +1,13 @@
 //! What a manifest may say, and the defaults. `docs/manifest.md` explains each key.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use offpath_channel::ChannelKind;
-use offpath_sched::Policy;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Span};
+use crate::{Bytes, Network, Span, WaitPolicy};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -39,46 +38,6 @@ impl Default for Manifest {
             routes: Vec::new(),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Network {
-    pub fabric: FabricKind,
-    pub channel: ChannelKind,
-    pub scheduler: Policy,
-    pub local_calls: LocalCalls,
-    pub wait: WaitPolicy,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FabricKind {
-    #[default]
-    Soft,
-    Tcp,
-}
-
-/// How a descriptor gets to another function of the same tenant and node. Neither way copies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LocalCalls {
-    #[default]
-    Direct,
-    Engine,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum WaitPolicy {
-    /// Spin if there is a core for every process, else yield.
-    #[default]
-    Auto,
-    Sleep,
-    Yield,
-    Spin,
-    Poll,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,6 +78,10 @@ pub struct Tenant {
     pub hugepages: bool,
     /// The tenants that may call this one.
     pub allow: Vec<String>,
+}
+
+impl Tenant {
+    pub const WEIGHTS: RangeInclusive<u32> = 1..=1_000_000;
 }
 
 impl Default for Tenant {

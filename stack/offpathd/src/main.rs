@@ -4,14 +4,15 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use offpath_control::lifeline::{Boot, Lifeline};
 use offpath_manifest::{Diagnostic, Gateway, Manifest};
-use offpath_supervisor::{default_state_directory, sandbox, status};
+use offpath_supervisor::desk::{self, Refusal};
+use offpath_supervisor::{Site, default_state_directory, sandbox};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -21,11 +22,18 @@ enum Command {
         manifest: PathBuf,
         #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
         listen: Option<String>,
+        /// Run only the part that this file, or `-` for standard input, gives this machine
+        #[arg(long, value_name = "FILE")]
+        site: Option<PathBuf>,
     },
     /// Validate a manifest, and print it as JSON with the defaults filled in
     Check { manifest: PathBuf },
     /// Print the running app's processes and pools as JSON
     Status,
+    /// Change a tenant's weight in the running app, and print its status
+    Weight { tenant: String, weight: u32 },
+    /// Print as JSON why each optional back end cannot be used here, or null if it can
+    Probe,
     /// Print as JSON what this kernel can enforce against a function
     Isolation,
     #[command(hide = true)]
@@ -38,6 +46,8 @@ enum Command {
     Confine {
         #[command(flatten)]
         child: Child,
+        #[arg(long)]
+        bar: Vec<PathBuf>,
         #[arg(last = true)]
         words: Vec<OsString>,
     },
@@ -68,21 +78,42 @@ fn print(json: serde_json::Result<String>) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", json?)?)
 }
 
+fn load_part(manifest: &Path, file: &Path) -> Result<(Manifest, Site)> {
+    let refuse = |error| Refusal(format!("the site in {}: {error:#}", file.display()));
+    let site = match file.to_str() {
+        Some("-") => Site::read(io::stdin()),
+        _ => std::fs::File::open(file).map_err(Into::into).and_then(Site::read),
+    };
+    let site = site.map_err(refuse)?;
+    let manifest = offpath_manifest::load_part(manifest, site.hosted_node())?;
+    site.check(&manifest.plan()?).map_err(refuse)?;
+    Ok((manifest, site))
+}
+
 fn run(command: Command) -> Result<()> {
     use serde_json::to_string_pretty as json;
     match command {
-        Command::Up { manifest, listen } => {
-            let mut manifest = offpath_manifest::load(&manifest)?;
+        Command::Up { manifest, listen, site } => {
+            let (mut manifest, site) = match site {
+                Some(site) => load_part(&manifest, &site).map(|(it, site)| (it, Some(site)))?,
+                None => (offpath_manifest::load(&manifest)?, None),
+            };
             manifest.gateway.listen = listen.unwrap_or(manifest.gateway.listen);
-            offpath_supervisor::up(&manifest, &default_state_directory())
+            offpath_supervisor::up(&manifest, site.as_ref(), &default_state_directory())
         }
         Command::Check { manifest } => print(json(&offpath_manifest::load(&manifest)?)),
-        Command::Status => print(json(&status::query(&default_state_directory())?)),
+        Command::Status => print(json(&desk::status(&default_state_directory())?)),
+        Command::Weight { tenant, weight } => {
+            print(json(&desk::weigh(&default_state_directory(), &tenant, weight)?))
+        }
+        Command::Probe => print(json(&offpath_supervisor::probe())),
         Command::Isolation => print(json(&sandbox::confine()?)),
         Command::Agent(child) => child.run("agent", offpath_agent::run),
         Command::Engine(child) => child.run("engine", offpath_engine::run),
         Command::Gateway(child) => child.run("gateway", offpath_gateway::run),
-        Command::Confine { child, words } => match sandbox::exec_confined(&words, child.parent)? {},
+        Command::Confine { child, bar, words } => {
+            match sandbox::exec_confined(&words, &bar, child.parent)? {}
+        }
     }
 }
 
@@ -91,7 +122,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("offpath: {error:#}");
-            ExitCode::from(if error.is::<Diagnostic>() { 2 } else { 1 })
+            ExitCode::from(if error.is::<Diagnostic>() || error.is::<Refusal>() { 2 } else { 1 })
         }
     }
 }

@@ -23,12 +23,14 @@ macro_rules! wraps_fd {
     };
 }
 
+pub mod bpf;
 pub mod clock;
 pub mod fork;
 pub mod pace;
 pub mod poll;
 pub mod shm;
 pub mod socket;
+pub mod tcp;
 
 /// Bytes from the kernel's random number generator.
 pub fn random<const N: usize>() -> [u8; N] {

@@ -1,13 +1,15 @@
-//! Anonymous shared memory whose size nobody can change.
+//! Shared memory whose size nobody can change: a sealed memfd, or a devdax device.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicU64;
 
-use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::fs::{self, FileType, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -29,6 +31,28 @@ fn create_with(name: &str, len: usize, flags: MemfdFlags) -> io::Result<OwnedFd>
     Ok(fd)
 }
 
+/// Opens a devdax device, through which a host and its DPU can see the same memory.
+pub fn open_window(path: &Path) -> io::Result<OwnedFd> {
+    let open = || {
+        let fd = OwnedFd::from(File::options().read(true).write(true).open(path)?);
+        fixed_size(&fd).map(|_| fd)
+    };
+    open().map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+}
+
+fn fixed_size(fd: impl AsFd) -> io::Result<usize> {
+    let stat = fs::fstat(&fd)?;
+    let size = if FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice {
+        let (major, minor) = (fs::major(stat.st_rdev), fs::minor(stat.st_rdev));
+        let text = std::fs::read_to_string(format!("/sys/dev/char/{major}:{minor}/size"));
+        text.ok().and_then(|text| text.trim().parse().ok())
+    } else {
+        let is_sealed = fs::fcntl_get_seals(&fd).is_ok_and(|it| it.contains(SealFlags::SHRINK));
+        is_sealed.then_some(stat.st_size as usize)
+    };
+    size.ok_or_else(|| io::Error::other("neither a devdax device nor sealed against shrinking"))
+}
+
 /// A whole shared-memory file, mapped. It dereferences to atomic words, the one view that is sound
 /// whatever the other processes do.
 #[derive(Debug)]
@@ -45,10 +69,7 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Refuses a file shorter than `needed`, or one that a peer could shrink to crash us.
     pub fn new(fd: impl AsFd, needed: usize) -> io::Result<Self> {
-        if !fs::fcntl_get_seals(&fd)?.contains(SealFlags::SHRINK) {
-            return Err(io::Error::other("shared memory is not sealed against shrinking"));
-        }
-        let len = fs::fstat(&fd)?.st_size as usize;
+        let len = fixed_size(&fd)?;
         if len < needed {
             return Err(io::Error::other(format!("shared memory has {len} of {needed} bytes")));
         }

@@ -1,13 +1,15 @@
 //! Control connections: JSON messages, with descriptors attached, on Unix packet sockets.
 //!
-//! An address is a path, or `@name` for the abstract namespace.
+//! An address is a path, or `@name` for the abstract namespace. `IP:PORT` reaches another kernel,
+//! such as a DPU's, by TCP. There each message follows its length, and has no descriptors.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -18,6 +20,9 @@ use serde::de::DeserializeOwned;
 
 const MAX_FDS: usize = 4;
 const BACKLOG: i32 = 1024;
+/// Giving up on the link between a host and its DPU restarts functions, so it takes a while.
+const SILENCE: Duration = Duration::from_secs(10);
+const PREFIX: usize = size_of::<u16>();
 
 fn parse(address: &str) -> io::Result<SocketAddrUnix> {
     Ok(match address.strip_prefix('@') {
@@ -31,11 +36,27 @@ fn open(flags: SocketFlags) -> io::Result<OwnedFd> {
     Ok(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
 }
 
+fn is_stream(socket: impl AsFd) -> bool {
+    sockopt::socket_type(socket) == Ok(SocketType::STREAM)
+}
+
+fn closed() -> io::Error {
+    io::Error::new(ErrorKind::UnexpectedEof, "the peer closed the connection")
+}
+
 #[derive(Debug)]
 pub struct Listener(OwnedFd);
 
 impl Listener {
     pub fn bind(address: &str) -> io::Result<Self> {
+        if let Ok(address) = address.parse::<SocketAddr>() {
+            let listener = TcpListener::bind(address)?;
+            listener.set_nonblocking(true)?;
+            net::listen(&listener, BACKLOG)?;
+            // Accepted connections inherit this.
+            crate::tcp::watch_over(&listener, SILENCE)?;
+            return Ok(Self(listener.into()));
+        }
         let fd = open(SocketFlags::NONBLOCK)?;
         net::bind(&fd, &parse(address)?)?;
         net::listen(&fd, BACKLOG)?;
@@ -55,10 +76,23 @@ pub type Received<T> = (T, Vec<OwnedFd>);
 pub struct Connection(OwnedFd);
 
 impl Connection {
-    /// Never blocks: a full backlog is `WouldBlock`.
+    /// Never blocks: a full backlog is `WouldBlock`. Over TCP, the first send waits for the peer
+    /// and reports any failure to reach it.
     pub fn connect(address: &str) -> io::Result<Self> {
-        let fd = open(SocketFlags::NONBLOCK)?;
-        net::connect(&fd, &parse(address)?)?;
+        let fd;
+        if let Ok(address) = address.parse::<SocketAddr>() {
+            let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+            let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+            fd = net::socket_with(family, SocketType::STREAM, flags, None)?;
+            crate::tcp::watch_over(&fd, SILENCE)?;
+            match net::connect(&fd, &address) {
+                Err(Errno::INPROGRESS) => {}
+                other => other?,
+            }
+        } else {
+            fd = open(SocketFlags::NONBLOCK)?;
+            net::connect(&fd, &parse(address)?)?;
+        }
         rustix::io::ioctl_fionbio(&fd, false)?;
         Ok(Self(fd))
     }
@@ -79,9 +113,18 @@ impl Connection {
         Ok(sockopt::set_socket_timeout(&self.0, Timeout::Send, Some(timeout))?)
     }
 
+    /// Whether the peer may be on another kernel, which descriptors cannot reach.
+    pub fn is_remote(&self) -> bool {
+        is_stream(&self.0)
+    }
+
     /// The user id of the process at the other end.
     pub fn peer_user(&self) -> io::Result<u32> {
         Ok(sockopt::socket_peercred(&self.0)?.uid.as_raw())
+    }
+
+    pub fn peer_process(&self) -> io::Result<i32> {
+        Ok(sockopt::socket_peercred(&self.0)?.pid.as_raw_pid())
     }
 
     pub fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
@@ -111,22 +154,52 @@ impl Connection {
         fds: &[BorrowedFd],
         flags: SendFlags,
     ) -> io::Result<()> {
-        let bytes = serde_json::to_vec(message)?;
+        let mut bytes = serde_json::to_vec(message)?;
+        if self.is_remote() {
+            let len = u16::try_from(bytes.len()).ok().filter(|_| fds.is_empty());
+            let len =
+                len.ok_or_else(|| io::Error::other("this message cannot leave the kernel"))?;
+            bytes.splice(..0, len.to_le_bytes());
+        }
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
             return Err(io::Error::other("too many descriptors for one message"));
         }
         let flags = flags | SendFlags::NOSIGNAL;
-        retry_on_intr(|| net::sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut control, flags))?;
+        let send = || net::sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut control, flags);
+        if retry_on_intr(send)? < bytes.len() {
+            return Err(io::Error::other("the peer took only part of a message"));
+        }
         Ok(())
     }
 
+    /// Takes one whole message and not a byte more, since a channel may follow on the stream.
+    fn recv_from_stream(&self, flags: RecvFlags) -> io::Result<Vec<u8>> {
+        let fill = |bytes: &mut [u8], more| {
+            let flags = flags | more | RecvFlags::WAITALL;
+            match retry_on_intr(|| net::recv(&self.0, &mut *bytes, flags))?.0 {
+                0 => Err(closed()),
+                count if count < bytes.len() => Err(ErrorKind::WouldBlock.into()),
+                _ => Ok(()),
+            }
+        };
+        let mut prefix = [0; PREFIX];
+        fill(&mut prefix, RecvFlags::PEEK)?;
+        let mut bytes = vec![0; PREFIX + usize::from(u16::from_le_bytes(prefix))];
+        fill(&mut bytes, RecvFlags::PEEK)?;
+        fill(&mut bytes, RecvFlags::empty())?;
+        Ok(bytes.split_off(PREFIX))
+    }
+
     fn recv_with<T: DeserializeOwned>(&self, flags: RecvFlags) -> io::Result<Received<T>> {
+        if self.is_remote() {
+            return Ok((serde_json::from_slice(&self.recv_from_stream(flags)?)?, Vec::new()));
+        }
         let peek = flags | RecvFlags::PEEK | RecvFlags::TRUNC;
         let (_, len) = retry_on_intr(|| net::recv(&self.0, &mut [0u8; 0], peek))?;
         if len == 0 {
-            return Err(io::Error::new(ErrorKind::UnexpectedEof, "the peer closed the connection"));
+            return Err(closed());
         }
         let mut bytes = vec![0; len];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];

@@ -63,6 +63,13 @@ impl Pool {
         Self::open(shm::create(&name, len)?, layout)
     }
 
+    /// Makes a pool in memory that outlives its users, and wipes all that the last one left.
+    pub fn create_in(window: OwnedFd, layout: Layout) -> io::Result<Self> {
+        let pool = Self::open(window, layout)?;
+        pool.0.mapping.iter().for_each(|word| word.store(0, Relaxed));
+        Ok(pool)
+    }
+
     /// The layout comes from the control plane, because tenants can write anything in the pool.
     pub fn open(fd: OwnedFd, layout: Layout) -> io::Result<Self> {
         let mapping = Mapping::new(&fd, layout.total_bytes() as usize)?;

@@ -1,13 +1,16 @@
-//! Runs an app on this machine, confines its functions and restarts what dies.
+//! Runs an app, or this machine's part of one, confines its functions and restarts what dies.
 //!
 //! It binds every listener itself and lends it to the daemon that serves it, so that clients queue
 //! while a daemon restarts and no other process can take over the address. Its children die with
 //! it, and all that it leaves on disk is a lock that the kernel releases.
 #![forbid(unsafe_code)]
 
+pub mod desk;
+mod preflight;
 mod process;
 mod roster;
 pub mod sandbox;
+mod site;
 mod state;
 pub mod status;
 
@@ -19,9 +22,11 @@ use anyhow::{Result, bail};
 use offpath_manifest::{Manifest, Plan};
 use offpath_os::poll::{Events, Interest, Poller, Token};
 use offpath_os::socket::Listener;
+pub use preflight::probe;
 use process::{Process, Role};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+pub use site::Site;
 use state::StateDirectory;
 pub use state::default_state_directory;
 
@@ -35,6 +40,8 @@ const START_LIMIT: Duration = Duration::from_secs(30);
 /// How often a process may die before the app has first come up.
 const START_ATTEMPTS: u32 = 3;
 const START_POLL: Duration = Duration::from_millis(5);
+/// The same for a part of an app, which may wait for other machines for as long as it takes.
+const PART_POLL: Duration = Duration::from_millis(50);
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -43,16 +50,22 @@ struct Supervisor {
     processes: Vec<Process>,
     url: Option<String>,
     poller: Poller,
+    /// Whether other machines run the rest of the app.
+    is_part: bool,
+    /// When the functions were started.
+    released: Option<Instant>,
     /// Whether the app has come up.
     started: bool,
     serial: u64,
 }
 
-/// Serves `manifest` until SIGINT, SIGTERM or SIGHUP.
-pub fn up(manifest: &Manifest, state_directory: &Path) -> Result<()> {
+/// Serves `manifest`, or with a checked `site` a part of it, until SIGINT, SIGTERM or SIGHUP.
+pub fn up(manifest: &Manifest, site: Option<&Site>, state_directory: &Path) -> Result<()> {
     offpath_os::hide_memory()?;
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let limit = getrlimit(resource);
+        let _ = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
+    }
 
     let poller = Poller::new()?;
     let (signals, raise) = UnixStream::pair()?;
@@ -63,10 +76,20 @@ pub fn up(manifest: &Manifest, state_directory: &Path) -> Result<()> {
 
     let state = StateDirectory::lock(state_directory)?;
     let plan = manifest.plan()?;
-    let (processes, url) = roster::draw_up(manifest, &plan)?;
+    preflight::check(&plan, site)?;
+    let (processes, url) = roster::draw_up(manifest, &plan, site)?;
     let status = state.listen()?;
     poller.add(&status, Token::new(STATUS, 0), Interest::Input)?;
-    let mut supervisor = Supervisor { plan, processes, url, poller, started: false, serial: 0 };
+    let mut supervisor = Supervisor {
+        plan,
+        processes,
+        url,
+        poller,
+        is_part: site.is_some(),
+        released: None,
+        started: false,
+        serial: 0,
+    };
     let outcome = supervisor.run(&status);
     supervisor.stop();
     outcome
@@ -84,41 +107,53 @@ impl Supervisor {
                 next.map(|next| next.saturating_duration_since(Instant::now()))
             } else {
                 self.advance_start(began)?;
-                Some(START_POLL)
+                Some(if self.is_part { PART_POLL } else { START_POLL })
             };
             self.poller.wait(&mut events, timeout)?;
             while let Some(event) = events.pop() {
                 match event.token.class {
                     SIGNAL => return Ok(()),
-                    STATUS => self.answer_status(status),
+                    STATUS => self.answer(status),
                     _ => {}
                 }
             }
         }
     }
 
-    /// The gateway is started last, so that its first client finds every function there.
+    /// Functions start once their agents have an engine, and the gateway last, so that its first
+    /// client finds every function there.
     fn advance_start(&mut self, began: Instant) -> Result<()> {
         if let Some(failing) = self.processes.iter().find(|it| it.failures >= START_ATTEMPTS) {
             bail!("{failing} failed {START_ATTEMPTS} times while starting; its output is above");
         }
         let censuses = self.take_census();
         let missing = self.missing(&censuses);
-        let is_gateway = |process: &Process| process.role == Role::Gateway;
-        // Engines are not ready before the gateway has connected, so only functions are waited for.
-        if missing.iter().all(|index| self.processes[*index].role != Role::Function) {
-            self.processes.iter_mut().filter(|it| is_gateway(it)).for_each(Process::release);
+        // Engines are not ready before the gateway has connected, so they are not waited for.
+        for (first, then) in [(Role::Agent, Role::Function), (Role::Function, Role::Gateway)] {
+            if missing.iter().any(|index| self.processes[*index].role == first) {
+                break;
+            }
+            self.released.get_or_insert_with(Instant::now);
+            self.processes.iter_mut().filter(|it| it.role == then).for_each(Process::release);
         }
+        let is_late = |process: &Process| match process.role {
+            Role::Function => self.released.is_some_and(|it| it.elapsed() > START_LIMIT),
+            _ => !self.is_part && began.elapsed() > START_LIMIT,
+        };
         match missing.last().map(|index| &self.processes[*index]) {
             None => {
                 self.started = true;
                 match &self.url {
                     Some(url) => println!("offpath: serving {url}"),
+                    None if self.is_part => println!("offpath: running this machine's part"),
                     None => println!("offpath: running; the app has no routes"),
                 }
             }
-            Some(late) if began.elapsed() > START_LIMIT => {
-                let hint = "a function must call the library's `attach` when it starts";
+            Some(late) if is_late(late) => {
+                let hint = match late.role {
+                    Role::Function => "a function must call the library's `attach` when it starts",
+                    _ => "what it waits for is in the output above",
+                };
                 bail!("{late} was not ready after {} s; {hint}", START_LIMIT.as_secs());
             }
             Some(_) => {}

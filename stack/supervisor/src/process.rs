@@ -7,7 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline, Order, Report};
+use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline, Order, Report, Weight};
 use offpath_manifest::Manifest;
 use offpath_os::poll::{Interest, Poller, Token};
 use offpath_os::socket::Connection;
@@ -86,8 +86,10 @@ impl Process {
     pub fn new(name: String, role: Role, node: NodeId, job: Job, mut command: Command) -> Self {
         // In its own group it is spared the terminal's Ctrl-C, and can be ended with its children.
         command.process_group(0).stdin(Stdio::null());
-        let state =
-            if role == Role::Gateway { State::Held } else { State::StartsAt(Instant::now()) };
+        let state = match role {
+            Role::Agent | Role::Engine => State::StartsAt(Instant::now()),
+            Role::Function | Role::Gateway => State::Held,
+        };
         Self { name, role, node, job, restarts: 0, failures: 0, command, state }
     }
 
@@ -203,10 +205,24 @@ impl Process {
         Some(None)
     }
 
-    pub fn ask_census(&self, serial: u64) {
+    fn order(&self, order: &Order) {
         if let Some(Life { lifeline: Some(lifeline), .. }) = self.life() {
-            let _ = lifeline.try_send(&Order::Count(serial), &[]);
+            let _ = lifeline.try_send(order, &[]);
         }
+    }
+
+    /// Tells a daemon of a new weight, and its successors too.
+    pub fn weigh(&mut self, weight: Weight) {
+        if let Job::Daemon { boot, .. } = &mut self.job
+            && let Some(tenant) = boot.manifest.tenants.values_mut().nth(weight.tenant.into())
+        {
+            tenant.weight = weight.weight;
+            self.order(&Order::Weigh(weight));
+        }
+    }
+
+    pub fn ask_census(&self, serial: u64) {
+        self.order(&Order::Count(serial));
     }
 
     pub fn await_census(&mut self, serial: u64, limit: Instant) -> Option<Census> {

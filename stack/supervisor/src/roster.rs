@@ -15,8 +15,9 @@ use offpath_control::attach::{AGENT_VARIABLE, TOKEN_VARIABLE};
 use offpath_control::lifeline::{Addresses, Boot, Keepsake};
 use offpath_manifest::{FabricKind, FunctionPlan, Manifest, Plan, find_program};
 use offpath_os::socket::Listener;
-use offpath_wire::FunctionId;
+use offpath_wire::{FunctionId, NodeId};
 
+use crate::Site;
 use crate::process::{Job, Process, Role};
 
 /// A predecessor's gateway holds the port for a moment after that supervisor is killed.
@@ -32,7 +33,7 @@ pub(crate) fn listen_privately() -> Result<(String, Listener)> {
     Ok((address, listener))
 }
 
-fn listen_on_tcp(address: &str) -> Result<(String, OwnedFd)> {
+fn listen_on_tcp(address: &str, cure: &str) -> Result<(String, OwnedFd)> {
     let give_up = Instant::now() + PORT_PATIENCE;
     let listener = loop {
         match TcpListener::bind(address) {
@@ -42,8 +43,7 @@ fn listen_on_tcp(address: &str) -> Result<(String, OwnedFd)> {
             bound => break bound,
         }
     };
-    let listener = listener
-        .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))?;
+    let listener = listener.with_context(|| format!("cannot listen on {address} ({cure})"))?;
     // The kernel caps this at its own limit, which is far above the standard library's choice.
     rustix::net::listen(&listener, i32::MAX)?;
     Ok((listener.local_addr()?.to_string(), listener.into()))
@@ -61,33 +61,78 @@ fn offpathd(subcommand: &str, wrapper: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// The processes, daemons first, and the gateway's URL.
-pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan) -> Result<(Vec<Process>, Option<String>)> {
+type Kept = Vec<(Keepsake, OwnedFd)>;
+
+const SITE_CURE: &str = "the site must give an address of this machine with a free port";
+
+/// A listener between a host and its DPU.
+fn listen_across(address: &str) -> Result<OwnedFd> {
+    let listener = Listener::bind(address);
+    Ok(listener.with_context(|| format!("cannot listen on {address} ({SITE_CURE})"))?.into())
+}
+
+/// Binds an agent's listeners, and writes where functions find it into `addresses`.
+fn equip_agent(site: Option<&Site>, addresses: &mut Addresses) -> Result<Kept> {
+    let mut kept = Kept::new();
+    if site.is_some_and(Site::is_split) {
+        kept.push((Keepsake::DpuListener, listen_across(&addresses.agent)?));
+    }
+    let (address, listener) = listen_privately()?;
+    addresses.agent = address;
+    kept.push((Keepsake::Listener, listener.into()));
+    Ok(kept)
+}
+
+/// Binds an engine's listeners, and writes those that no site has fixed into `addresses`.
+fn equip_engine(site: Option<&Site>, plan: &Plan, addresses: &mut Addresses) -> Result<Kept> {
+    let private = || listen_privately().map(|(name, listener)| (name, OwnedFd::from(listener)));
+    let (listener, fabric);
+    if site.is_some_and(Site::is_split) {
+        listener = listen_across(&addresses.engine)?;
+    } else {
+        (addresses.engine, listener) = private()?;
+    }
+    (addresses.fabric, fabric) = match site {
+        Some(_) => listen_on_tcp(&addresses.fabric, SITE_CURE)?,
+        None if plan.network.fabric == FabricKind::Soft => private()?,
+        None => listen_on_tcp("127.0.0.1:0", "loopback must be up")?,
+    };
+    Ok(vec![(Keepsake::Listener, listener), (Keepsake::FabricListener, fabric)])
+}
+
+/// The processes that this machine runs, daemons first, and the URL of its gateway.
+pub(crate) fn draw_up(
+    manifest: &Manifest,
+    plan: &Plan,
+    site: Option<&Site>,
+) -> Result<(Vec<Process>, Option<String>)> {
+    let runs = |role, node: NodeId| site.is_none_or(|site| site.runs(plan, role, node));
     let (mut daemons, mut addresses, mut url) = (Vec::new(), Vec::new(), None);
     for node in 0..plan.workers {
-        let (agent, agent_socket) = listen_privately()?;
-        let (engine, engine_socket) = listen_privately()?;
-        let (fabric, fabric_socket) = match plan.network.fabric {
-            FabricKind::Soft => listen_privately().map(|(name, socket)| (name, socket.into()))?,
-            FabricKind::Tcp => listen_on_tcp("127.0.0.1:0")?,
-        };
-        addresses.push(Addresses { agent, engine, fabric });
-        let for_engine = vec![
-            (Keepsake::Listener, engine_socket.into()),
-            (Keepsake::FabricListener, fabric_socket),
-        ];
-        daemons.push((Role::Agent, node, vec![(Keepsake::Listener, agent_socket.into())]));
-        daemons.push((Role::Engine, node, for_engine));
+        let mut own = site.map(|site| site.addresses(plan.node_name(node))).unwrap_or_default();
+        if runs(Role::Agent, node) {
+            daemons.push((Role::Agent, node, equip_agent(site, &mut own)?));
+        }
+        if runs(Role::Engine, node) {
+            daemons.push((Role::Engine, node, equip_engine(site, plan, &mut own)?));
+        }
+        addresses.push(own);
     }
-    if let Some(node) = plan.gateway_node {
-        let (address, socket) = listen_on_tcp(&plan.gateway.listen)?;
+    if let Some(node) = plan.gateway_node.filter(|node| runs(Role::Gateway, *node)) {
+        let (address, socket) =
+            listen_on_tcp(&plan.gateway.listen, "choose another with --listen")?;
         url = Some(format!("http://{address}"));
         daemons.push((Role::Gateway, node, vec![(Keepsake::Listener, socket)]));
     }
 
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let key = ClusterKey::generate();
-    let boot = Boot { manifest: manifest.clone(), node: 0, key, cores, addresses };
+    let boot = Boot {
+        manifest: manifest.clone(),
+        node: 0,
+        key: site.map_or_else(ClusterKey::generate, |site| site.key.clone()),
+        cores: thread::available_parallelism().map_or(1, usize::from),
+        addresses,
+        windows: site.map(|site| site.windows(plan)).unwrap_or_default(),
+    };
     let wrapper = env::var(WRAPPER_VARIABLE).unwrap_or_default();
     let mut processes = Vec::new();
     for (role, node, kept) in daemons {
@@ -99,7 +144,7 @@ pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan) -> Result<(Vec<Process>,
         let job = Job::Daemon { boot, kept: BTreeMap::from_iter(kept) };
         processes.push(Process::new(name, role, node, job, offpathd(&role.to_string(), &wrapper)?));
     }
-    for (id, function) in (0..).zip(&plan.functions) {
+    for (id, function) in (0..).zip(&plan.functions).filter(|it| runs(Role::Function, it.1.node)) {
         for replica in 1..=function.spec.replicas {
             let name = match function.spec.replicas {
                 1 => function.name.clone(),
@@ -126,6 +171,9 @@ fn function_command(
     let FunctionPlan { name, tenant, node, spec, .. } = function;
     let program = find_program(spec).with_context(|| format!("function {name} has no program"))?;
     let mut command = offpathd("confine", "")?;
+    for window in boot.windows.values() {
+        command.arg("--bar").arg(window);
+    }
     command.arg("--").arg(program).args(&spec.command[1..]).current_dir(&spec.directory);
     // Through the wrapper's arguments they would be public, and in its environment they could load
     // code into it before it is confined.

@@ -1,21 +1,18 @@
 //! What `offpath status` shows.
 
-use std::path::Path;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use offpath_control::lifeline::Census;
-use offpath_os::socket::Listener;
 use offpath_wire::{NodeId, TenantId};
 use serde::{Deserialize, Serialize};
 
+use crate::Supervisor;
 pub use crate::process::Role;
 use crate::process::{Job, Process};
-use crate::{Supervisor, state};
 
 /// How long to wait for daemons, which may be stopped or starting.
 const CENSUS_PATIENCE: Duration = Duration::from_millis(250);
-const QUERY_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -26,6 +23,8 @@ pub struct Status {
     pub ready: bool,
     pub processes: Vec<ProcessStatus>,
     pub pools: Vec<PoolStatus>,
+    /// By tenant, as they are now.
+    pub weights: BTreeMap<String, u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,14 +44,9 @@ pub struct PoolStatus {
     pub total: u32,
     /// Neither free nor posted for receive. `None` if a daemon of the node did not answer.
     pub in_use: Option<u32>,
-}
-
-/// Asks the deployment that runs in `state_directory`.
-pub fn query(state_directory: &Path) -> Result<Status> {
-    let connection = state::connect(state_directory)?;
-    connection.set_timeout(QUERY_PATIENCE)?;
-    let (_, fds) = connection.recv::<()>().context("the supervisor does not answer")?;
-    Ok(offpath_control::parcel::open(fds)?)
+    /// Its two terms, of which a host knows the first and its DPU the second.
+    pub taken: Option<u32>,
+    pub posted: Option<u32>,
 }
 
 impl Supervisor {
@@ -66,7 +60,12 @@ impl Supervisor {
 
     /// The processes that are not ready.
     pub(crate) fn missing(&self, censuses: &[Option<Census>]) -> Vec<usize> {
-        let mut attached: Vec<_> = censuses.iter().flatten().flat_map(|it| &it.instances).collect();
+        // An instance joins its engine last, but one on a DPU is not ours to ask.
+        let has_engine = self.processes.iter().any(|process| process.role == Role::Engine);
+        let witness = if has_engine { Role::Engine } else { Role::Agent };
+        let heard = self.processes.iter().zip(censuses).filter(|(it, _)| it.role == witness);
+        let mut attached: Vec<_> =
+            heard.flat_map(|(_, census)| census).flat_map(|it| &it.instances).collect();
         let mut is_ready = |process: &Process, census: &Option<Census>| match process.job {
             Job::Daemon { .. } => census.as_ref().is_some_and(|census| census.ready),
             Job::Function(_) if process.pid().is_none() => process.is_finished(),
@@ -79,16 +78,24 @@ impl Supervisor {
         (0..censuses.len()).filter(|at| !is_ready(&self.processes[*at], &censuses[*at])).collect()
     }
 
-    fn in_use(&self, censuses: &[Option<Census>], tenant: TenantId, node: NodeId) -> Option<u32> {
+    fn pool(&self, censuses: &[Option<Census>], tenant: TenantId, node: NodeId) -> PoolStatus {
         let on_node = self.processes.iter().zip(censuses).filter(|(it, _)| it.node == node);
         let answers = on_node.filter_map(|(_, census)| census.as_ref());
         let find = |counts: &[(TenantId, u32)]| Some(counts.iter().find(|it| it.0 == tenant)?.1);
-        let taken = answers.clone().find_map(|census| find(&census.taken))?;
-        // Two processes count at slightly different moments, so under load this is approximate.
-        Some(taken.saturating_sub(answers.clone().find_map(|census| find(&census.posted))?))
+        let taken = answers.clone().find_map(|census| find(&census.taken));
+        let posted = answers.clone().find_map(|census| find(&census.posted));
+        PoolStatus {
+            tenant: self.plan.tenant(tenant).name.clone(),
+            node: self.plan.node_name(node).into(),
+            total: self.plan.tenant(tenant).layout.buffers,
+            // Two processes count at slightly different moments, so under load this is approximate.
+            in_use: taken.zip(posted).map(|(taken, posted)| taken.saturating_sub(posted)),
+            taken,
+            posted,
+        }
     }
 
-    fn status(&mut self) -> Status {
+    pub(crate) fn status(&mut self) -> Status {
         let censuses = self.take_census();
         let process = |process: &Process| ProcessStatus {
             name: process.name.clone(),
@@ -98,13 +105,10 @@ impl Supervisor {
             restarts: process.restarts,
         };
         let mut pools = Vec::new();
-        for (node, name) in (0..).zip(&self.plan.nodes) {
-            pools.extend(self.plan.pools_on(node).map(|(id, tenant)| PoolStatus {
-                tenant: tenant.name.clone(),
-                node: name.clone(),
-                total: tenant.layout.buffers,
-                in_use: self.in_use(&censuses, id, node),
-            }));
+        for node in 0..self.plan.nodes.len() as NodeId {
+            if self.processes.iter().any(|process| process.node == node) {
+                pools.extend(self.plan.pools_on(node).map(|it| self.pool(&censuses, it.0, node)));
+            }
         }
         Status {
             pid: std::process::id(),
@@ -112,16 +116,7 @@ impl Supervisor {
             ready: self.started && self.missing(&censuses).is_empty(),
             processes: self.processes.iter().map(process).collect(),
             pools,
-        }
-    }
-
-    pub(crate) fn answer_status(&mut self, listener: &Listener) {
-        let allowed = [0, rustix::process::geteuid().as_raw()];
-        if let Ok(connection) = listener.accept()
-            && connection.peer_user().is_ok_and(|user| allowed.contains(&user))
-            && let Ok(parcel) = offpath_control::parcel::pack(&self.status())
-        {
-            let _ = connection.try_send(&(), &[rustix::fd::AsFd::as_fd(&parcel)]);
+            weights: self.plan.tenants.iter().map(|it| (it.name.clone(), it.weight)).collect(),
         }
     }
 }

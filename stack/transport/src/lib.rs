@@ -7,15 +7,13 @@
 mod inlet;
 mod outlet;
 
-use std::io;
-
 use inlet::Inlet;
 pub use inlet::Stock;
-use offpath_fabric::{Completion, Fabric, Setup, Span};
-use offpath_manifest::{Class, FabricKind, Plan};
+use offpath_fabric::{Completion, Fabric, Span};
+use offpath_manifest::{Class, Plan};
 use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::Event;
-use offpath_wire::{Address, BufferRef, Error, Header, Kind, Layout, NodeId, TenantId, Ttl};
+use offpath_wire::{BufferRef, Error, Header, Kind, Layout, NodeId, TenantId, Ttl};
 use outlet::{Outgoing, Outlet};
 
 /// How often to look for finished sends and expired messages while there may be any. A wake-up for
@@ -34,14 +32,6 @@ pub enum Arrival {
 
 fn class_of(kind: Kind) -> Class {
     if kind == Kind::Reply { Class::Reply } else { Class::Request }
-}
-
-/// Starts the fabric that the plan names.
-pub fn open_fabric(plan: &Plan, setup: Setup) -> io::Result<Box<dyn Fabric>> {
-    match plan.network.fabric {
-        FabricKind::Soft => offpath_fabric::soft(setup),
-        FabricKind::Tcp => offpath_fabric::tcp(setup),
-    }
 }
 
 pub struct Transport {
@@ -80,6 +70,16 @@ impl Transport {
 
     pub fn is_fully_connected(&self) -> bool {
         self.outlets.iter().all(|outlet| outlet.connected)
+    }
+
+    /// Changes a tenant's share of every link, from its next turn on.
+    pub fn set_weight(&mut self, tenant: TenantId, weight: u32) {
+        self.outlets.iter_mut().for_each(|outlet| outlet.set_weight(tenant, weight));
+    }
+
+    /// See [`Fabric::inject_fault`].
+    pub fn inject_fault(&mut self) {
+        self.fabric.inject_fault();
     }
 
     /// How many receive buffers a tenant has posted here, and how many it should have.
@@ -200,9 +200,8 @@ impl Transport {
             let inlet = &mut self.inlets[usize::from(tenant)];
             inlet.changed = false;
             while let Some(peer) = inlet.starving_peer() {
-                let nobody = Address::default();
                 let grant = inlet.take_grant(peer);
-                let credit = Header { grant, ..Header::new(Kind::Credit, nobody, nobody, 0) };
+                let credit = Header { grant, ..Header::between_peers(Kind::Credit) };
                 self.outlets[usize::from(peer)].urgent.push_back(credit);
             }
         }

@@ -57,6 +57,10 @@ impl Outlet {
         }
     }
 
+    pub fn set_weight(&mut self, tenant: TenantId, weight: u32) {
+        self.scheduler.set_weight(tenant.into(), weight);
+    }
+
     pub fn has_ready(&self) -> bool {
         self.ready_count > 0 || !self.urgent.is_empty()
     }

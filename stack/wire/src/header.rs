@@ -67,6 +67,25 @@ impl Header {
         }
     }
 
+    /// A header from one fabric peer to another, and not for any function.
+    #[inline]
+    pub fn between_peers(kind: Kind) -> Self {
+        Self::new(kind, Address::default(), Address::default(), 0)
+    }
+
+    /// The header as it lies in memory that is shared a word at a time.
+    #[inline]
+    pub fn to_words(&self) -> [u64; Self::SIZE / 8] {
+        let bytes = self.to_bytes();
+        std::array::from_fn(|word| u64::from_ne_bytes(bytes.as_chunks().0[word]))
+    }
+
+    #[inline]
+    pub fn from_words(words: [u64; Self::SIZE / 8]) -> Result<Self, Malformed> {
+        let bytes = words.map(u64::to_ne_bytes);
+        Self::from_bytes(bytes.as_flattened().try_into().expect("the words are one header"))
+    }
+
     /// The header that ends this request with `status`.
     #[inline]
     pub fn done(&self, status: Status) -> Self {

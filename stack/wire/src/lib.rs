@@ -127,12 +127,20 @@ pub enum Kind {
     Release = 8,
     /// Agent to engine: instance `id` died after marking this buffer as sent. Did it arrive?
     Audit = 9,
+    /// Between fabric peers that write: lock a buffer for this payload.
+    Lock = 10,
+    /// The answer to the oldest `Lock`: the buffer, or an error.
+    Locked = 11,
+    /// Between fabric peers that write: the oldest `id` payloads have been copied out.
+    Copied = 12,
 }
 
 impl Kind {
     fn decode(code: u8) -> Result<Self, Malformed> {
         use Kind::*;
-        const ALL: [Kind; 9] = [Request, Message, Reply, Done, Credit, Want, Post, Release, Audit];
+        const ALL: [Kind; 12] = [
+            Request, Message, Reply, Done, Credit, Want, Post, Release, Audit, Lock, Locked, Copied,
+        ];
         ALL.get(usize::from(code).wrapping_sub(1)).copied().ok_or(Malformed::Kind(code))
     }
 

@@ -94,8 +94,14 @@ impl Cluster {
             addresses.push(Addresses { agent: agent.0, engine: engine.0, fabric: fabric.0 });
             sockets.push((agent.1, engine.1, fabric.1));
         }
-        let boot =
-            Boot { manifest, node: 0, key: key.clone(), cores: 1, addresses: addresses.clone() };
+        let boot = Boot {
+            manifest,
+            node: 0,
+            key: key.clone(),
+            cores: 1,
+            addresses: addresses.clone(),
+            windows: BTreeMap::new(),
+        };
         let mut daemons = Vec::new();
         for (node, (agent, engine, fabric)) in (0..).zip(sockets) {
             let boot = Boot { node, ..boot.clone() };

@@ -65,7 +65,8 @@ impl Rogue {
     }
 
     fn knock(cluster: &Cluster, ticket: Ticket) -> std::io::Result<End> {
-        expect_channel(knock(&cluster.addresses[0].engine, Credential::Ticket(ticket))?.recv()?)
+        let engine = knock(&cluster.addresses[0].engine, Credential::Ticket(ticket))?;
+        expect_channel(&engine, engine.recv()?)
     }
 
     fn is_evicted(&mut self) -> bool {

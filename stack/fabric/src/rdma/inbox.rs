@@ -1,0 +1,63 @@
+//! Puts a link's messages back in order, since its lanes overtake one another.
+
+use std::collections::VecDeque;
+use std::io;
+
+use crate::SEND_DEPTH;
+
+/// A sender keeps within `SEND_DEPTH` of its oldest unfinished message. The rest is for NICs that
+/// acknowledge a message before they report it.
+const FURTHEST: usize = 8 * SEND_DEPTH;
+
+pub(crate) struct Inbox<T> {
+    next: u32,
+    /// From `next` on.
+    early: VecDeque<Option<T>>,
+}
+
+impl<T> Default for Inbox<T> {
+    fn default() -> Self {
+        Self { next: 0, early: VecDeque::with_capacity(SEND_DEPTH) }
+    }
+}
+
+impl<T> Inbox<T> {
+    /// Fails if no sound peer could have sent this number.
+    pub fn insert(&mut self, number: u32, message: T) -> io::Result<()> {
+        let place = number.wrapping_sub(self.next) as usize;
+        if place >= FURTHEST || self.early.get(place).is_some_and(Option::is_some) {
+            return Err(io::Error::other("the peer's messages are misnumbered"));
+        }
+        self.early.resize_with(self.early.len().max(place + 1), || None);
+        self.early[place] = Some(message);
+        Ok(())
+    }
+
+    pub fn pop(&mut self) -> Option<T> {
+        let message = self.early.pop_front_if(|message| message.is_some())?;
+        self.next = self.next.wrapping_add(1);
+        message
+    }
+
+    /// Those that still wait for an earlier one.
+    pub fn drain(&mut self) -> impl Iterator<Item = T> {
+        self.early.drain(..).flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_come_out_in_order_across_the_wrap() {
+        let mut inbox = Inbox { next: u32::MAX, ..Inbox::default() };
+        inbox.insert(1, 'c').unwrap();
+        inbox.insert(0, 'b').unwrap();
+        assert_eq!(inbox.pop(), None);
+        assert!(inbox.insert(0, 'x').is_err());
+        inbox.insert(u32::MAX, 'a').unwrap();
+        assert_eq!(String::from_iter(std::iter::from_fn(|| inbox.pop())), "abc");
+        assert!(inbox.insert(1, 'x').is_err());
+    }
+}

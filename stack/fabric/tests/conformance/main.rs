@@ -1,0 +1,64 @@
+//! One suite for every fabric, in every variant. Those on verbs need an RDMA device, and so are
+//! ignored by default; the tests of the vm target run them in a guest.
+
+mod copies;
+mod rig;
+mod suite;
+
+use offpath_manifest::FabricKind::{Soft, Tcp, Verbs};
+use offpath_manifest::Mode::{OffPath, OnPath};
+use offpath_manifest::Transfer::{Send, WriteCopy, WriteCopyCold, WriteLock};
+
+macro_rules! conform {
+    ($($(#[$mark:meta])? $name:ident: $variant:expr;)*) => {$(
+        mod $name {
+            use super::*;
+
+            conform! { @ $variant, [$($mark)?],
+                payloads_arrive_intact_and_in_order_also_on_the_loopback
+                a_stream_for_two_tenants_keeps_its_order
+                a_dead_peer_gives_buffers_back_and_its_successor_connects
+                a_peer_with_another_key_gets_no_link
+            }
+        }
+    )*};
+    (@ $variant:expr, $marks:tt, $($test:ident)*) => { $(conform!(@@ $variant, $marks, $test);)* };
+    (@@ $variant:expr, [$($mark:meta)?], $test:ident) => {
+        #[test]
+        $(#[$mark])?
+        fn $test() {
+            suite::$test(rig::Rig::new($variant));
+        }
+    };
+}
+
+conform! {
+    soft: (Soft, OffPath, Send);
+    soft_on_path: (Soft, OnPath, Send);
+    soft_write_copy: (Soft, OffPath, WriteCopy);
+    soft_write_copy_cold: (Soft, OffPath, WriteCopyCold);
+    soft_write_lock: (Soft, OffPath, WriteLock);
+    soft_write_lock_on_path: (Soft, OnPath, WriteLock);
+    tcp: (Tcp, OffPath, Send);
+    tcp_on_path: (Tcp, OnPath, Send);
+    #[ignore = "needs an RDMA device"] verbs: (Verbs, OffPath, Send);
+    #[ignore = "needs an RDMA device"] verbs_on_path: (Verbs, OnPath, Send);
+    #[ignore = "needs an RDMA device"] verbs_write_copy: (Verbs, OffPath, WriteCopy);
+    #[ignore = "needs an RDMA device"] verbs_write_lock: (Verbs, OffPath, WriteLock);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn one_active_queue_pair_is_enough_for_all_tenants() {
+    let mut rig = rig::Rig::new((Verbs, OffPath, Send));
+    rig.network.active_queue_pairs = 1;
+    suite::a_stream_for_two_tenants_keeps_its_order(rig);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_queue_pair_in_error_is_replaced_and_loses_no_buffer() {
+    for transfer in [Send, WriteCopy, WriteLock] {
+        suite::a_fault_is_survived(rig::Rig::new((Verbs, OffPath, transfer)));
+    }
+}

@@ -1,0 +1,128 @@
+//! One machine's part in an app that spans several. `docs/architecture.md` describes the file.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use offpath_channel::ChannelKind;
+use offpath_control::ClusterKey;
+use offpath_control::lifeline::Addresses;
+use offpath_manifest::{FabricKind, Gateway, Plan};
+use offpath_wire::{NodeId, TenantId};
+use serde::Deserialize;
+
+use crate::process::Role;
+
+const MAX_FILE: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Part {
+    /// A node's agent and functions.
+    Host,
+    /// Its engine.
+    Dpu,
+    /// Both, on a machine without a DPU.
+    Worker,
+    Ingress,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Node {
+    /// On the link between the host and its DPU.
+    agent: Option<SocketAddr>,
+    engine: Option<SocketAddr>,
+    fabric: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Site {
+    pub(crate) key: ClusterKey,
+    role: Part,
+    #[serde(default = "ingress")]
+    node: String,
+    nodes: BTreeMap<String, Node>,
+    #[serde(default)]
+    windows: BTreeMap<String, PathBuf>,
+}
+
+fn ingress() -> String {
+    Gateway::OWN_NODE.into()
+}
+
+impl Site {
+    pub fn read(source: impl Read) -> Result<Self> {
+        let mut text = String::new();
+        source.take(MAX_FILE).read_to_string(&mut text)?;
+        Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
+    }
+
+    /// The node whose functions run on this machine.
+    pub fn hosted_node(&self) -> Option<&str> {
+        matches!(self.role, Part::Host | Part::Worker).then_some(&self.node)
+    }
+
+    pub(crate) fn runs(&self, plan: &Plan, role: Role, node: NodeId) -> bool {
+        plan.node_name(node) == self.node
+            && match self.role {
+                Part::Host => role != Role::Engine,
+                Part::Dpu => role == Role::Engine,
+                Part::Worker | Part::Ingress => true,
+            }
+    }
+
+    /// Whether the node's engine and agent are on different machines.
+    pub(crate) fn is_split(&self) -> bool {
+        matches!(self.role, Part::Host | Part::Dpu)
+    }
+
+    /// Refuses a site that cannot run its part of `plan`.
+    pub fn check(&self, plan: &Plan) -> Result<()> {
+        let Self { node, nodes, windows, .. } = self;
+        let id = (0..).zip(&plan.nodes).find(|(_, name)| *name == node).map(|(id, _)| id);
+        let Some(id) = id.filter(|id| (*id == plan.workers) == (self.role == Part::Ingress)) else {
+            bail!("the app has no node `{node}` for this role; it has {}", plan.nodes.join(", "));
+        };
+        for name in &plan.nodes[..usize::from(plan.workers)] {
+            nodes.get(name).with_context(|| format!("`nodes` has no addresses for `{name}`"))?;
+        }
+        ensure!(
+            plan.network.fabric != FabricKind::Soft,
+            "the `soft` fabric stays on one machine; set `network.fabric` to `verbs` or `tcp`"
+        );
+        if !self.is_split() {
+            ensure!(windows.is_empty(), "only a host or a DPU has `windows`");
+            return Ok(());
+        }
+        let Node { agent, engine, .. } = &nodes[node];
+        ensure!(agent.and(*engine).is_some(), "node `{node}` needs `agent` and `engine` addresses");
+        ensure!(
+            matches!(
+                plan.network.channel,
+                ChannelKind::Tcp | ChannelKind::ComchEvent | ChannelKind::ComchPoll
+            ),
+            "this channel cannot join a host to its DPU; set `network.channel` to `tcp`"
+        );
+        if plan.network.fabric != FabricKind::Doca
+            && let Some((_, it)) = plan.pools_on(id).find(|it| !windows.contains_key(&it.1.name))
+        {
+            bail!("`windows` has no device for tenant `{}`, so the DPU cannot reach it", it.name);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn addresses(&self, node: &str) -> Addresses {
+        let Node { agent, engine, fabric } = &self.nodes[node];
+        let text = |address: &Option<SocketAddr>| address.iter().map(|it| it.to_string()).collect();
+        Addresses { agent: text(agent), engine: text(engine), fabric: fabric.clone() }
+    }
+
+    pub(crate) fn windows(&self, plan: &Plan) -> BTreeMap<TenantId, PathBuf> {
+        let tenants = (0..).zip(&plan.tenants);
+        tenants.filter_map(|(id, it)| Some((id, self.windows.get(&it.name)?.clone()))).collect()
+    }
+}

@@ -1,0 +1,131 @@
+//! An open device, with its one protection domain.
+
+use std::ffi::{CStr, c_void};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use crate::Port;
+use crate::library::{Library, Owned, done, library};
+use crate::sys::{self, AsyncEvent, Context, DeviceAttr, PortAttr};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub queue_pairs: u32,
+    pub completions: u32,
+    /// In one shared receive queue.
+    pub receives: u32,
+}
+
+/// What the device reports outside its completion queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alert {
+    /// The queue pair with this number has gone into the error state.
+    Broken(u32),
+    /// The device or a shared queue has failed, and nothing short of reopening it will help.
+    Fatal,
+    Harmless,
+}
+
+pub struct Device {
+    pub(crate) library: &'static Library,
+    pub(crate) domain: Owned<c_void>,
+    pub(crate) context: Owned<Context>,
+    port: Port,
+    limits: Limits,
+}
+
+fn open_context(library: &Library, name: &str) -> io::Result<Owned<Context>> {
+    let mut count = 0;
+    // SAFETY: the list has `count` devices with C names, and an open context outlives it.
+    unsafe {
+        let list = (library.ibv_get_device_list)(&mut count);
+        let list = Owned::new("list the RDMA devices", list, library.ibv_free_device_list)?;
+        let is_it =
+            |it: &&_| CStr::from_ptr((library.ibv_get_device_name)(**it)).to_str() == Ok(name);
+        let Some(device) = std::slice::from_raw_parts(list.raw, count as usize).iter().find(is_it)
+        else {
+            let cure = "install ibverbs-providers, and load the kernel module ib_uverbs";
+            return Err(io::Error::other(format!("rdma-core cannot drive {name}; {cure}")));
+        };
+        let what = format!("open {name} (its node in /dev/infiniband must be writable)");
+        Owned::new(&what, (library.ibv_open_device)(*device), library.ibv_close_device)
+    }
+}
+
+impl Device {
+    pub fn open(port: Port) -> io::Result<Arc<Self>> {
+        let library = library()?;
+        let context = open_context(library, &port.device)?;
+        let mut found = DeviceAttr::default();
+        // SAFETY: the context is open, and the order of the fields drops it after the domain.
+        let domain = unsafe {
+            done("query the RDMA device", (library.ibv_query_device)(context.raw, &mut found))?;
+            let domain = (library.ibv_alloc_pd)(context.raw);
+            Owned::new("make a protection domain", domain, library.ibv_dealloc_pd)?
+        };
+        let limits = Limits {
+            queue_pairs: found.max_qp as u32,
+            completions: found.max_cqe as u32,
+            receives: found.max_srq_wr as u32,
+        };
+        let device = Self { library, domain, context, port, limits };
+        rustix::io::ioctl_fionbio(&device, true)?;
+        Ok(Arc::new(device))
+    }
+
+    pub fn port(&self) -> &Port {
+        &self.port
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// The most payload bytes that the port can now put in a packet.
+    pub fn mtu(&self) -> io::Result<u32> {
+        let (query, mut found) = (self.library.ibv_query_port, PortAttr::default());
+        // SAFETY: the context is open, and `found` is larger than any version of the structure.
+        done("query the port", unsafe { query(self.context.raw, self.port.number, &mut found) })?;
+        Ok(256 << found.active_mtu.saturating_sub(sys::IBV_MTU_256))
+    }
+
+    /// The verbs that the headers define inline.
+    #[inline]
+    pub(crate) fn operations(&self) -> &Context {
+        // SAFETY: the library never changes these fields of an open context.
+        unsafe { &*self.context.raw }
+    }
+
+    /// Never blocks. [`as_fd`](AsFd::as_fd) is readable while there are any.
+    pub fn next_alert(&self) -> Option<Alert> {
+        let mut event = AsyncEvent::default();
+        // SAFETY: until an event is acknowledged, the queue pair that it names cannot be destroyed.
+        unsafe {
+            if (self.library.ibv_get_async_event)(self.context.raw, &mut event) != 0 {
+                return None;
+            }
+            let alert = match event.event_type {
+                sys::IBV_EVENT_QP_FATAL
+                | sys::IBV_EVENT_QP_REQ_ERR
+                | sys::IBV_EVENT_QP_ACCESS_ERR
+                | sys::IBV_EVENT_QP_LAST_WQE_REACHED => {
+                    Alert::Broken((*event.element.cast::<sys::Qp>()).qp_num)
+                }
+                sys::IBV_EVENT_CQ_ERR | sys::IBV_EVENT_SRQ_ERR | sys::IBV_EVENT_DEVICE_FATAL => {
+                    Alert::Fatal
+                }
+                _ => Alert::Harmless,
+            };
+            (self.library.ibv_ack_async_event)(&mut event);
+            Some(alert)
+        }
+    }
+}
+
+impl AsFd for Device {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as the context is.
+        unsafe { BorrowedFd::borrow_raw(self.operations().async_fd) }
+    }
+}

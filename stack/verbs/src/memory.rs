@@ -1,0 +1,82 @@
+//! Memory that the NIC may read and write.
+
+use std::io;
+use std::sync::Arc;
+
+use offpath_os::shm::Mapping;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use crate::Device;
+use crate::library::Owned;
+use crate::sys::{self, Mr, Sge};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Only through requests that this side posts.
+    Local,
+    /// Also by the writes of peers that have been told its [`Remote`].
+    RemoteWrite,
+}
+
+/// Where a peer's write goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+/// A pinned mapping. Safe code sees it only as atomics, so the NIC may write to it at any time.
+pub struct Registered {
+    _region: Owned<Mr>,
+    mapping: Mapping,
+    _device: Arc<Device>,
+    whole: Sge,
+    remote_key: u32,
+}
+
+impl Registered {
+    /// Registers the first `len` bytes, without touching them.
+    pub fn new(
+        device: &Arc<Device>,
+        mapping: Mapping,
+        len: usize,
+        access: Access,
+    ) -> io::Result<Self> {
+        let remote = if access == Access::RemoteWrite { sys::IBV_ACCESS_REMOTE_WRITE } else { 0 };
+        let (library, start) = (device.library, mapping.pointer(0, len));
+        let what = "register memory with the NIC (it must fit within `ulimit -l`)";
+        // SAFETY: the order of the fields ends the registration before the mapping and the domain.
+        let (region, Mr { lkey, rkey, .. }) = unsafe {
+            let flags = sys::IBV_ACCESS_LOCAL_WRITE | remote;
+            let raw = (library.ibv_reg_mr)(device.domain.raw, start, len, flags);
+            (Owned::new(what, raw, library.ibv_dereg_mr)?, *raw)
+        };
+        let whole = Sge { addr: start as u64, length: 0, lkey };
+        Ok(Self { _region: region, mapping, _device: device.clone(), whole, remote_key: rkey })
+    }
+
+    pub fn mapping(&self) -> &Mapping {
+        &self.mapping
+    }
+
+    #[inline]
+    pub fn range(&self, offset: u64, length: u32) -> Sge {
+        Sge { addr: self.whole.addr + offset, length, ..self.whole }
+    }
+
+    /// Its first byte, as a peer names it.
+    pub fn remote(&self) -> Remote {
+        Remote { address: self.whole.addr, key: self.remote_key }
+    }
+}
+
+/// Fails with this process's limit on locked memory if that is below `bytes`.
+pub fn check_lockable(bytes: u64) -> Result<(), u64> {
+    let is_exempt =
+        capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK));
+    match getrlimit(Resource::Memlock).current {
+        Some(limit) if limit < bytes && !is_exempt => Err(limit),
+        _ => Ok(()),
+    }
+}
