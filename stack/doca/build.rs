@@ -56,13 +56,15 @@ mod sdk {
     }
 
     pub fn bind() -> Result<(), String> {
+        println!("cargo::rustc-link-lib=rdmacm");
         let include = |name| format!("#include <doca_{name}.h>\n");
         let bindings = bindgen::builder()
             .header_contents("sdk.h", &HEADERS.split(' ').map(include).collect::<String>())
             .clang_args(find()?.iter().map(|folder| format!("-I{}", folder.display())))
             .clang_arg("-DDOCA_ALLOW_EXPERIMENTAL_API")
             .allowlist_item("(doca|DOCA)_.*")
-            .opaque_type("rdma_cm_id")
+            .allowlist_function("rdma_.*")
+            .opaque_type("ibv_(context|cq|pd|qp|srq|comp_channel)")
             .default_enum_style(bindgen::EnumVariation::NewType {
                 is_bitfield: false,
                 is_global: true,

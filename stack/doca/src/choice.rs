@@ -1,7 +1,6 @@
 //! Picks one of a machine's DOCA devices, or says why none will do.
 
 use std::fmt;
-use std::net::Ipv4Addr;
 
 /// Something that only some devices can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,14 +33,12 @@ pub enum Wanted<'a> {
     Any,
     /// By PCI address, with or without the domain, or by RDMA device name.
     Named(&'a str),
-    /// The one whose network interface has this address.
-    At(Ipv4Addr),
 }
 
 impl<'a> Wanted<'a> {
-    /// Reads a manifest's setting.
+    /// Reads a manifest's setting, which is empty by default.
     pub fn from_setting(setting: &'a str) -> Self {
-        if setting == "auto" { Self::Any } else { Self::Named(setting) }
+        if setting.is_empty() { Self::Any } else { Self::Named(setting) }
     }
 }
 
@@ -50,7 +47,6 @@ pub struct Candidate {
     /// With the domain, as in `0000:03:00.0`.
     pub pci: String,
     pub name: String,
-    pub address: Option<Ipv4Addr>,
     /// The first of the needed jobs that it cannot do.
     pub lacks: Option<Job>,
 }
@@ -63,7 +59,6 @@ impl Candidate {
                 let pci = name.to_ascii_lowercase();
                 name == self.name || self.pci == pci || self.pci == format!("0000:{pci}")
             }
-            Wanted::At(address) => self.address == Some(address),
         }
     }
 }
@@ -71,7 +66,6 @@ impl Candidate {
 impl fmt::Display for Candidate {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{} at {}", self.name, self.pci)?;
-        self.address.iter().try_for_each(|address| write!(out, " with {address}"))?;
         self.lacks.iter().try_for_each(|job| write!(out, ", which cannot {}", job.describe()))
     }
 }
@@ -87,58 +81,48 @@ pub fn choose(candidates: &[Candidate], wanted: Wanted) -> Result<usize, String>
             .into());
     }
     let (cause, cure) = match wanted {
-        _ if candidates.iter().any(|it| it.is(wanted)) => (
-            "cannot do the job".into(),
-            "name another in [network], or check that the BlueField is in DPU mode and that the \
-             engine runs on it and the rest on its host",
-        ),
-        Wanted::At(address) => {
-            (format!("with the address {address} is missing"), "give that address to one of them")
+        Wanted::Named(name) if !candidates.iter().any(|it| it.is(wanted)) => {
+            (format!("DOCA finds no device {name}"), "name one of them in [network]")
         }
-        Wanted::Named(name) => (format!("{name} is missing"), "name one of them in [network]"),
-        Wanted::Any => unreachable!("there is a candidate, and any is wanted"),
+        _ => (
+            "the DOCA device cannot do its job".into(),
+            "name another in [network], or check that the BlueField is in DPU mode, with the \
+             engine on it and the rest on its host",
+        ),
     };
     let found: Vec<_> = candidates.iter().map(|it| format!("({it})")).collect();
-    Err(format!("the DOCA device {cause}; there are {}; {cure}", found.join(", ")))
+    Err(format!("{cause}; there are {}; {cure}", found.join(", ")))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
-
     /// A physical function, and a scalable one that shares its PCI address.
     fn bluefield() -> [Candidate; 2] {
-        let device = |name: &str, address, lacks| Candidate {
-            pci: "0000:3b:00.0".into(),
-            name: name.into(),
-            address,
-            lacks,
-        };
-        [device("mlx5_0", None, Some(Job::Rdma)), device("mlx5_2", Some(ADDRESS), None)]
+        let device =
+            |name: &str, lacks| Candidate { pci: "0000:3b:00.0".into(), name: name.into(), lacks };
+        [device("mlx5_0", Some(Job::Rdma)), device("mlx5_2", None)]
     }
 
     #[test]
     fn every_way_to_name_a_device_finds_the_able_one() {
-        for setting in ["auto", "mlx5_2", "3b:00.0", "0000:3B:00.0"] {
+        for setting in ["", "mlx5_2", "3b:00.0", "0000:3B:00.0"] {
             assert_eq!(choose(&bluefield(), Wanted::from_setting(setting)), Ok(1), "{setting}");
         }
-        assert_eq!(choose(&bluefield(), Wanted::At(ADDRESS)), Ok(1));
     }
 
     #[test]
     fn a_refusal_gives_the_cause_and_the_alternatives() {
         let refusal = |wanted| choose(&bluefield(), wanted).unwrap_err();
         for (wanted, cause) in [
-            (Wanted::Named("mlx5_0"), "cannot do the job"),
-            (Wanted::Named("b:00.0"), "b:00.0 is missing"),
-            (Wanted::At(Ipv4Addr::LOCALHOST), "127.0.0.1 is missing"),
+            (Wanted::Named("mlx5_0"), "cannot do its job"),
+            (Wanted::Named("b:00.0"), "no device b:00.0"),
         ] {
             let message = refusal(wanted);
             assert!(message.contains(cause), "{message}");
             assert!(message.contains("which cannot send and receive by RDMA"), "{message}");
-            assert!(message.contains("mlx5_2 at 0000:3b:00.0 with 10.0.0.2"), "{message}");
+            assert!(message.contains("mlx5_2 at 0000:3b:00.0"), "{message}");
         }
         assert!(choose(&[], Wanted::Any).unwrap_err().contains("finds no device"));
     }

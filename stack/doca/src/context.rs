@@ -75,6 +75,10 @@ impl<T, S> Context<T, S> {
         self.phase() == sys::DOCA_CTX_STATE_RUNNING
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.phase() == sys::DOCA_CTX_STATE_IDLE
+    }
+
     /// For a context that was started: whether `stop` or a fatal error has come since.
     pub fn has_ended(&self) -> bool {
         [sys::DOCA_CTX_STATE_STOPPING, sys::DOCA_CTX_STATE_IDLE].contains(&self.phase())
@@ -87,12 +91,12 @@ impl<T, S> Context<T, S> {
             // SAFETY: the context is live and connected.
             let _ = unsafe { call!(doca_ctx_stop(self.base)) };
         }
-        self.phase() == sys::DOCA_CTX_STATE_IDLE
+        self.is_idle()
     }
 
     /// Hands the device the tasks that were submitted without `DOCA_TASK_SUBMIT_FLAG_FLUSH`.
     pub fn flush(&self) {
-        if self.phase() != sys::DOCA_CTX_STATE_IDLE {
+        if !self.is_idle() {
             // SAFETY: the context is live and not idle.
             unsafe { sys::doca_ctx_flush_tasks(self.base) };
         }

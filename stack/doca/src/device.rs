@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, c_char};
 use std::io;
-use std::net::Ipv4Addr;
 use std::rc::Rc;
 
 use crate::choice::{Candidate, Job, Wanted, choose};
@@ -59,15 +58,11 @@ unsafe fn can(info: *const doca_devinfo, job: Job) -> bool {
 /// # Safety
 /// `info` is live.
 unsafe fn describe(info: *const doca_devinfo, jobs: &[Job]) -> Candidate {
-    let mut octets = [0; sys::DOCA_DEVINFO_IPV4_ADDR_SIZE as usize];
     // SAFETY: these only query `info`, into buffers of at least the sizes that DOCA asks for.
     unsafe {
         Candidate {
             pci: text(|out, _| call!(doca_devinfo_get_pci_addr_str(info, out))),
             name: text(|out, size| call!(doca_devinfo_get_ibdev_name(info, out, size))),
-            address: call!(doca_devinfo_get_ipv4_addr(info, octets.as_mut_ptr(), 4))
-                .ok()
-                .map(|()| Ipv4Addr::from(octets)),
             lacks: jobs.iter().copied().find(|job| !can(info, *job)),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! They compile against the SDK's headers and have never run; docs/doca.md says what was checked.
 //!
-//! DOCA's objects are not thread-safe, so no type here is `Send`. Each keeps alive what it was made
+//! DOCA's objects are not thread-safe, so no type that holds one is `Send`. Each keeps alive what it was made
 //! from, which gives the order of destruction that DOCA demands. Callbacks only record what
 //! happened; the owner acts on it after [`Progress::poll`].
 #![cfg_attr(feature = "sdk", allow(unsafe_code))]
@@ -24,6 +24,8 @@ pub mod dma;
 mod memory;
 #[cfg(feature = "sdk")]
 mod progress;
+#[cfg(feature = "sdk")]
+pub mod rdma;
 pub mod stream;
 
 use std::io;

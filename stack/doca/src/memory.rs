@@ -35,6 +35,12 @@ pub struct Range<'a> {
     len: usize,
 }
 
+impl Range<'_> {
+    pub(crate) fn is_empty(self) -> bool {
+        self.len == 0
+    }
+}
+
 impl Memory {
     fn new(device: &Device, mapping: Rc<Mapping>, len: usize, access: u32) -> io::Result<Self> {
         let base = mapping.pointer(0, len).cast();
