@@ -96,7 +96,15 @@ class Stage:
 
 class App:
     def __init__(
-        self, stage, manifest, *, as_nobody=True, state=None, listen="127.0.0.1:0", **popen
+        self,
+        stage,
+        manifest,
+        *,
+        as_nobody=True,
+        state=None,
+        listen="127.0.0.1:0",
+        site=None,
+        **popen,
     ):
         self.folder = Path(tempfile.mkdtemp(dir=stage.path))
         self.folder.chmod(0o777)
@@ -105,6 +113,10 @@ class App:
             (self.folder / "app.toml").write_text(tomli_w.dumps(manifest))
             manifest = self.folder / "app.toml"
             manifest.chmod(0o644)
+        command = [stage.path / "offpathd", "up", manifest, "--listen", listen]
+        if site:
+            (self.folder / "site.json").write_text(json.dumps(site))
+            command += ["--site", self.folder / "site.json"]
         env = {
             "PATH": os.defpath,
             "PYTHONPATH": str(stage.path),
@@ -113,7 +125,7 @@ class App:
         }
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen(
-                [stage.path / "offpathd", "up", manifest, "--listen", listen],
+                command,
                 env=env,
                 cwd=self.folder,
                 stdout=log,

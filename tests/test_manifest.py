@@ -70,7 +70,14 @@ def test_checked_output_is_a_manifest_that_means_the_same(file, check):
         ("[tenants.shop]", "[tenants.shop", "1:14", "expected"),
         ("[tenants.shop]", '[tenants."a b"]', "1:1", "a name is"),
         ("[tenants.shop]", "[tenants.other]\n[tenants.shop]", "5:1", "more than one tenant"),
-        ("[tenants.shop]", 'network.fabric = "verbs"\n[tenants.shop]', "1:18", "`soft` or `tcp`"),
+        ("[tenants.shop]", 'network.fabric = "ib"\n[tenants.shop]', "1:18", "`tcp`, `verbs`"),
+        ("[tenants.shop]", "network.queue_pairs = 0\n[tenants.shop]", "1:23", "from 1 to 16"),
+        (
+            "[tenants.shop]",
+            'network = { fabric = "tcp", transfer = "write-lock" }\n[tenants.shop]',
+            "1:40",
+            "need the `soft` or `verbs` fabric",
+        ),
         ("[tenants.shop]", "version = 2\nnews = 1\n[tenants.shop]", "1:11", "version 1, not 2"),
     ],
 )

@@ -142,8 +142,10 @@ def test_boutique_survives_the_death_of_each_process_under_load(stage, up):
     [
         {"network": {"fabric": "tcp"}, "gateway": {"node": "a"}},
         {"network": {"channel": "socket", "local_calls": "engine", "wait": "sleep"}},
+        {"network": {"transfer": "write-copy", "wait": "sleep"}},
+        {"network": {"transfer": "write-lock", "mode": "on-path", "wait": "sleep"}},
     ],
-    ids=["tcp and a gateway on the worker", "no shared rings"],
+    ids=["tcp and a gateway on the worker", "no shared rings", "write-copy", "write-lock on-path"],
 )
 def test_other_configurations_survive_too(stage, up, settings):
     functions = {"front": {"node": "a"}, "side": {"node": "a"}, "back": {"node": "b"}}

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import subprocess
 import sys
 import threading
 
@@ -118,6 +119,9 @@ async def handle(request):
             result = messages
         case "environment":
             result = dict(os.environ)
+        case "offpathd":
+            done = subprocess.run(["offpathd", *json.loads(http.body)], capture_output=True)
+            result = [done.returncode, done.stderr.decode()]
         case "fork":
             result = in_child(http.query)
         case "misuse":

@@ -73,6 +73,9 @@ pub(crate) fn is_unconfined(pid: i32) -> bool {
 fn bar(files: &[PathBuf]) -> Result<()> {
     // One that has no name is reached through /proc, which is closed already.
     let files: Vec<_> = files.iter().flat_map(|file| file.canonicalize()).collect();
+    if files.is_empty() {
+        return Ok(());
+    }
     let closed: BTreeSet<&Path> = files.iter().flat_map(|file| file.ancestors()).collect();
     let open = AccessFs::ReadFile | AccessFs::WriteFile;
     let mut rules = Ruleset::default().handle_access(open | AccessFs::Refer)?.create()?;
@@ -116,9 +119,7 @@ pub fn exec_confined(words: &[OsString], barred: &[PathBuf], parent: i32) -> Res
     if !confine()?.memory {
         command.env(HIDE_VARIABLE, "1");
     }
-    if !barred.is_empty() {
-        bar(barred)?;
-    }
+    bar(barred)?;
     die_with(parent)?;
     Err(command.args(arguments).exec()).with_context(|| format!("cannot run {}", program.display()))
 }
