@@ -90,8 +90,8 @@ EXPERIMENT = Experiment(
     parameters={
         "sizes": [64, 256, KIB, 4096, 16384, 65536],
         "in_flight": [1, 4, 16, 64, 128],
-        "seconds": 0.35,
-        "repeats": 9,
+        "seconds": 0.2,
+        "repeats": 15,
         "emulated": {
             "sizes": [64, KIB, 16384],
             "in_flight": [1, 8, 64],
@@ -100,8 +100,8 @@ EXPERIMENT = Experiment(
         },
     },
     quick={
-        "seconds": 0.1,
-        "repeats": 5,
+        "seconds": 0.06,
+        "repeats": 10,
         "emulated": {"sizes": [KIB, 16384], "in_flight": [1, 16], "seconds": 0.6, "repeats": 3},
     },
     measure=measure,

@@ -66,13 +66,13 @@ EXPERIMENT = Experiment(
     parameters={
         "sizes": [64, 256, 1024, JUDGED_SIZE],
         "in_flight": [1, 64],
-        "seconds": 0.25,
-        "repeats": 8,
+        "seconds": 0.15,
+        "repeats": 12,
         "emulated": {"in_flight": [1, 16], "seconds": 1.5, "repeats": 4},
     },
     quick={
-        "seconds": 0.1,
-        "repeats": 4,
+        "seconds": 0.05,
+        "repeats": 8,
         "emulated": {
             "sizes": [64, JUDGED_SIZE],
             "in_flight": [1, 16],

@@ -81,13 +81,13 @@ EXPERIMENT = Experiment(
     parameters={
         "sizes": [64, 256, 1024, 4096, 16384],
         "in_flight": [1, 64],
-        "seconds": 0.4,
-        "repeats": 7,
+        "seconds": 0.25,
+        "repeats": 11,
         "emulated": {"sizes": [64, 1024, 4096], "in_flight": [1, 16], "seconds": 2, "repeats": 4},
     },
     quick={
         "seconds": 0.1,
-        "repeats": 4,
+        "repeats": 6,
         "emulated": {"sizes": [64, 4096], "in_flight": [1, 16], "seconds": 0.6, "repeats": 3},
     },
     measure=measure,

@@ -10,8 +10,8 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use offpath_control::ClusterKey;
-use offpath_fabric::{Completion, Fabric, Region, Setup, Span};
-use offpath_manifest::FabricKind;
+use offpath_fabric::{Completion, Fabric, Memory, Region, Setup, Span};
+use offpath_manifest::{FabricKind, Network};
 use offpath_os::clock::{self, Nanos};
 use offpath_os::pace::{Pace, Pacer, Wait};
 use offpath_os::poll::{Events, Poller};
@@ -102,7 +102,7 @@ impl Endpoint {
         let spans = buffers
             .map(|buffer| Span { region: 0, offset: layout.offset(buffer.index), len, buffer })
             .collect();
-        let memory = offpath_fabric::Memory::Shared(pool.as_fd().try_clone_to_owned()?);
+        let memory = Memory::Shared(pool.as_fd().try_clone_to_owned()?);
         let setup = Setup {
             node,
             nodes: 2,
@@ -114,8 +114,8 @@ impl Endpoint {
             poller: poller.clone(),
             class: 0,
         };
-        let mut network = offpath_manifest::Network::default();
-        network.fabric = options.fabric;
+        let mut network = Network::default();
+        (network.fabric, network.queue_pairs) = (options.fabric, 1);
         let fabric = offpath_fabric::open(&network, setup)?;
         let wait = if take_own_core(node)? { Wait::Spin } else { Wait::Yield };
         let pacer = Pacer::new(wait, fabric.is_on_sockets());

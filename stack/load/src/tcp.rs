@@ -66,8 +66,12 @@ impl Stream {
 pub fn server(address: SocketAddr) -> Result<()> {
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    serve(&listener)
+}
+
+fn serve(listener: &TcpListener) -> Result<()> {
     let (poller, mut events) = (Poller::new()?, Events::default());
-    poller.add(&listener, LISTENER, Interest::Input)?;
+    poller.add(listener, LISTENER, Interest::Input)?;
     listener.set_nonblocking(true)?;
     let (mut streams, mut scratch) = (Vec::<Option<Stream>>::new(), vec![0; READ_SIZE]);
     loop {
@@ -135,4 +139,30 @@ pub fn client(address: SocketAddr, order: Order) -> Result<Report> {
         }
     }
     Ok(run.report())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn payloads_of_any_size_come_back_to_one_client_after_another() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        std::thread::spawn(move || serve(&listener));
+        // The largest outgrows the sockets' buffers, and so is written in parts.
+        for size in [16, READ_SIZE, 8 << 20] {
+            let order = format!(r#"{{"size": {size}, "steps": [[0.1, 2]]}}"#);
+            // A run ends only once each request has had its own reply.
+            assert_eq!(client(address, order.parse().unwrap()).unwrap().errors, 0);
+        }
+    }
+
+    #[test]
+    fn a_server_that_hangs_up_is_an_error() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        std::thread::spawn(move || drop(listener.accept()));
+        assert!(client(address, r#"{"size": 64, "steps": [[5, 1]]}"#.parse().unwrap()).is_err());
+    }
 }
