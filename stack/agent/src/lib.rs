@@ -5,6 +5,7 @@
 //! restarted agent carries on without any function noticing.
 #![forbid(unsafe_code)]
 
+mod doca;
 mod members;
 mod supply;
 
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use doca::Exports;
 use members::Member;
 use offpath_channel::Channel;
 use offpath_control::attach::{Credential, refuse};
@@ -48,6 +50,7 @@ struct Agent {
     /// Where the engine calls, if it is on a DPU.
     dpu_lobby: Option<Lobby>,
     stores: BTreeMap<TenantId, Store>,
+    exports: Option<Exports>,
     members: Slab<Member>,
     engine: Option<Box<dyn Channel>>,
 }
@@ -59,8 +62,10 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     let poller = Poller::new()?;
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
     let dpu_listener = lifeline.take(Keepsake::DpuListener).ok();
+    let stores = open_stores(&plan, node, &windows, &mut lifeline)?;
     let mut agent = Agent {
-        stores: open_stores(&plan, node, &windows, &mut lifeline)?,
+        exports: if dpu_listener.is_some() { Exports::open(&plan, &stores)? } else { None },
+        stores,
         dpu_lobby: dpu_listener.map(|it| Lobby::new(it.into(), &poller, DPU_LOBBY)).transpose()?,
         lobby: Lobby::new(lifeline.take(Keepsake::Listener)?.into(), &poller, LOBBY)?,
         engine_address: addresses[usize::from(node)].engine.clone(),

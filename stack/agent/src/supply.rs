@@ -17,6 +17,7 @@ const RETRY: Duration = Duration::from_millis(2);
 
 impl Agent {
     pub(crate) fn link_engine(&mut self, connection: &Connection, fresh: bool) -> io::Result<()> {
+        self.exports.iter_mut().try_for_each(|exports| exports.admit(fresh))?;
         self.engine = None;
         for (tenant, store) in &mut self.stores {
             store.owed = 0;
@@ -25,7 +26,8 @@ impl Agent {
                 // Its predecessor is dead, and with it every send and receive that it had posted.
                 pool.reclaim(|state| matches!(state, State::Handed { to: ENGINE, .. }));
                 let memory = (!connection.is_remote()).then(|| pool.as_fd());
-                connection.send(&Answer::Pool(*tenant), memory.as_slice())?;
+                let export = self.exports.as_ref().map(|exports| exports.answer(*tenant));
+                connection.send(&export.unwrap_or(Answer::Pool(*tenant)), memory.as_slice())?;
             }
         }
         let (kind, token) = (self.plan.network.channel, Token::new(crate::ENGINE_CHANNEL, 0));

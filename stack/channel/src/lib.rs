@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod bell;
+pub mod comch;
 mod ring;
 mod skmsg;
 mod socket;
@@ -105,13 +106,17 @@ impl ChannelKind {
             Self::SkMsg => skmsg::pair()?,
             Self::ComchEvent | Self::ComchPoll => return Err(io::Error::other(COMCH_IS_REMOTE)),
         };
-        let end = |is_first, fds| End { handle: Handle { kind: self, is_first }, fds };
+        let end = |is_first, fds| End { handle: Handle { kind: self, is_first, comch: None }, fds };
         Ok([end(true, first), end(false, second)])
+    }
+
+    pub fn is_comch(self) -> bool {
+        matches!(self, Self::ComchEvent | Self::ComchPoll)
     }
 
     /// Whether a loop must ask the kernel to learn of new descriptors.
     pub fn is_on_sockets(self) -> bool {
-        self != Self::Ring
+        self != Self::Ring && !self.is_comch()
     }
 }
 
@@ -120,6 +125,7 @@ impl ChannelKind {
 pub struct Handle {
     pub kind: ChannelKind,
     is_first: bool,
+    comch: Option<comch::Invitation>,
 }
 
 /// One end of a channel, in the form in which it travels to the process that will use it.
@@ -132,7 +138,10 @@ pub struct End {
 impl End {
     /// Either end of the channel that a TCP connection becomes.
     pub fn over_tcp(socket: OwnedFd) -> Self {
-        Self { handle: Handle { kind: ChannelKind::Tcp, is_first: false }, fds: vec![socket] }
+        Self {
+            handle: Handle { kind: ChannelKind::Tcp, is_first: false, comch: None },
+            fds: vec![socket],
+        }
     }
 
     pub fn borrow_fds(&self) -> Vec<BorrowedFd<'_>> {
@@ -149,11 +158,13 @@ impl End {
                 let bell = BellEnd([next()?, next()?, next()?]).open(poller, token)?;
                 Box::new(RingChannel::new(bell, next()?, side)?)
             }
-            ChannelKind::ComchEvent | ChannelKind::ComchPoll => {
-                return Err(io::Error::other(COMCH_IS_REMOTE));
+            kind @ (ChannelKind::ComchEvent | ChannelKind::ComchPoll) => {
+                let invitation = self.handle.comch.ok_or(io::Error::other(COMCH_IS_REMOTE))?;
+                comch::connect(kind, invitation, next()?, poller, token)?
             }
             kind @ (ChannelKind::Tcp | ChannelKind::SkMsg) => {
-                let socket = SocketChannel::new(poller.watch(next()?, token, Interest::BothEdges)?);
+                let socket =
+                    SocketChannel::new(poller.watch(next()?, token, Interest::BothEdges)?);
                 let map = (kind == ChannelKind::SkMsg).then(next).transpose()?;
                 Box::new(WindowedChannel::new(socket, map))
             }

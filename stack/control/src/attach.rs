@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use offpath_channel::{Channel, ChannelKind, End, Handle};
+use offpath_channel::{Channel, ChannelKind, End, Handle, comch};
 use offpath_os::pace::Wait;
 use offpath_os::poll::{self, Event, Interest, Poller, Watched};
 use offpath_os::socket::{Connection, Received};
@@ -53,6 +53,8 @@ pub enum Answer {
     },
     /// To a fresh engine, with the pool's descriptor. One on a DPU has a window on it instead.
     Pool(TenantId),
+    /// In place of that on the `doca` fabric, with what DOCA needs to import the pool.
+    Export(TenantId, Vec<u8>),
     /// With the channel that the caller came for. Between kernels, the connection becomes it.
     Channel(Handle),
 }
@@ -139,11 +141,22 @@ pub fn offer_channel(
     Ok(channel)
 }
 
+/// Like [`offer_channel`], for an engine whose functions reach it through `server`.
+pub fn offer_comch(
+    connection: &Connection,
+    server: &comch::Server,
+    token: poll::Token,
+) -> io::Result<Box<dyn Channel>> {
+    let (channel, handle) = server.offer(connection.as_fd().try_clone_to_owned()?, token)?;
+    connection.try_send(&Answer::Channel(handle), &[])?;
+    Ok(channel)
+}
+
 /// The channel in an answer that should hold one.
 pub fn expect_channel(connection: &Connection, answer: Received<Answer>) -> io::Result<End> {
     match unless_refused(answer)? {
-        (Answer::Channel(_), _) if connection.is_remote() => {
-            Ok(End::over_tcp(connection.as_fd().try_clone_to_owned()?))
+        (Answer::Channel(handle), _) if connection.is_remote() => {
+            Ok(End { handle, fds: vec![connection.as_fd().try_clone_to_owned()?] })
         }
         (Answer::Channel(handle), fds) => Ok(End { handle, fds }),
         _ => Err(io::Error::other("expected a channel")),

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Pci;
+
 /// Something that only some devices can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Job {
@@ -31,20 +33,19 @@ impl Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wanted<'a> {
     Any,
-    /// By PCI address, with or without the domain, or by RDMA device name.
+    At(Pci),
+    /// By the name of its RDMA device.
     Named(&'a str),
 }
 
-impl<'a> Wanted<'a> {
-    /// Reads a manifest's setting, which is empty by default.
-    pub fn from_setting(setting: &'a str) -> Self {
-        if setting.is_empty() { Self::Any } else { Self::Named(setting) }
+impl From<Option<Pci>> for Wanted<'_> {
+    fn from(setting: Option<Pci>) -> Self {
+        setting.map_or(Self::Any, Self::At)
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Candidate {
-    /// With the domain, as in `0000:03:00.0`.
     pub pci: String,
     pub name: String,
     /// The first of the needed jobs that it cannot do.
@@ -55,10 +56,8 @@ impl Candidate {
     fn is(&self, wanted: Wanted) -> bool {
         match wanted {
             Wanted::Any => true,
-            Wanted::Named(name) => {
-                let pci = name.to_ascii_lowercase();
-                name == self.name || self.pci == pci || self.pci == format!("0000:{pci}")
-            }
+            Wanted::At(address) => self.pci.parse() == Ok(address),
+            Wanted::Named(name) => self.name == name,
         }
     }
 }
@@ -80,10 +79,12 @@ pub fn choose(candidates: &[Candidate], wanted: Wanted) -> Result<usize, String>
                     loaded and that this user may open /dev/infiniband"
             .into());
     }
-    let (cause, cure) = match wanted {
-        Wanted::Named(name) if !candidates.iter().any(|it| it.is(wanted)) => {
-            (format!("DOCA finds no device {name}"), "name one of them in [network]")
-        }
+    let missing = |what: &dyn fmt::Display| {
+        (format!("DOCA finds no device {what}"), "name one of them in [network]")
+    };
+    let (cause, cure) = match (wanted, candidates.iter().any(|it| it.is(wanted))) {
+        (Wanted::At(address), false) => missing(&address),
+        (Wanted::Named(name), false) => missing(&name),
         _ => (
             "the DOCA device cannot do its job".into(),
             "name another in [network], or check that the BlueField is in DPU mode, with the \
@@ -98,6 +99,10 @@ pub fn choose(candidates: &[Candidate], wanted: Wanted) -> Result<usize, String>
 mod tests {
     use super::*;
 
+    fn at(address: &str) -> Wanted<'static> {
+        Wanted::At(address.parse().unwrap())
+    }
+
     /// A physical function, and a scalable one that shares its PCI address.
     fn bluefield() -> [Candidate; 2] {
         let device =
@@ -107,8 +112,8 @@ mod tests {
 
     #[test]
     fn every_way_to_name_a_device_finds_the_able_one() {
-        for setting in ["", "mlx5_2", "3b:00.0", "0000:3B:00.0"] {
-            assert_eq!(choose(&bluefield(), Wanted::from_setting(setting)), Ok(1), "{setting}");
+        for wanted in [Wanted::Any, Wanted::Named("mlx5_2"), at("3b:00.0")] {
+            assert_eq!(choose(&bluefield(), wanted), Ok(1), "{wanted:?}");
         }
     }
 
@@ -117,7 +122,8 @@ mod tests {
         let refusal = |wanted| choose(&bluefield(), wanted).unwrap_err();
         for (wanted, cause) in [
             (Wanted::Named("mlx5_0"), "cannot do its job"),
-            (Wanted::Named("b:00.0"), "no device b:00.0"),
+            (Wanted::Named("mlx5_9"), "no device mlx5_9"),
+            (at("3b:00.1"), "no device 0000:3b:00.1"),
         ] {
             let message = refusal(wanted);
             assert!(message.contains(cause), "{message}");

@@ -88,9 +88,4 @@ impl Dma {
         let (tag, outcome) = self.context.finished.borrow_mut().pop_front()?;
         Some((tag, outcome.map_err(Into::into)))
     }
-
-    /// Whether `next` has something.
-    pub fn has_news(&self) -> bool {
-        !self.context.finished.borrow().is_empty()
-    }
 }

@@ -20,8 +20,10 @@ mod context;
 mod device;
 #[cfg(feature = "sdk")]
 pub mod dma;
+mod export;
 #[cfg(feature = "sdk")]
 mod memory;
+mod pci;
 #[cfg(feature = "sdk")]
 mod progress;
 #[cfg(feature = "sdk")]
@@ -30,6 +32,8 @@ pub mod stream;
 
 use std::io;
 
+pub use export::Exporter;
+pub use pci::Pci;
 #[cfg(feature = "sdk")]
 pub use {
     device::Device,
@@ -39,17 +43,20 @@ pub use {
 
 /// The error for `what` in a build without the SDK.
 pub fn not_built(what: &str) -> io::Error {
-    let cure = "install the DOCA SDK and run `cargo build --release --features offpathd/doca`";
+    let cure = "install the DOCA SDK and build with `cargo build --release --features doca`";
     io::Error::new(
         io::ErrorKind::Unsupported,
         format!("{what} needs DOCA, which this program was built without; {cure} (docs/doca.md)"),
     )
 }
 
-/// Whether this build and this machine can use DOCA at all.
-pub fn probe() -> io::Result<()> {
+/// Fails, with cause and cure, unless this build and a wanted device can do `jobs` for `what`.
+#[cfg_attr(not(feature = "sdk"), expect(unused_variables))]
+pub fn check(what: &str, wanted: choice::Wanted, jobs: &[choice::Job]) -> io::Result<()> {
     #[cfg(feature = "sdk")]
-    return Device::open(choice::Wanted::Any, &[]).map(drop);
+    return Device::open(wanted, jobs)
+        .map(drop)
+        .map_err(|error| io::Error::other(format!("{what} cannot run here: {error}")));
     #[cfg(not(feature = "sdk"))]
-    Err(not_built("a BlueField"))
+    Err(not_built(what))
 }

@@ -68,7 +68,11 @@ impl Memory {
 
     /// Opens the first `len` bytes of `mapping` to the DPU, until the result is dropped. The bytes
     /// returned are for [`import`](Self::import), and as secret as the memory is.
-    pub fn export(device: &Device, mapping: Mapping, len: usize) -> io::Result<(Self, Vec<u8>)> {
+    pub(crate) fn export(
+        device: &Device,
+        mapping: Mapping,
+        len: usize,
+    ) -> io::Result<(Self, Vec<u8>)> {
         // The DPU's RNIC uses the memory as its own, which DOCA's zero-copy storage application
         // allows with these flags. No key for them ever leaves the DPU, and no QP honours one.
         let by_rdma = sys::DOCA_ACCESS_FLAG_RDMA_READ.0 | sys::DOCA_ACCESS_FLAG_RDMA_WRITE.0;

@@ -21,7 +21,7 @@ macro_rules! call {
     };
 }
 
-/// Calls a function whose last parameter, left out here, receives a number or a pointer.
+/// Calls a function whose last parameter, left out here, receives plain data or a pointer.
 macro_rules! get {
     ($function:ident($($argument:expr),* $(,)?)) => {{
         let mut result = std::mem::zeroed();

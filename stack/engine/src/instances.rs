@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::io;
 
-use offpath_channel::{Channel, ChannelKind};
+use offpath_channel::{Channel, ChannelKind, comch};
 use offpath_control::Ticket;
-use offpath_control::attach::offer_channel;
+use offpath_control::attach::{offer_channel, offer_comch};
 use offpath_manifest::{MAX_INSTANCES, Plan};
 use offpath_os::clock::Nanos;
 use offpath_os::poll::{Poller, Token};
@@ -122,6 +122,7 @@ impl Instances {
         connection: &Connection,
         Ticket { tenant, function, instance: id, .. }: Ticket,
         kind: ChannelKind,
+        comch: Option<&comch::Server>,
         poller: &Poller,
     ) -> io::Result<()> {
         if let Some((_, why)) = self.departed[usize::from(tenant)].iter().find(|it| it.0 == id) {
@@ -134,7 +135,11 @@ impl Instances {
             return Err(io::Error::other(format!("the tenant has {MAX_INSTANCES} instances here")));
         }
         let place = self.table.vacant_key();
-        let channel = offer_channel(connection, kind, poller, Token::new(crate::INSTANCE, place))?;
+        let token = Token::new(crate::INSTANCE, place);
+        let channel = match comch {
+            Some(server) => offer_comch(connection, server, token)?,
+            None => offer_channel(connection, kind, poller, token)?,
+        };
         self.next_epoch = self.next_epoch.wrapping_add(1);
         let address = Address { tenant, function, instance: place as u32, epoch: self.next_epoch };
         let (inbound, outbound) = Default::default();

@@ -16,11 +16,12 @@ use std::time::Duration;
 
 use custody::Custody;
 use instances::Instances;
+use offpath_channel::comch;
 use offpath_control::attach::{Credential, refuse};
 use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline};
 use offpath_control::{ClusterKey, Lobby};
 use offpath_fabric::Setup;
-use offpath_manifest::{Manifest, Plan};
+use offpath_manifest::{Manifest, Network, Plan};
 use offpath_os::clock::{self, Nanos};
 use offpath_os::pace::{Pace, Pacer};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
@@ -34,6 +35,7 @@ const AGENT: u32 = 2;
 const FABRIC: u32 = 3;
 const INSTANCE: u32 = 4;
 const DRILL: u32 = 5;
+const COMCH: u32 = 6;
 
 struct Engine {
     plan: Plan,
@@ -44,6 +46,8 @@ struct Engine {
     lobby: Lobby,
     custody: Custody,
     instances: Instances,
+    /// On a BlueField, what all the instances' channels go through.
+    comch: Option<comch::Server>,
     transport: Transport,
     /// Gets a byte for each SIGUSR1, which breaks a fabric connection to rehearse recovery.
     drills: UnixStream,
@@ -78,15 +82,33 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     let wait = plan.wait(plan.network.wait, cores);
     let pacer = Pacer::new(wait, transport.is_on_sockets() || plan.network.channel.is_on_sockets());
     let instances = Instances::new(&plan);
+    let Network { channel, dpu_pci, host_pci, .. } = plan.network;
+    let serve =
+        || comch::Server::start(channel, [dpu_pci, host_pci], &poller, Token::new(COMCH, 0));
+    let comch = channel.is_comch().then(serve).transpose()?;
     let now = 0;
-    Engine { plan, node, key, poller, lifeline, lobby, custody, instances, transport, drills, now }
-        .run(pacer)
+    Engine {
+        plan,
+        node,
+        key,
+        poller,
+        lifeline,
+        lobby,
+        custody,
+        instances,
+        comch,
+        transport,
+        drills,
+        now,
+    }
+    .run(pacer)
 }
 
 impl Engine {
     fn run(mut self, mut pacer: Pacer) -> io::Result<()> {
         let (mut arrivals, mut events) = (Vec::new(), Events::default());
         loop {
+            self.comch.iter().try_for_each(comch::Server::poll)?;
             let worked = self.pass(&mut arrivals);
             match pacer.next(self.now, worked) {
                 Pace::Continue => continue,
@@ -122,6 +144,7 @@ impl Engine {
     /// Returns when to wake at the latest, or `None` if there is work to do.
     fn arm(&mut self) -> Option<Nanos> {
         let wake_at = self.transport.arm()?.min(self.custody.arm()?);
+        self.comch.iter().all(comch::Server::arm).then_some(())?;
         self.instances.iter_mut().all(|instance| instance.channel.arm()).then_some(wake_at)
     }
 
@@ -144,9 +167,9 @@ impl Engine {
                 Some((connection, Credential::Ticket(ticket)))
                     if self.key.accepts_ticket(self.node, &ticket) =>
                 {
-                    let kind = self.plan.network.channel;
+                    let (kind, comch) = (self.plan.network.channel, self.comch.as_ref());
                     if let Err(error) =
-                        self.instances.attach(&connection, ticket, kind, &self.poller)
+                        self.instances.attach(&connection, ticket, kind, comch, &self.poller)
                     {
                         refuse(&connection, error.to_string());
                     }
@@ -154,6 +177,7 @@ impl Engine {
                 Some((connection, _)) => refuse(&connection, "that is no ticket for this engine"),
                 None => {}
             },
+            COMCH => {}
             DRILL => self.drills.read_exact(&mut [0]).map(|()| self.transport.inject_fault())?,
             _ => {
                 if let Some(order) = self.lifeline.serve(|| self.census())? {

@@ -45,6 +45,10 @@ fn ask_agent(address: &str, plan: &Plan, boot: &Boot<Manifest>) -> io::Result<(V
                 });
                 regions.push(Region { tenant, layout: plan.tenant(tenant).layout, memory });
             }
+            (Answer::Export(tenant, export), _) => {
+                let memory = Memory::Exported(export);
+                regions.push(Region { tenant, layout: plan.tenant(tenant).layout, memory });
+            }
             answer => return Ok((regions, expect_channel(&connection, answer)?)),
         }
     }

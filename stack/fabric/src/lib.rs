@@ -3,11 +3,12 @@
 //! A [`Fabric`] has the shape of an RDMA NIC: it takes (region, offset, length), moves the bytes
 //! into a buffer that the receiver posted, and completes later. Its user never maps a pool.
 //!
-//! The back ends are `soft`, `tcp` and `verbs`. The one-sided transfers and the on-path mode each
-//! wrap any back end that suits them, and are fabrics again.
+//! The back ends are `soft`, `tcp`, `verbs` and `doca`. The one-sided transfers and the on-path
+//! mode each wrap any back end that suits them, and are fabrics again.
 #![forbid(unsafe_code)]
 
 mod connector;
+mod doca;
 mod links;
 mod on_path;
 mod one_sided;
@@ -45,12 +46,17 @@ pub struct Region {
 pub enum Memory {
     /// A memfd, or on a DPU a window on the host's memory.
     Shared(OwnedFd),
+    /// What a host exported through DOCA. Only a BlueField's own devices can reach it.
+    Exported(Vec<u8>),
 }
 
 impl Memory {
     fn fd(&self) -> io::Result<BorrowedFd<'_>> {
         match self {
             Self::Shared(fd) => Ok(fd.as_fd()),
+            Self::Exported(_) => Err(io::Error::other(
+                "the host exports its pools for `fabric = \"doca\"`; give its DPU the same manifest",
+            )),
         }
     }
 }

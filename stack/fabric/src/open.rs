@@ -8,26 +8,24 @@ use crate::links::Links;
 use crate::on_path::{CpuMover, OnPath};
 use crate::one_sided::{self, OneSided, WriteCopy, WriteLock};
 use crate::verbs::{self, Verbs};
-use crate::{Fabric, Setup, soft, tcp};
-
-const NO_DOCA: &str = "this build has no DOCA back end; build it with `--features doca` where the \
-                       DOCA SDK is installed, or set `fabric = \"verbs\"`";
+use crate::{Fabric, Setup, doca, soft, tcp};
 
 pub fn open(network: &Network, mut setup: Setup) -> io::Result<Box<dyn Fabric>> {
-    if network.mode == Mode::OffPath {
-        return open_off_path(network, setup);
+    // DOCA has a mover of its own.
+    if network.mode == Mode::OffPath || network.fabric == FabricKind::Doca {
+        return open_back_end(network, setup);
     }
     let nodes = setup.nodes;
     let mover = CpuMover::interpose(&mut setup.regions)?;
-    Ok(Box::new(OnPath::new(open_off_path(network, setup)?, mover, nodes)))
+    Ok(Box::new(OnPath::new(open_back_end(network, setup)?, mover, nodes)))
 }
 
-fn open_off_path(network: &Network, setup: Setup) -> io::Result<Box<dyn Fabric>> {
+fn open_back_end(network: &Network, setup: Setup) -> io::Result<Box<dyn Fabric>> {
     match network.fabric {
         FabricKind::Soft => with_transfer(network, setup, |it| Links::start(it, soft::Exports)),
         FabricKind::Verbs => with_transfer(network, setup, |it| Verbs::start(network, it)),
         FabricKind::Tcp => Ok(Box::new(Links::start(setup, |_| tcp::Tcp)?)),
-        FabricKind::Doca => Err(io::Error::other(NO_DOCA)),
+        FabricKind::Doca => doca::open(network, setup),
     }
 }
 
@@ -53,7 +51,7 @@ pub fn check(
 ) -> io::Result<()> {
     match network.fabric {
         FabricKind::Soft | FabricKind::Tcp => return Ok(()),
-        FabricKind::Doca => return Err(io::Error::other(NO_DOCA)),
+        FabricKind::Doca => return doca::check(network),
         FabricKind::Verbs => verbs::check(network)?,
     }
     let mut needed =

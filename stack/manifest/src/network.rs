@@ -1,6 +1,7 @@
 //! The `[network]` table: each variant of the data plane is a value here.
 
 use offpath_channel::ChannelKind;
+use offpath_doca::Pci;
 use offpath_sched::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,9 @@ pub struct Network {
     pub queue_pairs: u16,
     /// How many of a node's may have payloads in flight at once.
     pub active_queue_pairs: u16,
+    /// The BlueField as its host sees it, and as it sees itself. `None` means the first that fits.
+    pub host_pci: Option<Pci>,
+    pub dpu_pci: Option<Pci>,
 }
 
 impl Default for Network {
@@ -39,6 +43,8 @@ impl Default for Network {
             device: String::new(),
             queue_pairs: 2,
             active_queue_pairs: 64,
+            host_pci: None,
+            dpu_pci: None,
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use offpath_channel::ChannelKind;
+use offpath_channel::{ChannelKind, comch};
+use offpath_doca::Exporter;
 use offpath_manifest::{FabricKind, Network, Plan};
 use offpath_wire::NodeId;
 use serde::Serialize;
@@ -23,6 +24,19 @@ pub(crate) fn check(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
     }
     if site.is_none_or(|site| !site.is_split() && site.hosted_node().is_some()) {
         plan.network.channel.pair()?;
+    }
+    site.filter(|site| site.is_split()).map_or(Ok(()), |site| check_bluefield(plan, site))
+}
+
+/// What a host or its DPU needs of DOCA, apart from the fabric.
+fn check_bluefield(plan: &Plan, site: &Site) -> io::Result<()> {
+    let Network { fabric, channel, host_pci, dpu_pci, .. } = plan.network;
+    let is_dpu = site.hosted_node().is_none();
+    if channel.is_comch() {
+        comch::check(channel, if is_dpu { dpu_pci } else { host_pci }, is_dpu)?;
+    }
+    if fabric == FabricKind::Doca && !is_dpu {
+        Exporter::open(host_pci)?;
     }
     Ok(())
 }

@@ -239,10 +239,8 @@ impl<T> Connection<T> {
         // SAFETY: the phase says so.
         Ok(unsafe { self.queue.send((raw, owner_of(self.key)), header, payload, number) }?)
     }
-}
 
-impl<T> Drop for Connection<T> {
-    fn drop(&mut self) {
+    pub fn disconnect(&self) {
         let context = &self.queue.0;
         if !context.is_idle() && !context.is_inherited() {
             // The device must have heard of a send in order to fail it.
@@ -250,8 +248,14 @@ impl<T> Drop for Connection<T> {
             // SAFETY: the context is not idle.
             unsafe { self.entry.disconnect() };
         }
+    }
+}
+
+impl<T> Drop for Connection<T> {
+    fn drop(&mut self) {
+        self.disconnect();
         if self.entry.phase.get() != Phase::Abandoned {
-            context.directory.entries.borrow_mut().remove(&self.key);
+            self.queue.0.directory.entries.borrow_mut().remove(&self.key);
         }
     }
 }

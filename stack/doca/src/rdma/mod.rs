@@ -12,11 +12,13 @@ mod queue;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
+use std::net::{IpAddr, Ipv6Addr};
 use std::rc::Rc;
 
 pub use self::bridge::{Listener, Request};
 pub use self::connection::Connection;
 pub use self::queue::{Capacity, Queue};
+use crate::sys::doca_rdma_gid;
 use crate::{Device, Progress};
 
 /// The size of a header.
@@ -53,7 +55,8 @@ pub enum Event<T> {
 /// How connections reach the network.
 #[derive(Clone, Copy)]
 pub struct Path {
-    pub gid_index: u32,
+    /// Of the device's port.
+    pub address: IpAddr,
     /// In bytes.
     pub mtu: u32,
 }
@@ -62,13 +65,31 @@ pub struct Path {
 pub struct Nic<T> {
     device: Device,
     progress: Progress,
-    path: Path,
+    gid_index: Option<u32>,
+    mtu: u32,
     events: Rc<RefCell<VecDeque<Event<T>>>>,
+}
+
+/// On Ethernet an address has two GIDs, of which RoCEv2's is the later. On InfiniBand it has none.
+fn find_gid(device: &Device, address: IpAddr) -> io::Result<Option<u32>> {
+    let is_ours = |gid: doca_rdma_gid| Ipv6Addr::from(gid.raw).to_canonical() == address;
+    // SAFETY: these only query an open device, for one entry at a time.
+    unsafe {
+        let mut indices = 0..get!(doca_rdma_cap_get_gid_table_size(device.info()))?;
+        Ok(indices
+            .rfind(|at| get!(doca_rdma_cap_get_gid(device.info(), *at, 1)).is_ok_and(is_ours)))
+    }
 }
 
 impl<T> Nic<T> {
     pub fn new(device: &Device, path: Path) -> io::Result<Self> {
-        Ok(Self { device: device.clone(), progress: Progress::new()?, path, events: Rc::default() })
+        Ok(Self {
+            device: device.clone(),
+            progress: Progress::new()?,
+            gid_index: find_gid(device, path.address)?,
+            mtu: path.mtu,
+            events: Rc::default(),
+        })
     }
 
     pub fn progress(&self) -> &Progress {

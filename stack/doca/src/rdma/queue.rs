@@ -122,7 +122,8 @@ fn mtu_size(bytes: u32) -> sys::doca_mtu_size {
 impl<T> Queue<T> {
     /// The device may allow fewer receives than `capacity` asks for.
     pub fn start(nic: &Nic<T>, capacity: Capacity) -> io::Result<Self> {
-        let (Nic { device, path, .. }, reliable) = (nic, sys::DOCA_RDMA_TRANSPORT_TYPE_RC);
+        let (Nic { device, gid_index, mtu, .. }, reliable) =
+            (nic, sys::DOCA_RDMA_TRANSPORT_TYPE_RC);
         // SAFETY: these only query an open device.
         let (sends, receives, parts) = unsafe {
             let info = device.info();
@@ -155,8 +156,8 @@ impl<T> Queue<T> {
             let context = Context::new(object, sys::doca_rdma_as_ctx, &nic.progress, state)?;
             // Peers may neither read nor write by address.
             call!(doca_rdma_set_permissions(raw, sys::DOCA_ACCESS_FLAG_LOCAL_READ_WRITE.0))?;
-            call!(doca_rdma_set_gid_index(raw, path.gid_index))?;
-            call!(doca_rdma_set_mtu(raw, mtu_size(path.mtu)))?;
+            gid_index.map_or(Ok(()), |index| call!(doca_rdma_set_gid_index(raw, index)))?;
+            call!(doca_rdma_set_mtu(raw, mtu_size(*mtu)))?;
             call!(doca_rdma_set_max_num_connections(raw, capacity.connections))?;
             call!(doca_rdma_set_transport_type(raw, reliable))?;
             call!(doca_rdma_set_rnr_retry_count(raw, FOR_EVER))?;

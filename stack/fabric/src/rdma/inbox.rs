@@ -3,11 +3,30 @@
 use std::collections::VecDeque;
 use std::io;
 
-use crate::SEND_DEPTH;
+use offpath_wire::{Header, Malformed};
+
+use crate::{SEND_DEPTH, Span};
 
 /// A sender keeps within `SEND_DEPTH` of its oldest unfinished message. The rest is for NICs that
 /// acknowledge a message before they report it.
 const FURTHEST: usize = 8 * SEND_DEPTH;
+
+/// The header of a message of `len` bytes that was received `into` a buffer, if it tells the truth.
+pub(crate) fn check_message(
+    header: Result<Header, Malformed>,
+    into: Option<Span>,
+    len: u32,
+) -> io::Result<Header> {
+    let header = header.map_err(io::Error::other)?;
+    let payload = len.checked_sub(Header::SIZE as u32);
+    let is_whole = match into {
+        Some(span) => (span.region, payload) == (header.destination.tenant, Some(header.len)),
+        None => payload == Some(0),
+    };
+    is_whole
+        .then_some(header)
+        .ok_or_else(|| io::Error::other("a message is not what its header says"))
+}
 
 pub(crate) struct Inbox<T> {
     next: u32,

@@ -14,6 +14,6 @@ mod outbox;
 mod tether;
 
 pub(crate) use greeting::{Greeting, Invitation, Lane, Window};
-pub(crate) use inbox::Inbox;
+pub(crate) use inbox::{Inbox, check_message};
 pub(crate) use outbox::{Activity, Outbox};
 pub(crate) use tether::Tether;

@@ -10,7 +10,7 @@ use super::connect::Pairs;
 use super::nic::Nic;
 use super::registry::{Received, Registry};
 use crate::one_sided::Slot;
-use crate::rdma::{Activity, Inbox, Outbox, Tether};
+use crate::rdma::{Activity, Inbox, Outbox, Tether, check_message};
 use crate::{Completion, Span};
 
 pub(super) struct Outgoing {
@@ -103,17 +103,8 @@ impl Link {
         registry: &mut Registry,
         out: &mut Vec<Completion>,
     ) -> io::Result<()> {
-        let is_whole = |header: &Header| match into {
-            Some(span) => {
-                (span.region, len) == (header.destination.tenant, Header::SIZE as u32 + header.len)
-            }
-            None => len == Header::SIZE as u32,
-        };
-        let taken = match header {
-            Ok(header) if is_whole(&header) => self.inbox.insert(number, (header, into)),
-            Ok(_) => Err(io::Error::other("a message is not what its header says")),
-            Err(malformed) => Err(io::Error::other(malformed)),
-        };
+        let taken = check_message(header, into, len)
+            .and_then(|header| self.inbox.insert(number, (header, into)));
         taken.inspect_err(|_| into.into_iter().for_each(|span| registry.post(span)))?;
         while let Some((header, into)) = self.inbox.pop() {
             out.push(Completion::Received { peer: self.peer, header, into });

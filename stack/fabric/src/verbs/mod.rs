@@ -35,7 +35,7 @@ pub(crate) const OWN_MEMORY: u64 = 4 << 20;
 /// before it had flushed that.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 
-fn find_port(network: &Network, preferred: Option<IpAddr>) -> io::Result<Port> {
+pub(crate) fn find_port(network: &Network, preferred: Option<IpAddr>) -> io::Result<Port> {
     let device = Some(network.device.as_str()).filter(|name| !name.is_empty());
     Port::find(device, preferred).map_err(io::Error::other)
 }
@@ -52,8 +52,14 @@ fn address_towards(peer: &str) -> Option<IpAddr> {
     probe.connect(peer).and_then(|()| probe.local_addr()).ok().map(|local| local.ip())
 }
 
+/// The port that is on the fabric's network, if one is.
+pub(crate) fn port_for(network: &Network, setup: &Setup) -> io::Result<Port> {
+    let towards = setup.addresses.get(usize::from(setup.node)).or(setup.addresses.first());
+    find_port(network, towards.and_then(|address| address_towards(address)))
+}
+
 /// For failures that leave no queue to go on with. The supervisor starts a successor.
-fn survive<T>(outcome: io::Result<T>) -> T {
+pub(crate) fn survive<T>(outcome: io::Result<T>) -> T {
     outcome.unwrap_or_else(|error| panic!("the RDMA device has failed: {error}"))
 }
 
@@ -79,8 +85,7 @@ pub(crate) struct Verbs {
 
 impl Verbs {
     pub fn start(network: &Network, mut setup: Setup) -> io::Result<Self> {
-        let towards = setup.addresses.get(usize::from(setup.node)).or(setup.addresses.first());
-        let port = find_port(network, towards.and_then(|address| address_towards(address)))?;
+        let port = port_for(network, &setup)?;
         let nic = Arc::new(Nic::open(Device::open(port)?, network, &setup)?);
         let token = |index| Token { class: setup.class, index };
         setup.poller.add(&*nic.completions, token(COMPLETIONS), Interest::Input)?;
