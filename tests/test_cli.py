@@ -34,13 +34,15 @@ def test_the_launcher_serves_an_app_from_any_folder(tmp_path):
 
 def test_list():
     listed = json.loads(offpath("list", "--json").stdout)
-    assert [experiment["id"] for experiment in listed] == ["nadino/fig16", "nadino/table2"]
+    names = ["fig6", "fig9", "fig11", "fig12", "fig15", "fig16", "fig17", "table2"]
+    assert [experiment["id"] for experiment in listed] == [f"nadino/{name}" for name in names]
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["run", "nadino/fig99"], "there are nadino/fig16"),
+        (["run", "nadino/fig99"], "there are nadino/fig6, nadino/fig9"),
+        (["run", "nadino/fig9", "--target", "vm"], "only on local"),
         (["run", "all", "--target", "moon"], "no target 'moon'"),
         (["bench", "nothing"], "no benchmark 'nothing'"),
         (["check", "absent.toml"], "absent.toml: cannot be read"),
@@ -67,6 +69,7 @@ def test_bench_measures_every_path_beside_its_peers():
     assert [it["name"] for it in results] == [
         *["boutique"] * 2,
         *["echo"] * 2,
+        "engines",
         *["roundtrip"] * 2,
         "idle",
     ]

@@ -9,17 +9,36 @@ from offpath.results.claims import Claim
 from offpath.results.estimates import Estimate, significant
 from offpath.results.samples import Samples
 
-from . import PAPER, boutique
+from . import PAPER, boutique, sk_msg
 from .boutique import CHAINS, SERIES
+from .sk_msg import SK_MSG
 
 #: The paper's comparisons start at this load.
 LEAST_CLIENTS = 20
+MORE_CPU = {
+    "spright": ("SPRIGHT", 1.58),
+    "fuyao-k": ("FUYAO-K", 3.5),
+    "nightcore": ("NightCore", 2.17),
+}
 
 
 def _most_cpu(samples: Samples, series: str) -> Estimate:
     """The paper says "up to", so this is the chain with the largest ratio."""
     ratios = [samples.where(chain=it).ratio("cpu_data_plane", series, "engine") for it in CHAINS]
     return max(ratios, key=lambda ratio: ratio.value)
+
+
+def _sk_msg_throttles(samples: Samples) -> Claim:
+    text = f"Above {LEAST_CLIENTS} clients SK_MSG throttles the engine"
+    rising = {SK_MSG: "SK_MSG", "engine": "rings"}
+    if not samples.where(series=SK_MSG):
+        return claims.not_measured(text, " < ".join(rising.values()), "This user cannot load eBPF.")
+    busy = Samples(sample for sample in samples if sample["clients"] > LEAST_CLIENTS)
+    note = (
+        "The paper's reason for the DPU's lead, tried with both engines on the host: on rings it "
+        f"serves {busy.ratio('rps', 'engine', SK_MSG).describe('×')} as many requests."
+    )
+    return claims.order(text, busy, "rps", rising, note)
 
 
 def judge(samples: Samples) -> Iterator[Claim]:
@@ -36,19 +55,21 @@ def judge(samples: Samples) -> Iterator[Claim]:
         loaded.ratio("rps", "engine", "nightcore"),
         "NightCore-style crosses no node for a call, and shares our gateway and library.",
     )
-    yield claims.not_measured(
-        "The engine serves more requests than FUYAO-F", "2.1–4.1×", boutique.NO_FUYAO
+    yield claims.ratio(
+        "The engine serves more requests than FUYAO-F",
+        (2.1, 4.1),
+        loaded.ratio("rps", "engine", "fuyao"),
+        f"A lower bound: against {boutique.NO_PROXY} Against FUYAO-style behind nginx it is "
+        f"{loaded.ratio('rps', 'engine', 'fuyao-k').describe('×')}.",
     )
-    for series, name, paper in [("spright", "SPRIGHT", 1.58), ("nightcore", "NightCore", 2.17)]:
+    for series, (name, paper) in MORE_CPU.items():
         yield claims.ratio(
             f"{name}'s data plane uses more CPU than the engine on the host, by up to",
             paper,
             _most_cpu(loaded, series),
             "Ingress, gateway and engines at equal numbers of clients, not equal throughput.",
         )
-    yield claims.not_measured(
-        "FUYAO's data plane uses more CPU, by up to", "3.5×", boutique.NO_FUYAO
-    )
+    yield _sk_msg_throttles(samples)
     yield claims.needs_hardware(
         "Above 20 clients the engine serves more on the DPU than on the host",
         "1.3–1.8×",
@@ -65,7 +86,7 @@ def tabulate(samples: Samples) -> Table:
             for it in loads
         ]
         for key, chain in CHAINS.items()
-        for series, label in SERIES.items()
+        for series, label in sk_msg.measured(samples, SERIES).items()
     ]
     return Table("Requests a second", ["Clients", *map(str, loads)], rows)
 
@@ -77,8 +98,8 @@ EXPERIMENT = Experiment(
     method=boutique.METHOD,
     needs=boutique.NEEDS,
     missing=boutique.MISSING,
-    parameters={"clients": [1, 20, 40, 60, 80], "seconds": 2, "repeats": 5, "warm_up": 1},
-    quick={"clients": [20, 60, 80], "seconds": 0.2, "repeats": 4, "warm_up": 0.2},
+    parameters={"clients": [1, 20, 40, 60, 80], "seconds": 0.9, "repeats": 5, "warm_up": 0.5},
+    quick={"clients": [20, 80], "seconds": 0.2, "repeats": 4, "warm_up": 0.1},
     measure=boutique.measure,
     judge=judge,
     plot=partial(

@@ -10,7 +10,7 @@ from offpath.results.claims import Claim
 from offpath.results.estimates import significant
 from offpath.results.samples import Samples
 
-from . import PAPER, boutique
+from . import PAPER, boutique, sk_msg
 from .boutique import CHAINS, SERIES
 
 CLIENTS = [20, 60, 80]
@@ -27,6 +27,8 @@ PUBLISHED = {
 }
 #: Our engine runs on host cores, so this is its row.
 ON_HOST = "NADINO (CNE)"
+#: The row that each baseline stands for.
+ROWS = {"spright": "SPRIGHT", "fuyao": "FUYAO-F", "fuyao-k": "FUYAO-K", "nightcore": "NightCore"}
 
 
 def _span(top: list[float], bottom: list[float]) -> tuple[float, float]:
@@ -39,22 +41,24 @@ def _stated(top: str, bottom: str) -> str:
 
 
 def judge(samples: Samples) -> Iterator[Claim]:
-    rising = {"engine": "engine", "spright": "SPRIGHT", "nightcore": "NightCore"}
-    yield claims.order("Latency is in the table's order", samples, "latency_ms", rising)
-    for series in ("spright", "nightcore"):
+    # SPRIGHT and the FUYAOs change places from cell to cell, so the table has two orders.
+    for middle in (["spright"], ["fuyao", "fuyao-k"]):
+        rising = {"engine": "engine"} | {it: ROWS[it] for it in [*middle, "nightcore"]}
+        note = f"FUYAO-F is {boutique.NO_PROXY}" if "fuyao" in middle else ""
+        yield claims.order("Latency is in the table's order", samples, "latency_ms", rising, note)
+    for series, row in ROWS.items():
+        note = "The range of the paper's nine cells, and the geometric mean of ours."
         yield claims.ratio(
-            f"{rising[series]} takes longer than the engine on the host",
-            _span(PUBLISHED[rising[series]], PUBLISHED[ON_HOST]),
+            f"{row} takes longer than the engine on the host",
+            _span(PUBLISHED[row], PUBLISHED[ON_HOST]),
             samples.ratio("latency_ms", series, "engine"),
-            "The range of the paper's nine cells, and the geometric mean of ours.",
+            f"{note} A lower bound: this is {boutique.NO_PROXY}" if series == "fuyao" else note,
         )
     yield claims.ratio(
         "The engine's latency grows from 20 to 80 clients",
         _span(PUBLISHED[ON_HOST][2::3], PUBLISHED[ON_HOST][0::3]),
         samples.where(series="engine").ratio("latency_ms", 80, 20, by="clients"),
     )
-    text = "FUYAO-F takes longer than the engine on the host"
-    yield claims.not_measured(text, _stated("FUYAO-F", ON_HOST), boutique.NO_FUYAO)
     text = "The engine takes longer on the host than on the DPU, except at light load"
     yield claims.needs_hardware(text, _stated(ON_HOST, "NADINO (DNE)"), "a BlueField")
 
@@ -64,7 +68,9 @@ def tabulate(samples: Samples) -> Table:
         cells = [samples.where(series=series, chain=chain, clients=n) for chain, n in CELLS]
         return [cell.mean("latency_ms").value for cell in cells]
 
-    rows = {f"Here: {label}": row(series) for series, label in SERIES.items()}
+    rows = {
+        f"Here: {label}": row(series) for series, label in sk_msg.measured(samples, SERIES).items()
+    }
     rows |= {f"Paper: {name}": cells for name, cells in PUBLISHED.items()}
     return Table(
         "Mean latency in milliseconds, by chain and number of clients",
@@ -80,8 +86,8 @@ EXPERIMENT = Experiment(
     method=boutique.METHOD,
     needs=boutique.NEEDS,
     missing=boutique.MISSING,
-    parameters={"clients": CLIENTS, "seconds": 2, "repeats": 5, "warm_up": 1},
-    quick={"seconds": 0.2, "repeats": 4, "warm_up": 0.2},
+    parameters={"clients": CLIENTS, "seconds": 0.9, "repeats": 5, "warm_up": 0.5},
+    quick={"seconds": 0.2, "repeats": 3, "warm_up": 0.1},
     measure=boutique.measure,
     judge=judge,
     plot=partial(

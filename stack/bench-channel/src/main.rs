@@ -13,25 +13,26 @@ use offpath_function::{Buffer, Error, Function, Target};
 use offpath_os::clock::{self, MILLISECOND, Nanos};
 
 const USAGE: &str = "usage: offpath-bench-channel player | referee PLAYERS SECONDS";
-/// Also lets whoever started the app finish looking at it.
-const WARM_UP: Nanos = 60 * MILLISECOND;
+/// Also lets whoever started the app finish setting it up.
+const WARM_UP: Nanos = 80 * MILLISECOND;
 /// For all the players to start.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let role: Box<dyn Fn(&Function) -> Result<()>> = match &arguments[..] {
-        [role] if role == "player" => Box::new(play),
+    match &arguments[..] {
+        [role] if role == "player" => play(&Function::attach()?),
         [role, players, seconds] if role == "referee" => {
             let players = players.parse().context(USAGE)?;
             let span = Duration::try_from_secs_f64(seconds.parse().context(USAGE)?)?;
-            Box::new(move |function| referee(function, players, span))
+            referee(&Function::attach()?, players, span)
         }
         _ => bail!(USAGE),
-    };
-    let function = Function::attach()?;
-    role(&function)?;
-    // An app with a function that has left may never be seen as ready.
+    }
+}
+
+/// Stays attached, because an app with a function that has left may never be seen as ready.
+fn linger() -> ! {
     loop {
         std::thread::park();
     }
@@ -50,7 +51,7 @@ fn referee(function: &Function, players: usize, span: Duration) -> Result<()> {
         total += round_trips;
     }
     println!("round trips: {total}");
-    Ok(())
+    linger()
 }
 
 fn play(function: &Function) -> Result<()> {
@@ -62,17 +63,17 @@ fn play(function: &Function) -> Result<()> {
         }
     };
     let [start, end] = numbers(&ball)?;
-    let mut round_trips = 0u64;
-    loop {
+    while clock::now() < start {
         ball = call_self(function, own, ball)?;
-        match clock::now() {
-            now if now >= end => break,
-            now if now >= start => round_trips += 2,
-            _ => {}
-        }
+    }
+    let mut round_trips = 0u64;
+    // Even a player that got no core in time makes one call, so that no rate is zero.
+    while round_trips == 0 || clock::now() < end {
+        ball = call_self(function, own, ball)?;
+        round_trips += 2;
     }
     function.send(referee, function.buffer_with(&round_trips.to_le_bytes())?).wait()?;
-    Ok(())
+    linger()
 }
 
 fn call_self(function: &Function, own: Target, ball: Buffer) -> Result<Buffer, Error> {
