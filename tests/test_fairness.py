@@ -31,10 +31,8 @@ def deploy(stage, up, tmp_path):
     shutil.copy(installation.binaries() / load.PROGRAM, stage.path)
 
     def deploy(weights=WEIGHTS, sizes=SIZES, in_flight=IN_FLIGHT, **network):
-        manifest = load.app(1, 1, weights, **network)
-        for name, weight in weights.items():
-            manifest["tenants"] |= load.app(sizes[name], in_flight[name], {name: weight})["tenants"]
-        app = up(manifest)
+        tenants = {it: load.Tenant(sizes[it], in_flight[it], weights[it]) for it in weights}
+        app = up(load.app(tenants, **network))
         return app, load.Clients(target, Service(f"http://{app.address}"))
 
     with Local(tmp_path) as target:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from offpath.lab import Lab, Table, load
 from offpath.results import plots
@@ -31,10 +31,10 @@ engines run in arm64 guests over Soft-RoCE, with TCP in place of Comch; there ev
 is the emulator's, and is not judged."""
 
 
-def deploy(lab: Lab, name: str, **network: Any) -> load.Clients:
+def deploy(lab: Lab, name: str, **network: str) -> load.Clients:
     """The echo through two engines, with these settings of the manifest's `[network]`."""
-    size, in_flight = max(lab.parameters["sizes"]), max(lab.parameters["in_flight"])
-    return load.through_engines(lab.target, name, load.app(size, in_flight, **network))
+    tenant = load.Tenant(max(lab.parameters["sizes"]), max(lab.parameters["in_flight"]))
+    return load.through_engines(lab.target, name, {load.TENANT: tenant}, **network)
 
 
 def every_load(lab: Lab) -> Iterable[tuple[int, int]]:

@@ -44,14 +44,14 @@ class Tenant:
 
 def deploy(lab: Lab, scheduler: str, tenants: Mapping[str, Tenant]) -> load.Clients:
     size, unit = lab.parameters["size"], lab.parameters["in_flight"]
-    most = unit * max(max(tenant.pattern) for tenant in tenants.values())
-    weights = {name: tenant.weight for name, tenant in tenants.items()}
-    manifest = load.app(size, most, weights, scheduler=scheduler)
-    clients = load.through_engines(lab.target, scheduler, manifest)
+    rooms = {
+        name: load.Tenant(size, unit * max(it.pattern), it.weight) for name, it in tenants.items()
+    }
+    clients = load.through_engines(lab.target, scheduler, rooms, scheduler=scheduler)
     # The first use of each page of a pool is a fault.
-    step = lab.parameters["seconds"] / 10
+    step = lab.parameters["seconds"] / 20
     clients.run_together(
-        {name: load.Order(size, [(step, unit * max(it.pattern))]) for name, it in tenants.items()}
+        {name: load.Order(size, [(step, it.in_flight)]) for name, it in rooms.items()}
     )
     return clients
 

@@ -115,8 +115,9 @@ def echo(lab: Lab) -> Iterator[Result]:
 
 def engines(lab: Lab) -> Iterator[Result]:
     peer = "an epoll echo over TCP"
+    tenants = {load.TENANT: load.Tenant(SMALL, IN_FLIGHT)}
     echoes: dict[str, load.Echo] = {
-        "ours": load.through_engines(lab.target, "engines", load.app(SMALL, IN_FLIGHT)),
+        "ours": load.through_engines(lab.target, "engines", tenants),
         peer: load.over_tcp(lab.target, "tcp"),
     }
 

@@ -9,7 +9,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from offpath.apps import Manifest
 from offpath.errors import OffpathError
@@ -74,28 +74,37 @@ def adapted(lab: Lab) -> Lab:
     return replace(lab, parameters={**lab.parameters, **lab.parameters["emulated"]})
 
 
-def app(
-    size: int, in_flight: int, weights: Mapping[str, int] = {TENANT: 1}, **network: Any
-) -> Manifest:
-    """For each tenant, a client on one worker and a server on the other.
+@dataclass(frozen=True)
+class Tenant:
+    #: Its pools have room for this many requests of this many bytes.
+    size: int
+    in_flight: int
+    weight: int = 1
 
-    Its pools have room for `in_flight` requests of `size` bytes.
-    """
-    pool = {"buffers": BUFFERS_PER_REQUEST * in_flight, "buffer_size": max(size, SMALLEST_BUFFER)}
+    def settings(self) -> dict[str, int]:
+        return {
+            "weight": self.weight,
+            "buffers": BUFFERS_PER_REQUEST * self.in_flight,
+            "buffer_size": max(self.size, SMALLEST_BUFFER),
+        }
+
+
+def app(tenants: Mapping[str, Tenant], **network: str) -> Manifest:
+    """For each tenant, a client on one worker and a server on the other."""
     functions = {}
-    for tenant in weights:
+    for tenant in tenants:
         client, server = [PROGRAM, "client", f"{tenant}-server"], [PROGRAM, "server"]
         functions[f"{tenant}-client"] = {"tenant": tenant, "node": "worker1", "command": client}
         functions[f"{tenant}-server"] = {"tenant": tenant, "node": "worker2", "command": server}
     return {
         "nodes": ["worker1", "worker2"],
         "network": network,
-        "tenants": {tenant: {"weight": weight, **pool} for tenant, weight in weights.items()},
+        "tenants": {name: tenant.settings() for name, tenant in tenants.items()},
         "functions": functions,
         # A request for a report is answered only once the run has ended.
         "routes": [
             {"path": f"/{tenant}", "function": f"{tenant}-client", "deadline": "10m"}
-            for tenant in weights
+            for tenant in tenants
         ],
     }
 
@@ -136,6 +145,7 @@ class Clients:
         return {tenant: self.report(tenant) for tenant in orders}
 
     def run(self, order: Order) -> Report:
+        """For an app whose one tenant is `TENANT`."""
         return self.run_together({TENANT: order})[TENANT]
 
 
@@ -159,8 +169,11 @@ class Command:
 Echo = Clients | Command
 
 
-def through_engines(target: Target, name: str, manifest: Manifest) -> Clients:
-    return Clients(target, target.deploy(name, manifest))
+def through_engines(
+    target: Target, name: str, tenants: Mapping[str, Tenant], **network: str
+) -> Clients:
+    """With these settings of the manifest's `[network]`."""
+    return Clients(target, target.deploy(name, app(tenants, **network)))
 
 
 def native(target: Target, name: str, size: int, side: Literal["host", "dpu"]) -> Command:

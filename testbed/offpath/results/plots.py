@@ -160,8 +160,8 @@ def _draw(axes: "Axes", panel: Panel, series: Mapping[str, str]) -> None:
         # The interval of a few repeats can be wide enough to flatten every line.
         highest = max(row[y] for row in panel.samples)
         axes.set_ylim(0, min(axes.get_ylim()[1], 1.25 * highest))
-    thousands = EngFormatter(sep="")
-    axes.yaxis.set_major_formatter(lambda at, _: thousands(at) if at >= 1000 else f"{at:g}")
+    is_large = axes.get_ylim()[1] >= 10_000
+    axes.yaxis.set_major_formatter(EngFormatter(sep="") if is_large else "{x:,g}")
 
 
 def panel_grid(
