@@ -94,8 +94,10 @@ class Hardware:
         arguments += ["-m", f"{self.memory_mib}M{slots}", *self._backends()]
         for index in range(len(self.windows)):
             arguments += ["-device", f"nvdimm,memdev=window{index}"]
-        # On a busy machine the kernel would take its timers for broken.
-        options = f"console=ttyS0 no_timer_check tsc=reliable {KERNEL_OPTIONS}"
+        # On a busy machine an emulated kernel takes its timers for broken, and misjudges the TSC's
+        # rate so badly that its clock runs several times too fast. The HPET's rate is known.
+        clock = "" if accel == "kvm" else "tsc=unstable clocksource=hpet"
+        options = f"console=ttyS0 no_timer_check {clock} {KERNEL_OPTIONS}"
         return [*arguments, "-append", options]
 
     def _arm(self, tree: Path) -> list[str]:
