@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 from typing import Any, NoReturn
 
+import tomli_w
+
 from offpath import installation
 from offpath.errors import OffpathError, UsageError
 
@@ -33,6 +35,16 @@ def ask(*arguments: str, state: Path | None = None) -> dict[str, Any]:
 def check(file: Path) -> Manifest:
     """The manifest in `file`, checked, with every default filled in and every path absolute."""
     return ask("check", "--", str(file))
+
+
+def _without_nulls(table: Manifest) -> Manifest:
+    kept = {key: value for key, value in table.items() if value is not None}
+    return {key: _without_nulls(it) if isinstance(it, dict) else it for key, it in kept.items()}
+
+
+def as_toml(manifest: Manifest) -> str:
+    """TOML has no null, so a setting that `check` shows as one is left out."""
+    return tomli_w.dumps(_without_nulls(manifest))
 
 
 def status(state: Path | None = None) -> dict[str, Any]:

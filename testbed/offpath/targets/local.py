@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
 
-import tomli_w
-
 from offpath import apps, installation
 from offpath.errors import OffpathError
 from offpath.targets.target import Place, Reply, Service, Target
@@ -158,7 +156,7 @@ class Local(Target):
         return output
 
     def deploy(self, name: str, manifest: apps.Manifest) -> Service:
-        file = self.write(f"{name}.toml", tomli_w.dumps(manifest))
+        file = self.write(f"{name}.toml", apps.as_toml(manifest))
         supervisor = self.start(name, ["offpathd", "up", file, "--listen", f"{LOOPBACK}:0"])
         self.await_output(name, r"offpath: (serving|running)")
         status = apps.status(self._scratch / f"{name}.state")

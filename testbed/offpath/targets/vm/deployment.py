@@ -7,9 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
-import tomli_w
-
-from offpath.apps import Manifest
+from offpath.apps import Manifest, as_toml
 from offpath.errors import OffpathError, UsageError
 from offpath.targets.target import Place
 from offpath.targets.vm import placement
@@ -82,7 +80,7 @@ class Deployment:
         return sites
 
     def _write_manifest(self) -> None:
-        self._file.write_text(tomli_w.dumps(self._manifest), encoding="utf-8")
+        self._file.write_text(as_toml(self._manifest), encoding="utf-8")
 
     def start(self) -> None:
         self._write_manifest()

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-import tomli_w
-
 from offpath import apps
 from offpath.errors import OffpathError
 from offpath.targets.local import Local
@@ -109,7 +107,7 @@ class Vm(Target):
         """An app that has not been started."""
         if name in self.apps:
             raise OffpathError(f"an app named {name} is already up; stop it first")
-        checked = apps.check(Path(self.write(f"{name}.toml", tomli_w.dumps(manifest))))
+        checked = apps.check(Path(self.write(f"{name}.toml", apps.as_toml(manifest))))
         self.apps[name] = Deployment(self.cluster, name, checked, self._outside.reserve_address())
         return self.apps[name]
 
