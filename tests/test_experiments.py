@@ -16,10 +16,9 @@ from harness import eventually, is_running, offpath
 from offpath import apps, installation
 from offpath.errors import OffpathError
 from offpath.lab import Experiment, Lab, catalogue, runner, wrk
-from offpath.results import claims, plots, store
+from offpath.results import claims, datafile, plots
 from offpath.results.samples import Samples
 from offpath.targets import Local
-
 
 IS_ROOT = os.geteuid() == 0
 SK_MSG = {"sk-msg"} if IS_ROOT else set()
@@ -42,7 +41,7 @@ def run(tmp_path_factory):
 def read(run, name):
     folder = run / "nadino" / name
     result = json.loads((folder / "result.json").read_text())
-    return result, Samples(store.read_samples(folder / "data.csv"))
+    return result, Samples(datafile.read(folder / "data.csv"))
 
 
 def assert_swept(run, name, **axes):

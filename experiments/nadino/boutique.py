@@ -22,6 +22,7 @@ SERIES = {
     SK_MSG: "Offpath engine on SK_MSG",
 }
 CHAINS = {"home": "Home Query", "cart": "View Cart", "product": "Product Query"}
+AXES = {"clients": "Clients", "chain": "Chain"}
 PATHS = {"home": "/", "cart": "/cart", "product": "/product/KETTLE"}
 SHOPPER = {"Cookie": "shop_session-id=experiment"}
 CART = ["product_id=MUG&quantity=2", "product_id=LAMP&quantity=1"]

@@ -17,6 +17,8 @@ TARGETS = ("local", "vm")
 SIZE = ("size", "Payload (bytes)")
 LATENCY = ("latency_us", "Mean latency (µs)")
 RATE = ("rps", "Requests a second")
+AXES = {"size": "Payload (bytes)", "in_flight": "Requests in flight"}
+MEASURES = dict([LATENCY, RATE])
 
 METHOD = """\
 A client on one worker keeps a fixed number of requests in flight to a server on another, and \

@@ -104,6 +104,8 @@ EXPERIMENT = Experiment(
         "repeats": 10,
         "emulated": {"sizes": [KIB, 16384], "in_flight": [1, 16], "seconds": 0.6, "repeats": 3},
     },
+    axes=echo.AXES,
+    measures=echo.MEASURES,
     measure=measure,
     judge=judge,
     plot=plot,

@@ -80,6 +80,8 @@ EXPERIMENT = Experiment(
             "repeats": 3,
         },
     },
+    axes=echo.AXES,
+    measures=echo.MEASURES,
     measure=measure,
     judge=judge,
     plot=partial(echo.plot_by_size, series=SERIES),

@@ -119,6 +119,8 @@ EXPERIMENT = Experiment(
         "repeats": 4,
         "emulated": {"size": 4096, "in_flight": 160, "seconds": 20, "repeats": 2},
     },
+    axes=dict([tenants.TIME]) | {"scheduler": "Scheduler"},
+    measures=dict([echo.RATE, tenants.SHARE]),
     measure=measure,
     judge=judge,
     plot=plot,

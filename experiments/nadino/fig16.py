@@ -100,6 +100,12 @@ EXPERIMENT = Experiment(
     missing=boutique.MISSING,
     parameters={"clients": [1, 20, 40, 60, 80], "seconds": 0.9, "repeats": 5, "warm_up": 0.5},
     quick={"clients": [20, 80], "seconds": 0.2, "repeats": 4, "warm_up": 0.1},
+    axes=boutique.AXES,
+    measures={
+        "rps": "Requests a second",
+        "cpu_data_plane": "Data-plane CPU (% of a core)",
+        "cpu_us_per_request": "CPU a request (µs)",
+    },
     measure=boutique.measure,
     judge=judge,
     plot=partial(

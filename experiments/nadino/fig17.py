@@ -113,6 +113,8 @@ EXPERIMENT = Experiment(
         "repeats": 4,
         "emulated": {"in_flight": 160, "seconds": 44, "repeats": 2},
     },
+    axes=dict([tenants.TIME]),
+    measures=dict([echo.RATE, tenants.SHARE]),
     measure=measure,
     judge=judge,
     plot=plot,

@@ -90,6 +90,8 @@ EXPERIMENT = Experiment(
         "repeats": 6,
         "emulated": {"sizes": [64, 4096], "in_flight": [1, 16], "seconds": 0.6, "repeats": 3},
     },
+    axes=echo.AXES,
+    measures=echo.MEASURES,
     measure=measure,
     judge=judge,
     plot=partial(echo.plot_by_size, series=SERIES, log_y=True),

@@ -60,14 +60,17 @@ class Result:
 
 
 def _throughput(lab: Lab, path: str, services: Mapping[str, Service]) -> Samples:
-    def sample(series: str) -> dict[str, float]:
-        taken = wrk.load(lab.target, services[series], path, CLIENTS, lab.parameters["seconds"])
+    """The warm-up shows that no service redirects, so wrk then runs as it does with no script."""
+
+    def sample(series: str, is_warm_up: bool = False) -> dict[str, float]:
+        seconds = lab.parameters["seconds"]
+        taken = wrk.load(lab.target, services[series], path, CLIENTS, seconds, {}, is_warm_up)
         if taken["errors"]:
             raise OffpathError(f"{taken['errors']} requests to {series} failed")
         return taken
 
     for series in services:
-        sample(series)
+        sample(series, is_warm_up=True)
     return Samples({**point, **sample(point["series"])} for point in lab.sweep(series=services))
 
 

@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TargetName = Annotated[str, typer.Option("--target", help="Where to run: auto, local or vm.")]
+RunDirectory = Annotated[Path, typer.Argument(help="The folder of a run.", readable=False)]
 ManifestFile = Annotated[Path, typer.Argument(help="An app manifest.", readable=False)]
 
 
@@ -62,20 +63,79 @@ def list_experiments(as_json: AsJson = False) -> None:
 
 @app.command()
 def run(
-    ids: Annotated[list[str], typer.Argument(help="Such as nadino/fig16, nadino or all.")],
+    ids: Annotated[
+        list[str] | None, typer.Argument(help="Such as nadino/fig16, nadino, all or mine.py.")
+    ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer, shorter samples.")] = False,
     target: TargetName = "auto",
     out: Annotated[Path | None, typer.Option(help="A new folder for the run.")] = None,
-    seed: Annotated[int, typer.Option(help="Fixes the order of the samples.")] = 1,
+    seed: Annotated[int | None, typer.Option(help="Fixes the order of the samples.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Finish the run in --out, or else the latest.")
+    ] = False,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter.")
+    ] = None,
 ) -> None:
     """Run experiments, and print the path of their report."""
-    from offpath import targets
-    from offpath.lab import runner
+    from offpath.lab.order import Order
 
-    where = targets.find(target)
-    report, succeeded = runner.run(runner.select(ids, where), where, out, quick, seed)
+    order = Order(
+        names=ids or [],
+        target=target,
+        out=out,
+        quick=quick,
+        seed=seed,
+        assignments=assignments or [],
+    )
+    report, succeeded = order.resume() if resume else order.start()
     print(report)
     raise typer.Exit(0 if succeeded else 1)
+
+
+@app.command()
+def report(
+    directory: RunDirectory,
+    files: Annotated[
+        list[Path] | None, typer.Option("--experiment", help="The file of an experiment of yours.")
+    ] = None,
+) -> None:
+    """Redraw a run's figures, verdicts and report from its samples."""
+    from offpath import live
+    from offpath.lab import analysis, catalogue
+    from offpath.results import store
+
+    store.Run.open(directory)
+    known = catalogue.select(["all", *map(str, files or [])])
+    with store.lock(directory):
+        print(analysis.redraw(store.Run.open(directory), known))
+    live.replay(directory)
+
+
+@app.command()
+def compare(
+    a: RunDirectory,
+    b: RunDirectory,
+    points: Annotated[bool, typer.Option("--points", help="A row for each point.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what changed from run A to run B: set-up, measures and verdicts."""
+    from offpath.results import comparison, store
+
+    found = comparison.compare(store.Run.open(a), store.Run.open(b), points)
+    if as_json:
+        _print_json(asdict(found))
+        return
+    measures = ["experiment", "series", "measure", "A", "B", "change (95% CI)", "significant"]
+    tables: list[tuple[list[str], Sequence[Sequence[object]]]] = [
+        (["set-up", "A", "B"], [astuple(it) for it in found.set_up] or [("the same", "", "")]),
+        (measures, [change.as_row() for change in found.changes]),
+        (["verdict", "A", "B"], [astuple(it) for it in found.verdicts]),
+        (["not compared", "why"], list(found.left_out.items())),
+    ]
+    for index, (header, rows) in enumerate(table for table in tables if table[1]):
+        print(end="\n" * (index > 0))
+        _print_table(header, rows)
 
 
 @app.command()

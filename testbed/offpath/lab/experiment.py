@@ -32,6 +32,8 @@ class Lab:
     on_progress: Callable[[int, int], None]
     #: The report's list of series that are not measured. Add those that this target cannot run.
     missing: dict[str, str] = field(default_factory=dict)
+    #: The names of the axes that `sweep` has been given.
+    swept: set[str] = field(default_factory=set)
 
     def sweep(self, **axes: Iterable[Any]) -> Iterator[dict[str, Any]]:
         """Every combination of `axes`, `repeats` times over, each with its `repeat`.
@@ -40,6 +42,7 @@ class Lab:
         be the one to compare, come one after another, so that a machine's drift hits them alike.
         Both orders are shuffled afresh each time.
         """
+        self.swept.update(axes)
         shuffle = random.Random(self.seed).sample
         *outer, inner = map(list, axes.values())
         blocks = list(itertools.product(*outer))
@@ -73,6 +76,11 @@ class Experiment:
     quick: Mapping[str, Any]
     #: The paper's series that are not measured, each with the reason.
     missing: Mapping[str, str] = field(default_factory=dict)
+    #: For dashboards and `compare`, with their labels: the columns that say where a sample was
+    #: taken, the figure's x first. Text columns, `series` and the axes of a sweep always count.
+    axes: Mapping[str, str] = field(default_factory=dict)
+    #: Likewise what was measured, the headline first. If none is named, every other number.
+    measures: Mapping[str, str] = field(default_factory=dict)
     measure: Callable[[Lab], Iterable[Sample]]
     judge: Callable[[Samples], Iterable[Claim]]
     plot: Callable[[Samples], "Figure"]

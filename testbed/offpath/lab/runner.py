@@ -1,26 +1,32 @@
 """Runs experiments one after another, into a run directory."""
 
+import errno
 import sys
 import time
 import traceback
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from offpath import live
 from offpath.errors import OffpathError, UsageError
-from offpath.lab import catalogue
+from offpath.lab import analysis, catalogue, settings
 from offpath.lab.experiment import Experiment, Lab
 from offpath.lab.progress import progress
-from offpath.results import report, store
-from offpath.results.samples import Samples
+from offpath.results import datafile, provenance, report, store
+from offpath.results.columns import Columns
+from offpath.results.samples import Sample, Samples
+from offpath.results.store import Run
 from offpath.targets import Target
+
+_DISK_IS_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
 def select(names: Sequence[str], target: type[Target]) -> list[Experiment]:
     """The experiments that `names` stand for, less those that cannot run on `target`."""
     chosen: dict[str, Experiment] = {}
-    for name in names:
+    for name in dict.fromkeys(names):
         found = catalogue.select([name])
         able = {it.id: it for it in found if target.name in it.targets}
         if not able:
@@ -29,6 +35,8 @@ def select(names: Sequence[str], target: type[Target]) -> list[Experiment]:
                 f"{name} cannot run on the {target.name} target, only on {others}; "
                 "choose that with --target"
             )
+        if taken := [id_ for id_, it in able.items() if chosen.get(id_, it) is not it]:
+            raise UsageError(f"{name}: the id {taken[0]} is taken; give it another")
         chosen |= able
     return list(chosen.values())
 
@@ -39,28 +47,79 @@ def run(
     out: Path | None,
     quick: bool,
     seed: int,
+    changes: Mapping[str, Any] = {},
 ) -> tuple[Path, bool]:
     """Returns the report's path, and whether every experiment ran to its end."""
-    parameters = {experiment.id: experiment.parameters_for(quick) for experiment in experiments}
-    directory = store.create(out, target, quick, seed, parameters)
-    succeeded = True
-    for experiment in experiments:
-        result = _run_one(experiment, target, directory, parameters[experiment.id], seed)
-        store.write_json(directory / experiment.id / "result.json", result)
-        report.write(directory)
-        _summarise(result)
-        succeeded &= result["status"] == "ok"
-    return directory / report.FILE, succeeded
+    facts = {
+        "target": target.name,
+        "quick": quick,
+        "seed": seed,
+        "settings": dict(changes),
+        "parameters": {it.id: settings.apply(it, quick, changes) for it in experiments},
+    }
+    facts, directory = provenance.now(target) | facts, out or store.new_directory()
+    with store.lock(directory):
+        return _run_all(Run.create(directory, facts), experiments, target)
+
+
+def resume(
+    directory: Path, experiments: Sequence[Experiment], target: type[Target]
+) -> tuple[Path, bool]:
+    """Like `run`, for those of `experiments` that the run has not finished well."""
+    with store.lock(directory):
+        run = Run.open(directory)
+        manifest, rest = run.manifest, [it for it in experiments if not run.is_ok(it.id)]
+        done = len(experiments) - len(rest)
+        print(f"offpath: {done} of {len(experiments)} experiments are done", file=sys.stderr)
+        if rest:
+            quick, changes = manifest["quick"], manifest.get("settings", {})
+            manifest["parameters"] |= {it.id: settings.apply(it, quick, changes) for it in rest}
+            manifest.setdefault("resumed", []).append(now := provenance.now(target))
+            for key in ("git_revision", "machine"):
+                if now[key] != manifest.get(key):
+                    print(f"offpath: the run began with another {key}", file=sys.stderr)
+            run.save()
+        for experiment in rest:
+            run.set_aside(experiment.id)
+        return _run_all(run, rest, target)
+
+
+def _run_all(
+    run: Run, experiments: Sequence[Experiment], target: type[Target]
+) -> tuple[Path, bool]:
+    cure = f"finished experiments are kept, and `--out {run.directory} --resume` runs the rest"
+    try:
+        with closing(live.Stream(run)) as stream:
+            for experiment in experiments:
+                result = _run_one(experiment, target, run, stream)
+                store.write_json(run.directory / experiment.id / store.RESULT, result)
+                stream.result(result)
+                _summarise(result)
+                report.write(run)
+        return report.write(run), all(run.is_ok(experiment.id) for experiment in experiments)
+    except OSError as error:
+        raise OffpathError(f"cannot write the run: {error.strerror}; {cure}") from error
+    except KeyboardInterrupt:
+        print(f"offpath: interrupted; {cure}", file=sys.stderr)
+        raise
+
+
+def _streamed(
+    experiment: Experiment, lab: Lab, stream: live.Stream, result: dict[str, Any]
+) -> Iterator[Sample]:
+    columns = None
+    for sample in experiment.measure(lab):
+        if columns is None:
+            columns = Columns.of(sample, [*experiment.axes, *lab.swept], experiment.measures)
+            result |= {"columns": list(sample), "axes": columns.axes, "measures": columns.measures}
+        yield sample
+        stream.sample(experiment.id, columns, sample)
 
 
 def _run_one(
-    experiment: Experiment,
-    target: type[Target],
-    directory: Path,
-    parameters: dict[str, Any],
-    seed: int,
+    experiment: Experiment, target: type[Target], run: Run, stream: live.Stream
 ) -> dict[str, Any]:
-    folder = directory / experiment.id
+    folder = run.directory / experiment.id
     (folder / "logs").mkdir(parents=True)
     began = time.monotonic()
     result: dict[str, Any] = {
@@ -73,34 +132,33 @@ def _run_one(
         "method": experiment.method,
         "missing": dict(experiment.missing),
     }
+
+    def also_streamed(show: Callable[[int, int], None]) -> Callable[[int, int], None]:
+        def update(done: int, total: int) -> None:
+            show(done, total)
+            stream.progress(experiment.id, done / max(total, 1))
+
+        return update
+
     try:
         with target(folder / "logs") as session:
             if absent := [program for program in experiment.needs if not session.has(program)]:
                 reason = f"it needs {' and '.join(absent)}; see `offpath doctor`"
                 return {**result, "status": "skipped", "reason": reason}
-            with progress(experiment.id) as on_progress:
-                lab = Lab(session, parameters, seed, on_progress, result["missing"])
-                store.record(folder / "data.csv", experiment.measure(lab))
-        result |= _analyse(experiment, folder)
-    except Exception as error:
-        (folder / "logs/error.log").write_text(traceback.format_exc(), encoding="utf-8")
+            parameters, seed = run.manifest["parameters"][experiment.id], run.manifest["seed"]
+            with progress(experiment.id) as show:
+                lab = Lab(session, parameters, seed, also_streamed(show), result["missing"])
+                datafile.record(folder / store.DATA, _streamed(experiment, lab, stream, result))
+        # From the stored samples, so that all that is shown can be derived from them again.
+        samples = Samples(datafile.read(folder / store.DATA))
+        result |= analysis.analyse(experiment, samples, folder, analysis.is_custom(run, experiment))
+    except (Exception, SystemExit) as error:
+        if isinstance(error, OSError) and error.errno in _DISK_IS_FULL:
+            raise
+        store.write_text(folder / "logs/error.log", traceback.format_exc())
         reason = str(error) if isinstance(error, OffpathError) else repr(error)
         result |= {"status": "failed", "reason": reason}
     return {**result, "seconds": round(time.monotonic() - began, 1)}
-
-
-def _analyse(experiment: Experiment, folder: Path) -> dict[str, Any]:
-    """Works from the stored samples, so that all that is shown can be derived from them again."""
-    from offpath.results import plots
-
-    samples = Samples(store.read_samples(folder / "data.csv"))
-    plots.save(lambda: experiment.plot(samples), folder / "figure")
-    return {
-        "claims": [asdict(claim) for claim in experiment.judge(samples)],
-        "table": asdict(experiment.tabulate(samples)) if experiment.tabulate else None,
-        "samples": len(samples),
-        "failed_requests": sum(int(sample.get("errors", 0)) for sample in samples),
-    }
 
 
 def _summarise(result: dict[str, Any]) -> None:

@@ -19,8 +19,11 @@ def load(
     clients: int,
     seconds: float,
     headers: Mapping[str, str] = {},
+    may_redirect: bool = True,
 ) -> dict[str, float]:
-    """One sample. Responses with a status of 400 or more count as `errors`, never as `rps`.
+    """One sample. Socket errors and responses other than 2xx count as `errors`, never as `rps`.
+
+    Looking for redirects costs wrk CPU time, so say if a path is known to have none.
 
     CPU is in percent of one core, over the length of the run.
     """
@@ -33,9 +36,8 @@ def load(
         list(service.pids.get("function", [])),
     ]
     before = [target.cpu_seconds(pids) for pids in groups]
-    output = target.run(
-        [*command, service.url + path], max(seconds, STOP_CHECK_S) - STOP_CHECK_S / 3
-    )
+    command += [service.url + path, "--", "inspect" if may_redirect else "trust"]
+    output = target.run(command, max(seconds, STOP_CHECK_S) - STOP_CHECK_S / 3)
     plane, functions = (
         target.cpu_seconds(it) - then for it, then in zip(groups, before, strict=True)
     )

@@ -55,6 +55,20 @@ def mean(values: Sequence[float]) -> Estimate:
     return Estimate(centre, centre - margin, centre + margin)
 
 
+def difference(before: Sequence[float], after: Sequence[float]) -> Estimate:
+    """Of the means of two independent samples, by Welch's t."""
+    if min(len(before), len(after)) < 2:
+        raise ValueError("a confidence interval needs at least two repeats")
+    centre = statistics.fmean(after) - statistics.fmean(before)
+    parts = [(statistics.variance(it) / len(it), len(it) - 1) for it in (before, after)]
+    variance = sum(part for part, _ in parts)
+    if variance == 0:
+        return Estimate(centre, centre, centre)
+    freedom = 1 / sum((part / variance) ** 2 / count for part, count in parts)
+    margin = critical_t(max(1, math.floor(freedom + 1e-9))) * math.sqrt(variance)
+    return Estimate(centre, centre - margin, centre + margin)
+
+
 def geometric_mean(values: Sequence[float]) -> Estimate:
     """For ratios: it gives the same answer whichever way up they are taken."""
     logs = mean([math.log(value) for value in values])

@@ -25,25 +25,26 @@ def _embed(file: Path, media_type: str) -> str | None:
     return f"data:{media_type};base64,{base64.b64encode(file.read_bytes()).decode()}"
 
 
-def _section(folder: Path) -> dict[str, Any]:
+def _section(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
     return {
-        **store.read_json(folder / "result.json"),
+        "method": "",
+        **result,
         "figure": _embed(folder / "figure.svg", "image/svg+xml"),
-        "data": _embed(folder / "data.csv", "text/csv"),
+        "data": _embed(folder / store.DATA, "text/csv"),
     }
 
 
-def write(directory: Path) -> None:
+def write(run: store.Run) -> Path:
     """Covers the experiments that have ended so far."""
-    manifest = store.read_json(directory / "manifest.json")
-    folders = [directory / id_ for id_ in manifest["parameters"]]
-    results = [_section(folder) for folder in folders if (folder / "result.json").exists()]
+    ended = [(run.directory / id_, run.result(id_)) for id_ in run.ids]
+    results = [_section(folder, result) for folder, result in ended if result]
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     page = templates.get_template(FILE).render(
-        run=manifest,
+        run=run.manifest,
         results=results,
         tally=Counter(claim["verdict"] for result in results for claim in result["claims"]),
         meanings=claims.MEANINGS,
         fidelities=FIDELITIES,
     )
-    store.write_text(directory / FILE, page)
+    store.write_text(run.directory / FILE, page)
+    return run.directory / FILE

@@ -1,31 +1,50 @@
-"""The run directory, which is the only record of a run."""
+"""The run directory, which is the only record of a run.
 
-import csv
-import hashlib
+An experiment is finished once its `result.json` exists, and that is written last.
+"""
+
+import fcntl
+import itertools
 import json
 import os
-import subprocess
-from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from offpath import __version__, installation
-from offpath.errors import OffpathError, UsageError
-from offpath.results.samples import Sample
-from offpath.targets import Target
+from offpath.errors import UsageError
+from offpath.results import datafile
+from offpath.results.columns import REPEAT, Columns
+from offpath.results.samples import Samples
 
 FORMAT_VERSION = 1
-LOCK_FILES = ["Cargo.lock", "flake.lock", "ci/constraints.txt"]
-#: A spreadsheet would run text that starts with one of these, so it is stored behind a `'`.
-_RISKY = ("=", "+", "-", "@", "\t", "\r", "'")
+RUNS = Path("runs")
+MANIFEST, RESULT, DATA = "manifest.json", "result.json", "data.csv"
+#: An id is also a path within the run.
+ID = re.compile(r"\w[\w-]*/\w[\w.-]*", re.ASCII)
+_REQUIRED = {"started": str, "target": str, "machine": dict, "parameters": dict}
+
+
+def partial(file: Path) -> Path:
+    return file.with_name(f".partial-{file.name}")
+
+
+def commit(file: Path) -> None:
+    """Puts `partial(file)` in its place. After any crash the file is as it was, or whole."""
+    with partial(file).open("rb") as stream:
+        os.fsync(stream.fileno())
+    partial(file).replace(file)
 
 
 def write_text(file: Path, text: str) -> None:
-    """Whenever the writer dies, the file is either as it was or whole."""
-    partial = file.with_name(f".{file.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(file)
+    try:
+        partial(file).write_text(text, encoding="utf-8", errors="backslashreplace")
+        commit(file)
+    finally:
+        partial(file).unlink(missing_ok=True)
 
 
 def write_json(file: Path, value: object) -> None:
@@ -33,96 +52,119 @@ def write_json(file: Path, value: object) -> None:
 
 
 def read_json(file: Path) -> dict[str, Any]:
-    value: dict[str, Any] = json.loads(file.read_bytes())
+    try:
+        value = json.loads(file.read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file} is not JSON: {error}") from error
+    if not isinstance(value, dict):
+        raise UsageError(f"{file} should hold a JSON object")
     return value
 
 
-def _revision() -> str | None:
-    """The commit, with `-dirty` if the checkout has changed since."""
-    if not (installation.root() / ".git").exists() or not installation.which("git"):
-        return os.environ.get("OFFPATH_REVISION")
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    done = subprocess.run(command, cwd=installation.root(), capture_output=True, text=True)
-    return done.stdout.strip() or None
+def new_directory() -> Path:
+    return RUNS / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.getpid()}"
 
 
-def _new_directory(out: Path | None, started: datetime) -> Path:
-    directory = (out or Path("runs", f"{started:%Y%m%d-%H%M%S}-{os.getpid()}")).absolute()
+def latest_directory() -> Path:
+    found = max(RUNS.glob(f"*/{MANIFEST}"), key=lambda it: it.stat().st_mtime, default=None)
+    if found is None:
+        raise UsageError(f"there is no run under {RUNS.absolute()}; name its folder with --out")
+    return found.parent
+
+
+@contextmanager
+def lock(directory: Path) -> Iterator[None]:
+    """Keeps other writers out of a folder, which it makes if need be."""
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        is_empty = not any(directory.iterdir())
+        handle = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise UsageError(f"cannot use {directory} for the run: {error.strerror}") from error
-    if not is_empty:
-        raise UsageError(f"{directory} is not empty; a run never overwrites, so give another --out")
-    return directory
-
-
-def create(
-    out: Path | None,
-    target: type[Target],
-    quick: bool,
-    seed: int,
-    parameters: Mapping[str, Mapping[str, Any]],
-) -> Path:
-    """Makes a run directory with its `manifest.json`. `parameters` are by experiment."""
-    started = datetime.now(UTC)
-    directory = _new_directory(out, started)
-    locks = {name: installation.root() / name for name in LOCK_FILES}
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "offpath_version": __version__,
-        "started": started.isoformat(timespec="seconds"),
-        "git_revision": _revision(),
-        "lock_hashes": {
-            name: hashlib.sha256(file.read_bytes()).hexdigest()
-            for name, file in locks.items()
-            if file.exists()
-        },
-        "machine": target.machine(),
-        "target": target.name,
-        "quick": quick,
-        "seed": seed,
-        "parameters": parameters,
-    }
-    write_json(directory / "manifest.json", manifest)
-    return directory
-
-
-def _number(text: str) -> int | float | None:
-    for kind in (int, float):
+    try:
         try:
-            return kind(text)
-        except ValueError:
-            continue
-    return None
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another offpath is writing to {directory}; wait for it") from None
+        yield
+    finally:
+        os.close(handle)
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, str) and (value.startswith(_RISKY) or _number(value) is not None):
-        return f"'{value}"
-    return f"{value:.6g}" if isinstance(value, float) else value
+@dataclass(frozen=True)
+class Run:
+    directory: Path
+    manifest: dict[str, Any]
 
+    @classmethod
+    def create(cls, directory: Path, facts: Mapping[str, Any]) -> "Run":
+        if set(directory.iterdir()) - {partial(directory / MANIFEST)}:
+            cure = "give another --out" + (", or --resume" * (directory / MANIFEST).exists())
+            raise UsageError(f"{directory} is not empty; a run never overwrites, so {cure}")
+        run = cls(directory.absolute(), {"format_version": FORMAT_VERSION, **facts})
+        run.save()
+        return run
 
-def _value(cell: str) -> object:
-    number = _number(cell)
-    return cell.removeprefix("'") if number is None else number
+    @classmethod
+    def open(cls, directory: Path) -> "Run":
+        file = directory / MANIFEST
+        if not file.is_file():
+            raise UsageError(f"{directory} is not a run: it has no {MANIFEST}")
+        manifest = read_json(file)
+        version = manifest.get("format_version")
+        if type(version) is not int or version < 1:
+            raise UsageError(f"{file} has no format_version, so it is not a run's")
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{directory} is a run in format version {version}, and this Offpath reads up to "
+                f"version {FORMAT_VERSION}; upgrade it"
+            )
+        for key, kind in _REQUIRED.items():
+            if not isinstance(manifest.get(key), kind):
+                raise UsageError(f"{file} is damaged: `{key}` is missing or of the wrong kind")
+        for id_, parameters in manifest["parameters"].items():
+            if not ID.fullmatch(id_) or not isinstance(parameters, dict):
+                raise UsageError(f"{file} is damaged: {id_!r} is no experiment with parameters")
+        return cls(directory.absolute(), manifest)
 
+    def save(self) -> None:
+        write_json(self.directory / MANIFEST, self.manifest)
 
-def record(file: Path, samples: Iterable[Sample]) -> None:
-    """Writes each sample as it is taken, so that an interrupted experiment keeps what it has."""
-    with file.open("w", newline="", encoding="utf-8") as stream:
-        writer = None
-        for sample in samples:
-            if writer is None:
-                writer = csv.DictWriter(stream, list(sample))
-                writer.writeheader()
-            writer.writerow({column: _cell(value) for column, value in sample.items()})
-            stream.flush()
-    if writer is None:
-        raise OffpathError("the experiment took no samples")
+    @property
+    def ids(self) -> list[str]:
+        return list(self.manifest["parameters"])
 
+    def result(self, id_: str) -> dict[str, Any] | None:
+        """None unless the experiment has finished."""
+        file = self.directory / id_ / RESULT
+        if not file.exists():
+            return None
+        result = read_json(file)
+        if not {"id", "status", "fidelity", "claims"} <= result.keys():
+            raise UsageError(f"{file} is damaged: it needs id, status, fidelity and claims")
+        return result
 
-def read_samples(file: Path) -> list[Sample]:
-    with file.open(newline="", encoding="utf-8-sig") as stream:
-        return [{key: _value(cell) for key, cell in row.items()} for row in csv.DictReader(stream)]
+    def is_ok(self, id_: str) -> bool:
+        return (self.result(id_) or {}).get("status") == "ok"
+
+    def samples(self, id_: str) -> Samples:
+        """As many as were taken."""
+        file, result = self.directory / id_ / DATA, self.result(id_) or {}
+        if not self.is_ok(id_) and not file.exists():
+            return Samples([])
+        known = [REPEAT, *result.get("columns", [])]
+        return Samples(datafile.read(file, known, is_whole=self.is_ok(id_)))
+
+    def columns(self, id_: str, samples: Samples) -> Columns:
+        result = self.result(id_) or {}
+        first = next(iter(samples), {})
+        return Columns.of(first, result.get("axes", ()), result.get("measures", ()))
+
+    def set_aside(self, id_: str) -> None:
+        """Moves what an earlier attempt left out of the way of the next, and keeps it."""
+        if (self.directory / id_).exists():
+            names = (self.directory / ".attempts" / f"{id_}.{it}" for it in itertools.count(1))
+            place = next(name for name in names if not name.exists())
+            place.parent.mkdir(parents=True, exist_ok=True)
+            (self.directory / id_).rename(place)
