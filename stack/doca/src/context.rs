@@ -13,8 +13,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A DOCA object `T`, with the state `S` that its callbacks share with its owner.
 ///
-/// `S` also holds whatever the object uses, and is leaked if the object cannot be destroyed. The
-/// owner must hold no borrow of a cell in `S` across a poll, `start` or `stop`, which run callbacks.
+/// `S` also holds whatever the object uses, and is leaked if the object cannot be destroyed. A
+/// poll, `start` and `stop` run callbacks, so no cell in `S` may be borrowed across them.
 pub(crate) struct Context<T, S> {
     object: Owned<T>,
     base: *mut doca_ctx,
@@ -144,14 +144,14 @@ pub(crate) unsafe fn submit(
     key: usize,
     is_urgent: bool,
 ) -> Result<(), Failure> {
-    let flags = match is_urgent {
-        true => sys::DOCA_TASK_SUBMIT_FLAG_FLUSH,
-        false => sys::DOCA_TASK_SUBMIT_FLAG_NONE,
-    };
     // SAFETY: the task is ours until a submission succeeds.
     unsafe {
         sys::doca_task_set_user_data(task, doca_data { u64_: key as u64 });
-        call!(doca_task_submit_ex(task, flags.0)).inspect_err(|_| sys::doca_task_free(task))
+        let outcome = match is_urgent {
+            true => call!(doca_task_submit(task)),
+            false => call!(doca_task_submit_ex(task, sys::DOCA_TASK_SUBMIT_FLAG_NONE.0)),
+        };
+        outcome.inspect_err(|_| sys::doca_task_free(task))
     }
 }
 

@@ -2,9 +2,9 @@
 //!
 //! They compile against the SDK's headers and have never run; docs/doca.md says what was checked.
 //!
-//! DOCA's objects are not thread-safe, so no type that holds one is `Send`. Each keeps alive what it was made
-//! from, which gives the order of destruction that DOCA demands. Callbacks only record what
-//! happened; the owner acts on it after [`Progress::poll`].
+//! DOCA's objects are not thread-safe, so no type that holds one is `Send`. Each keeps alive what
+//! it was made from, which gives the order of destruction that DOCA demands. Callbacks record what
+//! happened, and the owner acts on it after the poll that ran them.
 #![cfg_attr(feature = "sdk", allow(unsafe_code))]
 
 #[cfg(feature = "sdk")]

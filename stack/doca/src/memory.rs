@@ -73,8 +73,8 @@ impl Memory {
         mapping: Mapping,
         len: usize,
     ) -> io::Result<(Self, Vec<u8>)> {
-        // The DPU's RNIC uses the memory as its own, which DOCA's zero-copy storage application
-        // allows with these flags. No key for them ever leaves the DPU, and no QP honours one.
+        // NVIDIA's storage applications add these for memory that the DPU's RNIC is to reach.
+        // No peer is given a key to it, and our queue pairs would honour none.
         let by_rdma = sys::DOCA_ACCESS_FLAG_RDMA_READ.0 | sys::DOCA_ACCESS_FLAG_RDMA_WRITE.0;
         let memory = Self::new(device, Rc::new(mapping), len, OVER_PCI | by_rdma)?;
         let mut bytes = null();

@@ -55,7 +55,7 @@ impl Memory {
         match self {
             Self::Shared(fd) => Ok(fd.as_fd()),
             Self::Exported(_) => Err(io::Error::other(
-                "the host exports its pools for `fabric = \"doca\"`; give its DPU the same manifest",
+                "the host exports its pools for the `doca` fabric; give its DPU the same manifest",
             )),
         }
     }

@@ -14,7 +14,7 @@ use super::polled::Polled;
 use super::{Cookie, Mode, PATIENCE};
 use crate::choice::Wanted;
 use crate::context::{self, Context};
-use crate::stream::{DEPTH, MESSAGE};
+use crate::stream::DEPTH;
 use crate::sys::{self, Owned, doca_comch_client, doca_comch_server, doca_data};
 use crate::{Device, Progress};
 
@@ -184,7 +184,8 @@ impl Hub {
                     Some(on_consumer::<true, false>),
                 ))?;
             }
-            call!(doca_comch_server_set_max_msg_size(raw, MESSAGE as u32))?;
+            let longest = get!(doca_comch_cap_get_max_msg_size(device.info()))?;
+            call!(doca_comch_server_set_max_msg_size(raw, longest))?;
             call!(doca_comch_server_set_recv_queue_size(raw, receives))?;
             context
         };
@@ -214,7 +215,8 @@ impl Hub {
                     Some(on_consumer::<false, false>),
                 ))?;
             }
-            call!(doca_comch_client_set_max_msg_size(raw, MESSAGE as u32))?;
+            let longest = get!(doca_comch_cap_get_max_msg_size(device.info()))?;
+            call!(doca_comch_client_set_max_msg_size(raw, longest))?;
             // With room for the messages that Comch itself sends.
             call!(doca_comch_client_set_recv_queue_size(raw, 2 * depth))?;
             context

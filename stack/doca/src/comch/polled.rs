@@ -1,4 +1,4 @@
-//! Comch's fast path: a producer that writes straight into the buffers of the other side's consumer.
+//! Comch's fast path: a producer writes straight into the buffers of the other side's consumer.
 
 use std::cell::RefCell;
 use std::io;

@@ -36,7 +36,7 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    /// Without tickets, a peer dials one lane at a time and in order, to a port that only it was told.
+    /// Without tickets, a peer dials its lanes in turn, at a port that only it was told of.
     fn admits(&self, lane: usize, request: &Request) -> bool {
         match self.caller {
             Some(caller) => request.from == Some(caller),

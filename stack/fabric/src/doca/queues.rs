@@ -96,7 +96,7 @@ impl Queues {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        // The control lane goes last, since its sends may carry the credits for the others' buffers.
+        // The control lane goes last, since its sends may carry credits for the others' buffers.
         self.changed.sort_unstable();
         while let Some(lane) = self.changed.pop() {
             let stock = self.stocks.get_mut(&lane).expect("only lanes with a queue are listed");
