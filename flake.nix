@@ -20,5 +20,7 @@
         pkgs = nixpkgs.legacyPackages.${system};
         inherit (self.packages.${system}) offpath;
       });
+
+    nixosModules.dashboard = nixpkgs.lib.modules.importApply ./modules/dashboard.nix self;
   };
 }

@@ -15,7 +15,7 @@
   python = python3.withPackages (_: [testbed]);
   data = lib.fileset.toSource {
     root = ../.;
-    fileset = lib.fileset.unions [../examples ../Cargo.lock ../flake.lock];
+    fileset = lib.fileset.unions [../dashboards ../examples ../Cargo.lock ../flake.lock];
   };
 in
   writeShellApplication {

@@ -205,6 +205,29 @@ def bench(
 
 
 @app.command()
+def dashboard(
+    runs: Annotated[list[Path] | None, typer.Argument(help="Stored runs to show.")] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Grafana's; 0 for any.")] = 3000,
+    prometheus_port: Annotated[int, typer.Option(min=0, max=65535, help="0 for any.")] = 9090,
+    experiment: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Add panels for your own experiment.")
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Only write the dashboards' JSON there.")
+    ] = None,
+) -> None:
+    """Serve Prometheus and Grafana on loopback until SIGINT or SIGTERM."""
+    from offpath.dashboard import provisioning, serve
+
+    if export and runs:
+        raise UsageError("--export starts nothing, so it cannot show runs; leave one of them out")
+    if export:
+        provisioning.export(export, experiment or [])
+    else:
+        serve.serve(runs or [], experiment or [], port, prometheus_port)
+
+
+@app.command()
 def doctor(as_json: AsJson = False) -> None:
     """Show what this machine can run, and how to get the rest."""
     from offpath import doctor

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offpath import apps, installation
+from offpath.dashboard import grafana, prometheus
 from offpath.errors import OffpathError
 from offpath.targets.vm import accelerator, hardware, image
 
@@ -75,13 +76,22 @@ def _vm() -> Check:
     return Check("vm target", True, f"Soft-RoCE and emulated arm64 DPUs; the x86 guests {speed}")
 
 
+def _dashboard() -> Iterator[Check]:
+    found = installation.which("prometheus") or ""
+    yield _either("Prometheus", bool(found), found, "missing, for the dashboard", prometheus.CURE)
+    try:
+        yield Check("Grafana", True, str(grafana.Grafana.find().program))
+    except OffpathError as error:
+        yield Check("Grafana", False, str(error).partition("; ")[0], grafana.CURE)
+
+
 def _free_huge_pages() -> int:
     file = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages")
     return int(file.read_text()) if file.exists() else 0
 
 
 def examine() -> list[Check]:
-    checks = [*_stack(), _vm()]
+    checks = [*_stack(), _vm(), *_dashboard()]
     for program, use in PROGRAMS.items():
         found = installation.which(program)
         cure = "install it; `./offpath run` fetches wrk, nginx and haproxy on Debian and Ubuntu"

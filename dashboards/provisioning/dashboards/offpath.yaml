@@ -1,0 +1,9 @@
+apiVersion: 1
+
+providers:
+  - name: offpath
+    folder: Offpath
+    type: file
+    allowUiUpdates: false
+    options:
+      path: ${OFFPATH_DASHBOARDS}

@@ -1,0 +1,1 @@
+"""Prometheus and Grafana, provisioned from `dashboards/` and the experiments' definitions."""

@@ -1,0 +1,69 @@
+"""How to find and start Grafana."""
+
+import configparser
+import os
+import secrets
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from offpath import installation
+from offpath.dashboard import provisioning
+from offpath.dashboard.servers import LOOPBACK, Server
+from offpath.errors import OffpathError
+
+CURE = (
+    "install it from https://grafana.com/grafana/download so that `grafana` is on PATH, "
+    "or use `nix run .#dashboard`"
+)
+#: Where Grafana's deb and rpm move the plugins that it comes with, such as that for Prometheus.
+_PACKAGED_PLUGINS = Path("/var/lib/grafana/plugins-bundled")
+
+
+@dataclass(frozen=True)
+class Grafana:
+    program: Path
+    home: Path
+
+    @classmethod
+    def find(cls) -> "Grafana":
+        found = installation.which("grafana")
+        if not found:
+            raise OffpathError(f"Grafana is not installed; {CURE}")
+        program = Path(found).resolve()
+        # As its archive lays it out, and as packages do.
+        for home in (program.parent.parent, program.parent.parent / "share/grafana"):
+            if (home / "conf/defaults.ini").is_file():
+                # A package's /usr/sbin/grafana is a script that adds the system's configuration.
+                return cls(it if (it := home / "bin/grafana").is_file() else program, home)
+        raise OffpathError(f"{program} has no conf/defaults.ini near it; {CURE}")
+
+    def server(self, folder: Path, port: int, dashboards: Path, prometheus: str) -> Server:
+        paths = {
+            "data": folder / "grafana",
+            "logs": folder / "grafana/logs",
+            "plugins": folder / "grafana/plugins",
+            "provisioning": provisioning.sources() / "provisioning",
+        }
+        is_moved = not os.access(self.home / "data/plugins-bundled", os.R_OK)
+        if is_moved and os.access(_PACKAGED_PLUGINS, os.R_OK):
+            paths["bundled_plugins"] = _PACKAGED_PLUGINS
+        settings = configparser.ConfigParser(interpolation=None)
+        settings.read_dict(tomllib.loads((provisioning.sources() / "grafana.toml").read_text()))
+        settings.read_dict(
+            {
+                "paths": paths,
+                "server": {"http_addr": LOOPBACK, "http_port": port},
+                "security": {"secret_key": secrets.token_hex()},
+                "dashboards": {"default_home_dashboard_path": dashboards / "overview.json"},
+                "log": {"mode": "console"},
+            }
+        )
+        file = folder / "grafana.ini"
+        with file.open("w") as stream:
+            settings.write(stream)
+        # Settings meant for another Grafana would override these.
+        inherited = {k: v for k, v in installation.environment().items() if not k.startswith("GF_")}
+        ours = {"OFFPATH_PROMETHEUS": prometheus, "OFFPATH_DASHBOARDS": str(dashboards)}
+        command = [str(self.program), "server", f"--homepath={self.home}", f"--config={file}"]
+        return Server("Grafana", port, command, "/api/health", inherited | ours)

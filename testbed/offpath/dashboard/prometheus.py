@@ -1,0 +1,42 @@
+"""How to start Prometheus."""
+
+import json
+import tomllib
+from pathlib import Path
+
+from offpath import installation
+from offpath.dashboard import provisioning
+from offpath.dashboard.servers import LOOPBACK, Server
+from offpath.errors import OffpathError
+from offpath.live import rendezvous
+
+CURE = "`./offpath dashboard` fetches it on Debian and Ubuntu; elsewhere install it, or use Nix"
+#: Apps are scraped each second, and a dashboard may be left running for days.
+MOST_STORED = "2GB"
+
+
+def server(folder: Path, port: int) -> Server:
+    program = installation.which("prometheus")
+    if not program:
+        raise OffpathError(f"Prometheus is not installed; {CURE}")
+    settings = tomllib.loads((provisioning.sources() / "prometheus.toml").read_text())
+    for job in settings["scrape_configs"]:
+        job["file_sd_configs"] = [{"files": ["targets/*.json"], "refresh_interval": "5s"}]
+    (folder / "prometheus.yml").write_text(json.dumps(settings))
+    # Prometheus would take characters of the real path for a pattern.
+    (folder / "targets").symlink_to(rendezvous.targets())
+    command = [
+        program,
+        f"--config.file={folder / 'prometheus.yml'}",
+        f"--storage.tsdb.path={folder / 'prometheus'}",
+        f"--storage.tsdb.retention.size={MOST_STORED}",
+        f"--web.listen-address={LOOPBACK}:{port}",
+        "--web.enable-remote-write-receiver",
+        # By default any page open in a browser on this machine could read it.
+        "--web.cors.origin=offpath.invalid",
+    ]
+    # Debian's build keeps its web pages outside the program.
+    unpacked = installation.root() / "target/tools"
+    if Path(program).is_relative_to(unpacked):
+        command.append(f"--web.local-assets={unpacked / 'root/usr/share/prometheus/web'}")
+    return Server("Prometheus", port, command, "/-/ready", installation.environment())

@@ -1,0 +1,88 @@
+"""`offpath dashboard`."""
+
+import fcntl
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from offpath import live
+from offpath.dashboard import prometheus, provisioning
+from offpath.dashboard.grafana import Grafana
+from offpath.dashboard.servers import Servers
+from offpath.errors import OffpathError, UsageError
+from offpath.live import rendezvous
+from offpath.results.store import Run
+
+WATCH_S = 1.0
+
+
+def _say(text: str) -> None:
+    print(f"offpath: {text}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """Runs send their samples to one dashboard, so a second would stay empty."""
+    handle = os.open(rendezvous.folder(), os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OffpathError(
+                "a dashboard is already running; use it, stop it, or keep this one apart with "
+                "OFFPATH_DASHBOARD_DIR and other ports"
+            ) from None
+        yield
+    finally:
+        os.close(handle)
+
+
+def _find_grafana() -> Grafana | None:
+    try:
+        return Grafana.find()
+    except OffpathError as error:
+        _say(f"starting Prometheus alone: {error}")
+        return None
+
+
+def _replay(runs: Sequence[Path]) -> None:
+    # They are for this dashboard, wherever new runs are told to send their samples.
+    if elsewhere := os.environ.pop("OFFPATH_PROMETHEUS", None):
+        _say(f"OFFPATH_PROMETHEUS is set, so new runs go to {elsewhere}; unset it to see them here")
+    for directory in runs:
+        if not live.replay(directory):
+            raise OffpathError(f"Prometheus did not take all of {directory}")
+        _say(f"showing {directory}")
+
+
+def serve(
+    runs: Sequence[Path], experiment_files: Sequence[Path], port: int, prometheus_port: int
+) -> None:
+    """Until SIGINT, SIGTERM or SIGHUP."""
+    if port == prometheus_port != 0:
+        raise UsageError(f"Grafana and Prometheus cannot both have port {port}; change one")
+    for directory in runs:
+        Run.open(directory)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), _alone(), Servers() as servers:
+        dashboards = servers.folder / "dashboards"
+        provisioning.export(dashboards, experiment_files)
+        prometheus_port = servers.reserve(prometheus_port, "--prometheus-port")
+        wanted = [source := prometheus.server(servers.folder, prometheus_port)]
+        if grafana := _find_grafana():
+            port = servers.reserve(port, "--port")
+            wanted.append(grafana.server(servers.folder, port, dashboards, source.url))
+        for server in wanted:
+            servers.start(server)
+        with rendezvous.publish(source.url):
+            _replay(runs)
+            print("\n".join(f"{it.name}: {it.url}" for it in wanted), flush=True)
+            while True:
+                rendezvous.prune()
+                servers.check()
+                time.sleep(WATCH_S)
