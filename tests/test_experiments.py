@@ -28,14 +28,8 @@ takes_the_run = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    """One quick run of all of NADINO."""
-    folder = tmp_path_factory.mktemp("nadino") / "run"
-    done = offpath("run", "NADINO", "--quick", "--out", folder)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout == f"{folder}/report.html\n"
-    assert re.search(r"\d:\d\d left", done.stderr)
-    return folder
+def run(quick_run):
+    return quick_run("nadino")
 
 
 def read(run, name):

@@ -20,6 +20,10 @@ CURE = (
 _PACKAGED_PLUGINS = Path("/var/lib/grafana/plugins-bundled")
 
 
+def _ini(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 @dataclass(frozen=True)
 class Grafana:
     program: Path
@@ -49,7 +53,9 @@ class Grafana:
         if is_moved and os.access(_PACKAGED_PLUGINS, os.R_OK):
             paths["bundled_plugins"] = _PACKAGED_PLUGINS
         settings = configparser.ConfigParser(interpolation=None)
-        settings.read_dict(tomllib.loads((provisioning.sources() / "grafana.toml").read_text()))
+        shared = tomllib.loads((provisioning.sources() / "grafana.toml").read_text())
+        for section, values in shared.items():
+            settings[section] = {key: _ini(value) for key, value in values.items()}
         settings.read_dict(
             {
                 "paths": paths,
