@@ -11,7 +11,7 @@ from offpath.lab import Lab, load
 from offpath.results.samples import Sample, Samples
 
 STEP_S = 5
-#: What follows a join or a departure is not judged for this long: queues are filling or draining.
+#: What follows a join or a departure is not judged for this long: queues are still filling.
 SETTLE_S = 10
 TIME = ("second", "Time on the paper's timeline (s)")
 SHARE = ("percent", "Share of the link (%)")
@@ -20,7 +20,7 @@ METHOD = f"""\
 Each tenant has an echo client on one worker and a server on the other, and counts its replies in \
 each {STEP_S} s of the paper's timeline. The timeline is compressed into the parameter `seconds`; \
 rates are by the real second. The first {SETTLE_S} s after a tenant joins or leaves are drawn but \
-not judged. A tenant that leaves stops sending, and its queue then drains.
+not judged. When a tenant leaves, its queued requests expire.
 
 The paper sets its engine to sustain 110,000 requests a second on one DPU core. Nothing is capped \
 here: the link is the bottleneck, and each tenant keeps enough requests in flight to have a queue \

@@ -14,7 +14,7 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 
 use anyhow::{Context, Result, anyhow};
-use offpath_function::{Buffer, Function, Request, Target, http};
+use offpath_function::{Buffer, Error, Function, Request, Target, http};
 use offpath_os::clock;
 
 use crate::order::Order;
@@ -78,7 +78,8 @@ async fn carry_out(function: &Function, server: Target, order: &Order) -> Result
                 Ok(mut payload) => {
                     payload.set_len(run.size)?;
                     ticket.stamp(&mut payload);
-                    calls.push_back((ticket, function.call_within(server, payload, PATIENCE)));
+                    let timeout = ticket.time_left.unwrap_or(PATIENCE);
+                    calls.push_back((ticket, function.call_within(server, payload, timeout)));
                 }
                 Err(error) => run.fail(ticket, error),
             }
@@ -101,6 +102,7 @@ async fn carry_out(function: &Function, server: Target, order: &Order) -> Result
         let (ticket, _) = calls.pop_front().expect("it has just been answered");
         match result {
             Ok(reply) => run.settle(ticket, spare.insert(reply))?,
+            Err(Error::Deadline) if ticket.time_left.is_some() => run.withdraw(ticket),
             Err(error) => run.fail(ticket, error),
         }
     }

@@ -19,7 +19,8 @@ pub struct Order {
     /// How long to run as in the first step before anything counts.
     #[serde(default)]
     pub warm_up: Seconds,
-    /// How long each step lasts, and how many requests it keeps in flight.
+    /// How long each step lasts, and how many requests it keeps in flight. At a step with none a
+    /// client that is a function leaves: its open calls expire, and the engines drop them unsent.
     pub steps: Vec<(Seconds, usize)>,
     /// When to start, on the client's monotonic clock, so that the clients of a node can keep in
     /// step. At once if it is not given.

@@ -34,6 +34,8 @@ pub struct Report {
 pub struct Ticket {
     mark: [u8; 8],
     sent: Nanos,
+    /// How long from then until the client leaves, if that is within its patience.
+    pub time_left: Option<Duration>,
 }
 
 impl Ticket {
@@ -49,6 +51,8 @@ struct Phase {
     end: Nanos,
     in_flight: usize,
     replies: u64,
+    /// When the next phase with nothing in flight begins.
+    departure: Nanos,
 }
 
 /// Before the order's steps come the wait for its start, and the warm-up.
@@ -77,7 +81,7 @@ impl Run {
         let mut end = order.start.unwrap_or(now);
         let phase = |(length, in_flight)| {
             end = end.saturating_add(length);
-            Phase { end, in_flight, replies: 0 }
+            Phase { end, in_flight, replies: 0, departure: NEVER }
         };
         let mut run = Self {
             size: order.size,
@@ -92,6 +96,11 @@ impl Run {
             errors: 0,
             first_error: None,
         };
+        for index in (1..run.phases.len()).rev() {
+            let [this, next] = [&run.phases[index - 1], &run.phases[index]];
+            run.phases[index - 1].departure =
+                if next.in_flight == 0 { this.end } else { next.departure };
+        }
         run.advance(now);
         run
     }
@@ -120,11 +129,12 @@ impl Run {
 
     /// The ticket for another request, if one is due.
     pub fn issue(&mut self) -> Option<Ticket> {
-        let wanted = self.phases.get(self.current)?.in_flight;
-        (self.open < wanted && self.now >= self.paused_until).then(|| {
+        let Phase { in_flight, departure, .. } = *self.phases.get(self.current)?;
+        (self.open < in_flight && self.now >= self.paused_until).then(|| {
             self.open += 1;
             self.serial = self.serial.wrapping_add(1);
-            Ticket { mark: self.serial.to_le_bytes(), sent: self.now }
+            let time_left = clock::until(departure, self.now).filter(|left| *left < PATIENCE);
+            Ticket { mark: self.serial.to_le_bytes(), sent: self.now, time_left }
         })
     }
 
@@ -147,6 +157,11 @@ impl Run {
             self.latencies.saturating_record(self.now - ticket.sent);
         }
         Ok(())
+    }
+
+    /// For a request that was still open when the client left.
+    pub fn withdraw(&mut self, _ticket: Ticket) {
+        self.open -= 1;
     }
 
     pub fn fail(&mut self, _ticket: Ticket, why: impl Display) {
@@ -201,6 +216,16 @@ mod tests {
         assert_eq!(report.counts, [20, 2, 95]);
         assert_eq!(report.rps, 117.0 / 4.0);
         assert!((report.latency_us / 1e5 - 1.0).abs() < 1e-3);
+    }
+
+    #[test]
+    fn a_request_knows_when_its_client_leaves() {
+        let mut run = run(r#"{"size": 16, "steps": [[1, 1], [2, 2], [1, 0], [1, 3]]}"#);
+        let time_left = [0, 2, 4].map(|second| {
+            run.advance(second * SECOND);
+            run.issue().unwrap().time_left.map(|left| left.as_secs())
+        });
+        assert_eq!(time_left, [Some(3), Some(1), None]);
     }
 
     #[test]

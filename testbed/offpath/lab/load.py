@@ -22,7 +22,7 @@ TENANT = "echo"
 #: gateway. With this many buffers for each request in flight, none has to wait for a credit.
 BUFFERS_PER_REQUEST = 12
 #: Orders and reports travel in the tenant's buffers too.
-SMALLEST_BUFFER = 4096
+SMALLEST_BUFFER = 2048
 _REPORT = r"report: (.*)\n"
 
 
