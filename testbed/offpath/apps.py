@@ -55,8 +55,16 @@ def set_weight(tenant: str, weight: int, state: Path | None = None) -> None:
     _offpathd("weight", "--", tenant, str(weight), state=state)
 
 
+def announcing(name: str) -> list[str]:
+    """The options of `offpathd up` that show an app in this user's dashboard."""
+    from offpath.live import rendezvous
+
+    file = rendezvous.announcement(name)
+    return [f"--announce={file}"] if file else []
+
+
 def become_supervisor(file: Path, listen: str | None) -> NoReturn:
     """Replaces this process, so that signals sent to `offpath up` reach the supervisor itself."""
     options = [f"--listen={listen}"] if listen else []
-    arguments = ["offpathd", "up", *options, "--", str(file)]
+    arguments = ["offpathd", "up", *options, *announcing("app"), "--", str(file)]
     os.execve(installation.offpathd(), arguments, installation.environment())

@@ -20,9 +20,10 @@ use offpath_control::attach::{Credential, refuse};
 use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline};
 use offpath_control::{ClusterKey, Lobby};
 use offpath_manifest::{Manifest, Plan, TenantPlan};
+use offpath_metrics::{Calls, Page};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use offpath_pool::{AGENT, Holder, Pool};
-use offpath_wire::{NodeId, TenantId};
+use offpath_wire::{FunctionId, NodeId, TenantId};
 use slab::Slab;
 
 /// Classes of poller tokens.
@@ -53,11 +54,13 @@ struct Agent {
     exports: Option<Exports>,
     members: Slab<Member>,
     engine: Option<Box<dyn Channel>>,
+    /// By caller, with its tenant, and callee.
+    calls: BTreeMap<(TenantId, FunctionId, FunctionId), Calls>,
 }
 
 /// Runs until the supervisor goes away.
 pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
-    let Boot { manifest, node, key, cores, addresses, windows } = boot;
+    let Boot { manifest, node, key, cores, addresses, windows, .. } = boot;
     let plan = manifest.plan().map_err(io::Error::other)?;
     let poller = Poller::new()?;
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
@@ -71,6 +74,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
         engine_address: addresses[usize::from(node)].engine.clone(),
         members: Slab::new(),
         engine: None,
+        calls: BTreeMap::new(),
         plan,
         node,
         key,
@@ -137,14 +141,27 @@ impl Agent {
             ENGINE_CHANNEL => self.engine.iter_mut().for_each(|engine| engine.notify(event)),
             MEMBER => self.check_on(event.token.index as usize)?,
             LOBBY | DPU_LOBBY => self.greet(event.token),
-            _ => drop(self.lifeline.serve(|| Census {
-                taken: self.stores.keys().map(|id| (*id, self.pool(*id).taken())).collect(),
-                instances: self.members.iter().map(|(_, member)| member.function).collect(),
-                ready: self.engine.is_some(),
-                ..Census::default()
-            })?),
+            _ => drop(self.lifeline.serve(|| self.census(), || self.measure())?),
         }
         Ok(())
+    }
+
+    fn census(&self) -> Census {
+        Census {
+            taken: self.stores.keys().map(|id| (*id, self.pool(*id).taken())).collect(),
+            instances: self.members.iter().map(|(_, member)| member.function).collect(),
+            ready: self.engine.is_some(),
+            ..Census::default()
+        }
+    }
+
+    fn measure(&self) -> Page {
+        let mut page = Page::on(self.plan.node_name(self.node));
+        for ((tenant, caller, callee), calls) in &self.calls {
+            let [caller, callee] = [caller, callee].map(|id| self.plan.function_name(*id));
+            page.add_calls(&self.plan.tenant(*tenant).name, caller, callee, calls);
+        }
+        page
     }
 
     fn greet(&mut self, token: Token) {

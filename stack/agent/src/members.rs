@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use offpath_channel::{ChannelKind, End};
-use offpath_control::attach::{Answer, Welcome};
+use offpath_control::attach::{Answer, Usage, Welcome};
 use offpath_control::lifeline::Keepsake;
 use offpath_manifest::{LocalCalls, MAX_INSTANCES};
 use offpath_os::poll::{Interest, Token};
@@ -88,10 +88,18 @@ impl Agent {
             .ok_or_else(|| io::Error::other("the tenant has overwritten its pool's header"))
     }
 
-    /// Members have nothing to say after their hello, so any input means that one has left.
+    /// Members only report their calls, so any other input means that one has left.
     pub(crate) fn check_on(&mut self, key: usize) -> io::Result<()> {
-        let is_silent = |member: &Member| matches!(member.connection.try_recv::<()>(), Ok(None));
-        if self.members.get(key).is_none_or(is_silent) {
+        let Some(member) = self.members.get(key) else { return Ok(()) };
+        if let Ok(heard) = member.connection.try_recv::<Usage>() {
+            if let Some((Usage { callee, calls }, _)) = heard
+                && usize::from(callee) < self.plan.functions.len()
+            {
+                self.calls
+                    .entry((member.tenant, member.function, callee))
+                    .or_default()
+                    .merge(&calls);
+            }
             return Ok(());
         }
         let member = self.members.remove(key);

@@ -59,6 +59,13 @@ pub enum Answer {
     Channel(Handle),
 }
 
+/// All that an attached function says to its agent: its calls to one other since it last spoke.
+#[derive(Serialize, Deserialize)]
+pub struct Usage {
+    pub callee: FunctionId,
+    pub calls: offpath_metrics::Calls,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Welcome {
     pub ticket: Ticket,

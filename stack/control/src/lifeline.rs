@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
+use offpath_metrics::Page;
 use offpath_os::socket::Connection;
 use offpath_wire::{FunctionId, InstanceId, NodeId, TenantId};
 use serde::de::DeserializeOwned;
@@ -29,6 +30,14 @@ pub struct Boot<M> {
     pub addresses: Vec<Addresses>,
     /// Where host and DPU share the node's pools, the device that shows each on this machine.
     pub windows: BTreeMap<TenantId, PathBuf>,
+    pub is_dpu: bool,
+}
+
+impl<M> Boot<M> {
+    /// The `side` label of this machine's metrics.
+    pub fn side(&self) -> &'static str {
+        if self.is_dpu { "dpu" } else { "host" }
+    }
 }
 
 /// As seen from this machine. What it has no business with is empty.
@@ -65,6 +74,8 @@ pub enum Order {
     Start,
     /// Asks for a [`Census`] with this serial number.
     Count(u64),
+    /// The same, with the daemon's metrics as a parcel.
+    Measure(u64),
     Weigh(Weight),
 }
 
@@ -95,6 +106,9 @@ pub struct Census {
     pub instances: Vec<FunctionId>,
     /// Whether it has reached all its peers.
     pub ready: bool,
+    /// Too long for a message, so the supervisor fills it in from the parcel.
+    #[serde(skip)]
+    pub metrics: Page,
 }
 
 pub struct Lifeline {
@@ -122,7 +136,7 @@ impl Lifeline {
             match connection.recv()? {
                 (Order::Adopt(what), fds) => drop(kept.insert(what, only_fd(fds)?)),
                 (Order::Start, fds) => return Ok((Self { connection, kept }, parcel::open(fds)?)),
-                (Order::Count(_) | Order::Weigh(_), _) => {}
+                (Order::Count(_) | Order::Measure(_) | Order::Weigh(_), _) => {}
             }
         }
     }
@@ -146,14 +160,20 @@ impl Lifeline {
 
     /// Answers the supervisor when the lifeline is readable, or returns the weight that it orders.
     /// Fails if the supervisor is gone.
-    pub fn serve(&self, census: impl FnOnce() -> Census) -> io::Result<Option<Weight>> {
-        match self.connection.try_recv()? {
-            Some((Order::Count(serial), _)) => {
-                self.connection.send(&Report::Census(serial, census()), &[]).map(|()| None)
-            }
-            Some((Order::Weigh(weight), _)) => Ok(Some(weight)),
-            _ => Ok(None),
-        }
+    pub fn serve(
+        &self,
+        census: impl FnOnce() -> Census,
+        measure: impl FnOnce() -> Page,
+    ) -> io::Result<Option<Weight>> {
+        let (serial, parcel) = match self.connection.try_recv()? {
+            Some((Order::Count(serial), _)) => (serial, None),
+            // A daemon that is out of descriptors goes without its metrics, and lives.
+            Some((Order::Measure(serial), _)) => (serial, parcel::pack(&measure()).ok()),
+            Some((Order::Weigh(weight), _)) => return Ok(Some(weight)),
+            _ => return Ok(None),
+        };
+        let fds = parcel.as_ref().map(AsFd::as_fd);
+        self.connection.send(&Report::Census(serial, census()), fds.as_slice()).map(|()| None)
     }
 }
 

@@ -89,6 +89,12 @@ impl Instances {
         self.table.iter().map(|(_, instance)| instance.address.function).collect()
     }
 
+    /// The requests that await an answer from any instance of `function`.
+    pub fn open_requests(&self, function: FunctionId) -> usize {
+        let places = &self.by_function[usize::from(function)];
+        places.iter().map(|place| self.table[*place].inbound.len()).sum()
+    }
+
     fn of_tenant(&self, tenant: TenantId) -> impl Iterator<Item = (usize, &Instance)> {
         self.table.iter().filter(move |(_, instance)| instance.address.tenant == tenant)
     }

@@ -22,6 +22,7 @@ use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline};
 use offpath_control::{ClusterKey, Lobby};
 use offpath_fabric::Setup;
 use offpath_manifest::{Manifest, Network, Plan};
+use offpath_metrics::{Metric, Page, seconds};
 use offpath_os::clock::{self, Nanos};
 use offpath_os::pace::{Pace, Pacer};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
@@ -40,6 +41,7 @@ const COMCH: u32 = 6;
 struct Engine {
     plan: Plan,
     node: NodeId,
+    side: &'static str,
     key: ClusterKey,
     poller: Poller,
     lifeline: Lifeline,
@@ -64,6 +66,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     poller.add(&drills, Token::new(DRILL, 0), Interest::Input)?;
     let (regions, agent) = pools::await_agent(&plan, &boot)?;
     let custody = Custody::open(&plan, &boot, agent, poller.clone())?;
+    let side = boot.side();
     let Boot { node, key, cores, addresses, .. } = boot;
     let setup = Setup {
         node,
@@ -90,6 +93,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     Engine {
         plan,
         node,
+        side,
         key,
         poller,
         lifeline,
@@ -120,7 +124,7 @@ impl Engine {
                 }
             }
             while let Some(event) = events.pop() {
-                self.notify(event)?;
+                self.notify(event, &pacer)?;
             }
         }
     }
@@ -154,7 +158,7 @@ impl Engine {
         self.instances.iter_mut().for_each(|instance| instance.channel.disarm());
     }
 
-    fn notify(&mut self, event: Event) -> io::Result<()> {
+    fn notify(&mut self, event: Event, pacer: &Pacer) -> io::Result<()> {
         match event.token.class {
             FABRIC => self.transport.notify(event),
             INSTANCE => {
@@ -180,12 +184,25 @@ impl Engine {
             COMCH => {}
             DRILL => self.drills.read_exact(&mut [0]).map(|()| self.transport.inject_fault())?,
             _ => {
-                if let Some(order) = self.lifeline.serve(|| self.census())? {
+                if let Some(order) =
+                    self.lifeline.serve(|| self.census(), || self.measure(pacer))?
+                {
                     self.transport.set_weight(order.tenant, order.weight);
                 }
             }
         }
         Ok(())
+    }
+
+    fn measure(&self, pacer: &Pacer) -> Page {
+        let mut page = Page::on(self.plan.node_name(self.node));
+        page.add(Metric::Busy, &[("role", "engine"), ("side", self.side)], seconds(pacer.busy()));
+        for (id, it) in (0..).zip(&self.plan.functions).filter(|(_, it)| it.node == self.node) {
+            let labels = [("tenant", &*self.plan.tenant(it.tenant).name), ("function", &it.name)];
+            page.add(Metric::OpenRequests, &labels, self.instances.open_requests(id));
+        }
+        self.transport.measure(&self.plan, self.node, &mut page);
+        page
     }
 
     fn census(&self) -> Census {

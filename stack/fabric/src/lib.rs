@@ -86,6 +86,13 @@ pub enum Completion {
     Disconnected(NodeId),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueuePairs {
+    pub connected: usize,
+    /// Those with payloads in flight.
+    pub active: usize,
+}
+
 /// Messages to one peer arrive in order. A node is its own peer too. No method blocks.
 pub trait Fabric {
     /// Offers a buffer for the next payload, from any peer, to the tenant of its region.
@@ -117,6 +124,10 @@ pub trait Fabric {
 
     /// Whether a loop must ask the kernel to learn of arrivals.
     fn is_on_sockets(&self) -> bool;
+
+    fn queue_pairs(&self) -> QueuePairs {
+        QueuePairs::default()
+    }
 
     /// Forces one queue pair into the error state, to rehearse recovery, if there are any.
     fn inject_fault(&mut self) {}

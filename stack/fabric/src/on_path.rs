@@ -10,7 +10,7 @@ use offpath_os::poll::Event;
 use offpath_wire::{Header, NodeId};
 
 use crate::pools::Regions;
-use crate::{Completion, Fabric, Region, SEND_BYTES, SEND_DEPTH, Span};
+use crate::{Completion, Fabric, QueuePairs, Region, SEND_BYTES, SEND_DEPTH, Span};
 
 /// Moves the bytes of a span between a host's pool and its mirror. No method blocks.
 pub(crate) trait Mover {
@@ -214,6 +214,10 @@ impl<M: Mover> Fabric for OnPath<M> {
 
     fn is_on_sockets(&self) -> bool {
         self.inner.is_on_sockets()
+    }
+
+    fn queue_pairs(&self) -> QueuePairs {
+        self.inner.queue_pairs()
     }
 
     fn inject_fault(&mut self) {

@@ -10,6 +10,7 @@ use offpath_pool::{Buffer, Holder};
 use offpath_wire::{CallId, Calls, Descriptor, Error, FunctionId, InstanceId, Kind, MAX_TTL, Ttl};
 
 use crate::links::{Link, LinkId, Links};
+use crate::usage::Tally;
 use crate::{DEFAULT_TIMEOUT, Result};
 
 /// The most descriptors taken from one link in a pass.
@@ -24,7 +25,16 @@ enum Progress {
 struct Pending {
     /// `None` for a timer.
     link: Option<LinkId>,
+    callee: FunctionId,
+    began: Nanos,
     progress: Progress,
+}
+
+impl Pending {
+    #[inline]
+    fn new(link: Option<LinkId>, callee: FunctionId) -> Self {
+        Self { link, callee, began: 0, progress: Progress::Awaited(None) }
+    }
 }
 
 /// Where a reply goes, and by when.
@@ -53,6 +63,7 @@ pub(crate) struct Endpoint {
     calls: Calls<Pending>,
     inbox: VecDeque<Incoming>,
     finished: VecDeque<(u64, Result<Buffer>)>,
+    tally: Tally,
     pacer: Pacer,
     armed: bool,
     /// As of the last pass.
@@ -73,6 +84,7 @@ fn hand_over(link: &mut Link, descriptor: Descriptor, payload: Buffer) {
 impl Endpoint {
     pub fn new(links: Links, holder: Holder, wait: Wait, on_sockets: bool) -> Self {
         Self {
+            tally: Tally::new(links.functions()),
             links,
             holder,
             calls: Calls::default(),
@@ -114,7 +126,8 @@ impl Endpoint {
         timeout: Option<Nanos>,
     ) -> Result<CallId> {
         self.check_attached()?;
-        let left = self.inherited.map(|deadline| deadline.saturating_sub(clock::now()));
+        let inherited = self.inherited.map(|deadline| (deadline, clock::now()));
+        let left = inherited.map(|(deadline, now)| deadline.saturating_sub(now));
         let timeout = timeout.zip(left).map(|(own, left)| own.min(left)).or(timeout).or(left);
         let timeout = timeout.unwrap_or(clock::nanos(DEFAULT_TIMEOUT)).min(clock::nanos(MAX_TTL));
         if timeout == 0 {
@@ -122,7 +135,7 @@ impl Endpoint {
         }
         let payload = self.adopt(payload)?;
         let link = self.links.toward(peer).ok_or(Error::Unavailable)?;
-        let pending = Pending { link: Some(link.id), progress: Progress::Awaited(None) };
+        let pending = Pending::new(Some(link.id), peer);
         let id = self.calls.open(pending, NEVER).ok_or(Error::Overloaded)?;
         let ttl = Ttl::from_nanos(timeout);
         hand_over(link, Descriptor { id, peer, ttl, ..Descriptor::new(kind) }, payload);
@@ -130,13 +143,16 @@ impl Endpoint {
             link.channel.flush();
         }
         // The clock is read last, while the descriptor is already on its way.
-        let deadline = self.inherited.filter(|_| left == Some(timeout));
-        self.calls.set_deadline(id, deadline.unwrap_or_else(|| clock::now() + timeout));
+        let began = inherited.map_or_else(clock::now, |(_, now)| now);
+        if let Some(pending) = self.calls.set_deadline(id, began + timeout) {
+            pending.began = began;
+        }
         Ok(id)
     }
 
     pub fn start_timer(&mut self, duration: Nanos) -> Result<CallId> {
-        let pending = Pending { link: None, progress: Progress::Awaited(None) };
+        // No function has this id, so it is not counted as a call.
+        let pending = Pending::new(None, FunctionId::MAX);
         self.calls.open(pending, clock::now().saturating_add(duration)).ok_or(Error::Overloaded)
     }
 
@@ -167,7 +183,10 @@ impl Endpoint {
 
     #[inline]
     fn finish(&mut self, id: CallId, result: Result<Buffer>) {
-        let Some(Pending { progress, .. }) = self.calls.get(id) else { return };
+        let Some(Pending { progress, callee, began, .. }) = self.calls.get(id) else { return };
+        if !matches!(progress, Progress::Finished(_)) {
+            self.tally.record(*callee, *began, self.now, result.is_err());
+        }
         match progress {
             Progress::Awaited(waker) => {
                 let waker = waker.take();
@@ -263,6 +282,9 @@ impl Endpoint {
         if self.now >= self.links.retry_at {
             self.links.knock(self.now);
         }
+        if self.now >= self.tally.report_at {
+            self.tally.report(&self.links.agent, self.now);
+        }
         worked
     }
 
@@ -315,7 +337,8 @@ impl Endpoint {
         self.armed = true;
         let is_queued = on_queued && !(self.inbox.is_empty() && self.finished.is_empty());
         let may_sleep = !is_queued && self.links.iter_mut().all(|link| link.channel.arm());
-        may_sleep.then(|| self.calls.next_expiry().min(self.links.retry_at))
+        may_sleep
+            .then(|| self.calls.next_expiry().min(self.links.retry_at).min(self.tally.report_at))
     }
 
     pub fn poll_sockets(&mut self, timeout: Option<Duration>) {
@@ -379,6 +402,8 @@ impl Drop for Endpoint {
             endpoint.flush();
             endpoint.links.iter_mut().all(|link| link.channel.backlog() == 0).then_some(())
         };
-        let _ = self.block_until(limit, is_sent);
+        if self.block_until(limit, is_sent).is_ok() {
+            self.tally.report(&self.links.agent, self.now);
+        }
     }
 }

@@ -27,6 +27,7 @@ mod executor;
 pub mod http;
 mod links;
 mod request;
+mod usage;
 
 use std::cell::{RefCell, RefMut};
 use std::os::fd::{AsFd, BorrowedFd};

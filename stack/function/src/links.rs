@@ -45,7 +45,7 @@ pub(crate) struct Links {
     holder: Holder,
     poller: Poller,
     events: Events,
-    agent: Connection,
+    pub agent: Connection,
     engine_address: String,
     ticket: Ticket,
     knocking: Option<Knock>,
@@ -113,6 +113,11 @@ impl Links {
     #[inline]
     pub fn get(&mut self, id: LinkId) -> Option<&mut Link> {
         self.all[id.place as usize].as_mut().filter(|link| link.id == id)
+    }
+
+    /// How many the app has.
+    pub fn functions(&self) -> usize {
+        self.by_function.len()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {

@@ -4,18 +4,21 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::SystemTime;
 
+use offpath_control::lifeline::Census;
 use offpath_http::{Application, Phase, Refusal, Request, Workspace};
-use offpath_manifest::Gateway;
+use offpath_manifest::{Gateway, Plan};
+use offpath_metrics::{Metric, Page};
 use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::{Event, Interest, Poller, Token};
 use offpath_pool::Buffer;
-use offpath_wire::Error;
+use offpath_wire::{Error, NodeId};
 use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with, sockopt};
 use slab::Slab;
 
 use crate::client::{Client, Context, Turn};
 use crate::routes::Routes;
+use crate::traffic::Traffic;
 use crate::upstream::{Upstream, refusal_for};
 
 const READ_SIZE: usize = 64 << 10;
@@ -40,6 +43,7 @@ struct Entry {
 struct Front<U> {
     routes: Routes,
     upstream: U,
+    traffic: Traffic,
     tag: u64,
     now: Nanos,
 }
@@ -50,6 +54,7 @@ impl<U: Upstream> Application for Front<U> {
     }
 
     fn submit(&mut self, route: usize, request: Request) -> Result<(), Refusal> {
+        self.traffic.submitted(self.tag as u32 as usize, route, self.now);
         let route = self.routes.get(route);
         let mut buffer = self.upstream.alloc(route.tenant).map_err(refusal_for)?;
         request.iter().try_for_each(|part| buffer.append(part)).map_err(refusal_for)?;
@@ -77,7 +82,13 @@ impl<U: Upstream> Clients<U> {
     pub fn new(settings: &Gateway, routes: Routes, upstream: U, poller: Poller) -> Self {
         Self {
             table: Slab::new(),
-            front: Front { routes, upstream, tag: 0, now: 0 },
+            front: Front {
+                traffic: Traffic::new(routes.count()),
+                routes,
+                upstream,
+                tag: 0,
+                now: 0,
+            },
             context: Context {
                 space: Workspace::new(settings.max_head.0 as u16),
                 scratch: vec![0; READ_SIZE].into(),
@@ -97,6 +108,17 @@ impl<U: Upstream> Clients<U> {
 
     pub fn upstream(&mut self) -> &mut U {
         &mut self.front.upstream
+    }
+
+    pub fn census(&self) -> Census {
+        self.front.upstream.census()
+    }
+
+    pub fn measure(&self, plan: &Plan, node: NodeId, page: &mut Page) {
+        let Front { routes, upstream, traffic, .. } = &self.front;
+        page.add(Metric::HttpConnections, &[], self.table.len());
+        traffic.measure(plan, routes, node >= plan.workers, page);
+        upstream.measure(plan, node, page);
     }
 
     pub fn set_time(&mut self, now: Nanos, date: SystemTime) {
@@ -152,6 +174,7 @@ impl<U: Upstream> Clients<U> {
             return;
         };
         debug_assert_eq!(client.session.phase(), Phase::Waiting);
+        self.front.traffic.answered(key, self.context.now, result.is_err());
         match result {
             Ok(reply) => {
                 let body = client.session.respond(&reply, &mut self.context.space);
@@ -183,6 +206,9 @@ impl<U: Upstream> Clients<U> {
     }
 
     fn settle(&mut self, key: usize, turn: Turn) {
+        while let Some((route, status)) = self.context.space.answered.pop() {
+            self.front.traffic.responded(route, status);
+        }
         let entry = &mut self.table[key];
         self.buffered -= entry.charged;
         if turn == Turn::Close {

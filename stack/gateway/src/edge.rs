@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use offpath_control::lifeline::{Boot, Census, Weight};
 use offpath_fabric::{Memory, Region, Setup};
 use offpath_manifest::{Manifest, Plan, RoutePlan};
+use offpath_metrics::Page;
 use offpath_os::clock::{self, Nanos};
 use offpath_os::poll::{Event, Poller};
 use offpath_pool::{Buffer, ENGINE, Holder, Pool};
@@ -216,6 +217,10 @@ impl Upstream for Edge {
 
     fn weigh(&mut self, Weight { tenant, weight }: Weight) {
         self.transport.set_weight(tenant, weight);
+    }
+
+    fn measure(&self, plan: &Plan, node: NodeId, page: &mut Page) {
+        self.transport.measure(plan, node, page);
     }
 
     fn is_ready(&self) -> bool {

@@ -9,6 +9,7 @@ mod clients;
 mod colocated;
 mod edge;
 mod routes;
+mod traffic;
 mod upstream;
 
 use std::io;
@@ -17,6 +18,7 @@ use std::time::{Duration, SystemTime};
 use clients::Clients;
 use offpath_control::lifeline::{Boot, Keepsake, Lifeline};
 use offpath_manifest::{Manifest, Plan};
+use offpath_metrics::{Metric, Page, seconds};
 use offpath_os::clock::{self, SECOND};
 use offpath_os::pace::{Pace, Pacer};
 use offpath_os::poll::{Events, Interest, Poller, Token};
@@ -43,6 +45,14 @@ pub fn run(lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     }
 }
 
+fn measure(plan: &Plan, gateway: &Clients<impl Upstream>, pacer: &Pacer) -> Page {
+    let node = plan.gateway_node.expect("there is a gateway");
+    let mut page = Page::on(plan.node_name(node));
+    page.add(Metric::Busy, &[("role", "gateway"), ("side", "host")], seconds(pacer.busy()));
+    gateway.measure(plan, node, &mut page);
+    page
+}
+
 fn serve(
     plan: &Plan,
     upstream: impl Upstream,
@@ -66,7 +76,9 @@ fn serve(
                 LISTENER => gateway.accept(),
                 UPSTREAM => gateway.upstream().notify(event),
                 _ => {
-                    if let Some(weight) = lifeline.serve(|| gateway.upstream().census())? {
+                    if let Some(weight) =
+                        lifeline.serve(|| gateway.census(), || measure(plan, &gateway, &pacer))?
+                    {
                         gateway.upstream().weigh(weight);
                     }
                 }

@@ -37,6 +37,10 @@ impl Routes {
         Self(routes)
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn get(&self, index: usize) -> &RoutePlan {
         &self.0[index].plan
     }

@@ -4,11 +4,12 @@ use std::io;
 
 use offpath_control::lifeline::{Census, Weight};
 use offpath_http::Refusal;
-use offpath_manifest::RoutePlan;
+use offpath_manifest::{Plan, RoutePlan};
+use offpath_metrics::Page;
 use offpath_os::clock::Nanos;
 use offpath_os::poll::Event;
 use offpath_pool::Buffer;
-use offpath_wire::{Error, Status, TenantId};
+use offpath_wire::{Error, NodeId, Status, TenantId};
 
 /// The tag that a request was submitted with, and how it ended.
 pub(crate) type Answer = (u64, Result<Buffer, Error>);
@@ -30,6 +31,9 @@ pub(crate) trait Upstream {
 
     /// Only a gateway with links of its own has anything to schedule.
     fn weigh(&mut self, _weight: Weight) {}
+
+    /// Adds the metrics of those links.
+    fn measure(&self, _plan: &Plan, _node: NodeId, _page: &mut Page) {}
 
     fn is_ready(&self) -> bool;
 

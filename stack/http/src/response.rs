@@ -56,7 +56,7 @@ impl Date {
     }
 }
 
-/// Writes the head of a function's response and returns the body that should follow. Functions are
+/// Writes the head of a function's response and returns its status and body. Functions are
 /// not trusted: anything that could pass for a second response gives `None`, with `out` as it was.
 pub(crate) fn write_head<'a>(
     payload: &'a [u8],
@@ -64,7 +64,7 @@ pub(crate) fn write_head<'a>(
     date: &Date,
     copy: &mut Vec<u8>,
     out: &mut Vec<u8>,
-) -> Option<&'a [u8]> {
+) -> Option<(u16, &'a [u8])> {
     let response = Response::parse(payload).filter(|it| (200..600).contains(&it.status))?;
     // The payload may be shared with its tenant, which could change it between check and use.
     copy.clear();
@@ -82,7 +82,7 @@ pub(crate) fn write_head<'a>(
     }
     let has_body = !matches!(response.status, 204 | 304);
     write_ending(has_body.then_some(response.body.len()), manner, date, out);
-    Some(if has_body && !manner.is_head { response.body } else { &[] })
+    Some((response.status, if has_body && !manner.is_head { response.body } else { &[] }))
 }
 
 fn write_status(status: u16, out: &mut Vec<u8>) {

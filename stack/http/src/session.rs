@@ -25,14 +25,16 @@ pub struct Workspace {
     pub date: Date,
     /// Bytes for the client. The driver sends and clears them after each call.
     pub output: Vec<u8>,
+    /// The status of each final response, and its route if it had one. The driver takes these too.
+    pub answered: Vec<(Option<u32>, u16)>,
     max_head: usize,
     scratch: Vec<u8>,
 }
 
 impl Workspace {
     pub fn new(max_head: u16) -> Self {
-        let (date, output, scratch) = Default::default();
-        Self { date, output, max_head: max_head.into(), scratch }
+        let (date, output, answered, scratch) = Default::default();
+        Self { date, output, answered, max_head: max_head.into(), scratch }
     }
 }
 
@@ -61,6 +63,7 @@ struct Partial {
 pub struct Session {
     phase: Phase,
     manner: Manner,
+    route: Option<u32>,
     partial: Option<Box<Partial>>,
 }
 
@@ -110,6 +113,9 @@ impl Session {
         self.manner = head.manner;
         let (meta, rest) = (&space.scratch, &input[head.len..]);
         let routed = route(&head, meta, app);
+        self.route = routed.as_ref().ok().map(|(route, _)| *route as u32);
+        let routed =
+            routed.and_then(|(route, capacity)| Ok((route, body_limit(&head, meta, capacity)?)));
         // The usual case, in which the body is already here and goes straight to the pool.
         if let Framing::Length(length) = head.framing
             && let Some(body) = rest.get(..length as usize)
@@ -154,18 +160,18 @@ impl Session {
     pub fn respond<'a>(&mut self, payload: &'a [u8], space: &mut Workspace) -> &'a [u8] {
         const INVALID: Refusal = Refusal::new(502, "the function's reply is not an HTTP response");
         let Workspace { date, output, scratch, .. } = space;
-        let body = write_head(payload, self.manner, date, scratch, output);
-        match body {
-            Some(_) => self.finish(),
-            None => self.refuse(&INVALID, space),
-        }
-        body.unwrap_or_default()
+        let Some((status, body)) = write_head(payload, self.manner, date, scratch, output) else {
+            self.refuse(&INVALID, space);
+            return &[];
+        };
+        self.finish(status, space);
+        body
     }
 
     /// Answers a request that has been read to its end, so the connection can go on.
     pub fn refuse(&mut self, refusal: &Refusal, space: &mut Workspace) {
         refusal.write(self.manner, &space.date, &mut space.output);
-        self.finish();
+        self.finish(refusal.status, space);
     }
 
     /// Answers a request whose end cannot be found, and so ends the connection.
@@ -175,23 +181,28 @@ impl Session {
         self.refuse(refusal, space);
     }
 
-    fn finish(&mut self) {
+    fn finish(&mut self, status: u16, space: &mut Workspace) {
+        space.answered.push((self.route.take(), status));
         self.phase = if self.manner.keep_alive { Phase::Head } else { Phase::Closing };
     }
 }
 
-/// The route, and how long a body it leaves room for.
+/// The route, and the size of its buffers.
 fn route(head: &Head, meta: &[u8], app: &impl Application) -> Result<(usize, usize), Refusal> {
     let text = str::from_utf8(&meta[..head.method_len + head.target_len]);
     let text = text.map_err(|_| Refusal::new(400, "the target is not UTF-8"))?;
     let (method, target) = text.split_at(head.method_len);
-    let (route, capacity) = app.route(method, target.split_once('?').map_or(target, |it| it.0))?;
+    app.route(method, target.split_once('?').map_or(target, |it| it.0))
+}
+
+/// How long a body a buffer of `capacity` bytes has room for.
+fn body_limit(head: &Head, meta: &[u8], capacity: usize) -> Result<usize, Refusal> {
     let Some(limit) = capacity.checked_sub(meta.len() + TRAILER) else {
         return Err(Refusal::new(431, "the headers do not fit the tenant's `buffer_size`"));
     };
     match head.framing {
         Framing::Length(length) if length > limit as u64 => Err(TOO_LARGE),
-        _ => Ok((route, limit)),
+        _ => Ok(limit),
     }
 }
 

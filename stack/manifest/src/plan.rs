@@ -76,6 +76,11 @@ impl Plan {
         &self.nodes[usize::from(id)]
     }
 
+    /// Of a function, or of the gateway as a caller.
+    pub fn function_name(&self, id: FunctionId) -> &str {
+        self.functions.get(usize::from(id)).map_or("gateway", |function| &function.name)
+    }
+
     /// The tenants that have a pool on `node`.
     pub fn pools_on(&self, node: NodeId) -> impl Iterator<Item = (TenantId, &TenantPlan)> {
         (0..).zip(&self.tenants).filter(move |(_, tenant)| tenant.pools.contains(&node))

@@ -12,7 +12,7 @@ use clap::{Args, Parser};
 use offpath_control::lifeline::{Boot, Lifeline};
 use offpath_manifest::{Diagnostic, Gateway, Manifest};
 use offpath_supervisor::desk::{self, Refusal};
-use offpath_supervisor::{Site, default_state_directory, sandbox};
+use offpath_supervisor::{Site, default_state_directory, exporter, sandbox};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -25,11 +25,20 @@ enum Command {
         /// Run only the part that this file, or `-` for standard input, gives this machine
         #[arg(long, value_name = "FILE")]
         site: Option<PathBuf>,
+        /// Where to serve /metrics
+        #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
+        #[arg(default_value = "127.0.0.1:0")]
+        metrics: String,
+        /// Keep that address in this file, for Prometheus's file-based discovery
+        #[arg(long, value_name = "FILE")]
+        announce: Option<PathBuf>,
     },
     /// Validate a manifest, and print it as JSON with the defaults filled in
     Check { manifest: PathBuf },
     /// Print the running app's processes and pools as JSON
     Status,
+    /// Print its metrics, in Prometheus's text format
+    Metrics,
     /// Change a tenant's weight in the running app, and print its status
     Weight { tenant: String, weight: u32 },
     /// Print as JSON why each optional back end cannot be used here, or null if it can
@@ -90,21 +99,34 @@ fn load_part(manifest: &Path, file: &Path) -> Result<(Manifest, Site)> {
     Ok((manifest, site))
 }
 
+/// The manifest's own name, or for an `app.toml` that of its folder.
+fn app_name(manifest: &Path) -> String {
+    let file = std::path::absolute(manifest).unwrap_or_default();
+    let stem = file.file_stem().filter(|stem| !stem.eq_ignore_ascii_case("app"));
+    stem.or_else(|| file.parent()?.file_name())
+        .map_or("app".into(), |it| it.to_string_lossy().into())
+}
+
 fn run(command: Command) -> Result<()> {
     use serde_json::to_string_pretty as json;
     match command {
-        Command::Up { manifest, listen, site } => {
+        Command::Up { manifest, listen, site, metrics, announce } => {
+            let announce = announce.map(|file| (file, app_name(&manifest)));
+            let metrics = exporter::Options { listen: metrics, announce };
             let (mut manifest, site) = match site {
                 Some(site) => load_part(&manifest, &site).map(|(it, site)| (it, Some(site)))?,
                 None => (offpath_manifest::load(&manifest)?, None),
             };
             manifest.gateway.listen = listen.unwrap_or(manifest.gateway.listen);
-            offpath_supervisor::up(&manifest, site.as_ref(), &default_state_directory())
+            offpath_supervisor::up(&manifest, site.as_ref(), &metrics, &default_state_directory())
         }
         Command::Check { manifest } => print(json(&offpath_manifest::load(&manifest)?)),
         Command::Status => print(json(&desk::status(&default_state_directory())?)),
         Command::Weight { tenant, weight } => {
             print(json(&desk::weigh(&default_state_directory(), &tenant, weight)?))
+        }
+        Command::Metrics => {
+            Ok(io::stdout().write_all(desk::metrics(&default_state_directory())?.as_bytes())?)
         }
         Command::Probe => print(json(&offpath_supervisor::probe())),
         Command::Isolation => print(json(&sandbox::confine()?)),

@@ -79,13 +79,23 @@ pub struct Pacer {
     socket_interval: Nanos,
     last_work: Nanos,
     last_peek: Nanos,
+    /// When the last pass began, if it found work.
+    busy_since: Option<Nanos>,
+    busy: Nanos,
 }
 
 impl Pacer {
     /// `on_sockets` says that data, and not only control, arrives through sockets.
     pub fn new(wait: Wait, on_sockets: bool) -> Self {
         let socket_interval = if on_sockets { 0 } else { SOCKET_INTERVAL };
-        Self { wait, yields: Yields::default(), socket_interval, last_work: 0, last_peek: 0 }
+        let (yields, last_work, last_peek, busy_since, busy) = Default::default();
+        Self { wait, yields, socket_interval, last_work, last_peek, busy_since, busy }
+    }
+
+    /// How long the passes that found work have taken. No loop waits after such a pass, so each
+    /// ends when the next begins.
+    pub fn busy(&self) -> Nanos {
+        self.busy
     }
 
     /// Starts the spinning or yielding afresh.
@@ -108,6 +118,9 @@ impl Pacer {
 
     #[inline]
     pub fn next(&mut self, now: Nanos, worked: bool) -> Pace {
+        if let Some(since) = std::mem::replace(&mut self.busy_since, worked.then_some(now)) {
+            self.busy += now - since;
+        }
         if worked {
             self.restart(now);
         }
@@ -157,6 +170,15 @@ mod tests {
         assert_eq!(slow_yield_after(0), 4 * FIRST_ABSTENTION);
         assert_eq!((0..10).map(|_| slow_yield_after(0)).last(), Some(LONGEST_ABSTENTION));
         assert_eq!(slow_yield_after(LONGEST_ABSTENTION), FIRST_ABSTENTION);
+    }
+
+    #[test]
+    fn only_passes_with_work_count_as_busy() {
+        let mut pacer = Pacer::new(Wait::Poll, false);
+        for (now, worked) in [(10, false), (100, true), (103, true), (107, false), (900, false)] {
+            pacer.next(now, worked);
+        }
+        assert_eq!(pacer.busy(), 7);
     }
 
     #[test]

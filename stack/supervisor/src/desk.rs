@@ -1,7 +1,7 @@
 //! The socket on which a running supervisor takes requests, and its clients.
 
 use std::io::ErrorKind;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use offpath_control::lifeline::Weight;
 use offpath_control::parcel;
 use offpath_manifest::Tenant;
 use offpath_os::socket::{Connection, Listener};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::status::Status;
@@ -22,6 +23,7 @@ const DESK_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Serialize, Deserialize)]
 enum Request {
     Status,
+    Metrics,
     Weigh { tenant: String, weight: u32 },
 }
 
@@ -35,12 +37,17 @@ pub fn status(state_directory: &Path) -> Result<Status> {
     ask(state_directory, &Request::Status)
 }
 
+/// In Prometheus's text format.
+pub fn metrics(state_directory: &Path) -> Result<String> {
+    ask(state_directory, &Request::Metrics)
+}
+
 /// Changes a tenant's weight until the app ends.
 pub fn weigh(state_directory: &Path, tenant: &str, weight: u32) -> Result<Status> {
     ask(state_directory, &Request::Weigh { tenant: tenant.trim().to_lowercase(), weight })
 }
 
-fn ask(state_directory: &Path, request: &Request) -> Result<Status> {
+fn ask<T: DeserializeOwned>(state_directory: &Path, request: &Request) -> Result<T> {
     let connection = state::connect(state_directory)?;
     connection.set_timeout(CLIENT_PATIENCE)?;
     // If we are refused unheard, the connection is reset ahead of the answer.
@@ -58,25 +65,30 @@ impl Supervisor {
     pub(crate) fn answer(&mut self, listener: &Listener) {
         let Ok(connection) = listener.accept() else { return };
         let _ = match self.handle(&connection) {
-            Ok(()) => parcel::pack(&self.status())
-                .and_then(|it| connection.try_send(&Ok::<_, Refusal>(()), &[it.as_fd()])),
+            Ok(parcel) => connection.try_send(&Ok::<_, Refusal>(()), &[parcel.as_fd()]),
             Err(refusal) => connection.try_send(&Err::<(), _>(refusal), &[]),
         };
     }
 
-    fn handle(&mut self, connection: &Connection) -> Result<(), Refusal> {
+    fn handle(&mut self, connection: &Connection) -> Result<OwnedFd, Refusal> {
         let allowed = [0, rustix::process::geteuid().as_raw()];
         if !connection.peer_user().is_ok_and(|user| allowed.contains(&user)) {
             return Err(Refusal("the app belongs to another user".into()));
         }
-        if !connection.peer_process().is_ok_and(sandbox::is_unconfined) {
+        let is_operator = |pid| pid as u32 == std::process::id() || sandbox::is_unconfined(pid);
+        if !connection.peer_process().is_ok_and(is_operator) {
             return Err(Refusal("a function may not inspect or change its app".into()));
         }
         let request = connection.set_timeout(DESK_PATIENCE).and_then(|()| connection.recv());
-        match request.map_err(|error| Refusal(error.to_string()))?.0 {
-            Request::Status => Ok(()),
-            Request::Weigh { tenant, weight } => self.weigh(&tenant, weight),
-        }
+        let parcel = match request.map_err(|error| Refusal(error.to_string()))?.0 {
+            Request::Status => parcel::pack(&self.status()),
+            Request::Metrics => parcel::pack(&self.metrics()),
+            Request::Weigh { tenant, weight } => {
+                self.weigh(&tenant, weight)?;
+                parcel::pack(&self.status())
+            }
+        };
+        parcel.map_err(|error| Refusal(error.to_string()))
     }
 
     fn weigh(&mut self, name: &str, weight: u32) -> Result<(), Refusal> {

@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 pub mod desk;
+pub mod exporter;
+mod metrics;
 mod preflight;
 mod process;
 mod roster;
@@ -19,6 +21,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use exporter::Exporter;
+use offpath_control::lifeline::Order;
 use offpath_manifest::{Manifest, Plan};
 use offpath_os::poll::{Events, Interest, Poller, Token};
 use offpath_os::socket::Listener;
@@ -49,6 +53,9 @@ struct Supervisor {
     plan: Plan,
     processes: Vec<Process>,
     url: Option<String>,
+    metrics_url: String,
+    /// `host` or `dpu`.
+    side: &'static str,
     poller: Poller,
     /// Whether other machines run the rest of the app.
     is_part: bool,
@@ -60,7 +67,12 @@ struct Supervisor {
 }
 
 /// Serves `manifest`, or with a checked `site` a part of it, until SIGINT, SIGTERM or SIGHUP.
-pub fn up(manifest: &Manifest, site: Option<&Site>, state_directory: &Path) -> Result<()> {
+pub fn up(
+    manifest: &Manifest,
+    site: Option<&Site>,
+    metrics: &exporter::Options,
+    state_directory: &Path,
+) -> Result<()> {
     offpath_os::hide_memory()?;
     for resource in [Resource::Nofile, Resource::Memlock] {
         let limit = getrlimit(resource);
@@ -80,7 +92,10 @@ pub fn up(manifest: &Manifest, site: Option<&Site>, state_directory: &Path) -> R
     let (processes, url) = roster::draw_up(manifest, &plan, site)?;
     let status = state.listen()?;
     poller.add(&status, Token::new(STATUS, 0), Interest::Input)?;
+    let exporter = Exporter::start(metrics, state_directory)?;
     let mut supervisor = Supervisor {
+        metrics_url: exporter.url.clone(),
+        side: if site.is_some_and(Site::is_dpu) { "dpu" } else { "host" },
         plan,
         processes,
         url,
@@ -126,7 +141,7 @@ impl Supervisor {
         if let Some(failing) = self.processes.iter().find(|it| it.failures >= START_ATTEMPTS) {
             bail!("{failing} failed {START_ATTEMPTS} times while starting; its output is above");
         }
-        let censuses = self.take_census();
+        let censuses = self.take_census(Order::Count);
         let missing = self.missing(&censuses);
         // Engines are not ready before the gateway has connected, so they are not waited for.
         for (first, then) in [(Role::Agent, Role::Function), (Role::Function, Role::Gateway)] {

@@ -200,12 +200,15 @@ impl Process {
         match report {
             Report::Keep(what) => kept.extend(fds.pop().map(|fd| (what, fd))),
             Report::Forget(what) => drop(kept.remove(&what)),
-            Report::Census(serial, census) => return Some(Some((serial, census))),
+            Report::Census(serial, census) => {
+                let metrics = offpath_control::parcel::open(fds).unwrap_or_default();
+                return Some(Some((serial, Census { metrics, ..census })));
+            }
         }
         Some(None)
     }
 
-    fn order(&self, order: &Order) {
+    pub fn order(&self, order: &Order) {
         if let Some(Life { lifeline: Some(lifeline), .. }) = self.life() {
             let _ = lifeline.try_send(order, &[]);
         }
@@ -219,10 +222,6 @@ impl Process {
             tenant.weight = weight.weight;
             self.order(&Order::Weigh(weight));
         }
-    }
-
-    pub fn ask_census(&self, serial: u64) {
-        self.order(&Order::Count(serial));
     }
 
     pub fn await_census(&mut self, serial: u64, limit: Instant) -> Option<Census> {

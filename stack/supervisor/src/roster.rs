@@ -33,7 +33,7 @@ pub(crate) fn listen_privately() -> Result<(String, Listener)> {
     Ok((address, listener))
 }
 
-fn listen_on_tcp(address: &str, cure: &str) -> Result<(String, OwnedFd)> {
+pub(crate) fn listen_on_tcp(address: &str, cure: &str) -> Result<(String, OwnedFd)> {
     let give_up = Instant::now() + PORT_PATIENCE;
     let listener = loop {
         match TcpListener::bind(address) {
@@ -132,6 +132,7 @@ pub(crate) fn draw_up(
         cores: thread::available_parallelism().map_or(1, usize::from),
         addresses,
         windows: site.map(|site| site.windows(plan)).unwrap_or_default(),
+        is_dpu: site.is_some_and(Site::is_dpu),
     };
     let wrapper = env::var(WRAPPER_VARIABLE).unwrap_or_default();
     let mut processes = Vec::new();

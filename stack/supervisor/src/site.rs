@@ -75,6 +75,10 @@ impl Site {
             }
     }
 
+    pub(crate) fn is_dpu(&self) -> bool {
+        self.role == Part::Dpu
+    }
+
     /// Whether the node's engine and agent are on different machines.
     pub(crate) fn is_split(&self) -> bool {
         matches!(self.role, Part::Host | Part::Dpu)

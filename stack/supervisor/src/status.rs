@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use offpath_control::lifeline::Census;
+use offpath_control::lifeline::{Census, Order};
 use offpath_wire::{NodeId, TenantId};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,8 @@ pub struct Status {
     /// The supervisor's.
     pub pid: u32,
     pub url: Option<String>,
+    /// Where Prometheus can scrape this machine's part.
+    pub metrics: String,
     /// Whether every process is up and attached.
     pub ready: bool,
     pub processes: Vec<ProcessStatus>,
@@ -51,10 +53,10 @@ pub struct PoolStatus {
 
 impl Supervisor {
     /// Each process's answer, in the order of `self.processes`.
-    pub(crate) fn take_census(&mut self) -> Vec<Option<Census>> {
+    pub(crate) fn take_census(&mut self, order: fn(u64) -> Order) -> Vec<Option<Census>> {
         self.serial += 1;
         let (serial, limit) = (self.serial, Instant::now() + CENSUS_PATIENCE);
-        self.processes.iter().for_each(|process| process.ask_census(serial));
+        self.processes.iter().for_each(|process| process.order(&order(serial)));
         self.processes.iter_mut().map(|process| process.await_census(serial, limit)).collect()
     }
 
@@ -96,7 +98,11 @@ impl Supervisor {
     }
 
     pub(crate) fn status(&mut self) -> Status {
-        let censuses = self.take_census();
+        let censuses = self.take_census(Order::Count);
+        self.summarise(&censuses)
+    }
+
+    pub(crate) fn summarise(&self, censuses: &[Option<Census>]) -> Status {
         let process = |process: &Process| ProcessStatus {
             name: process.name.clone(),
             role: process.role,
@@ -107,13 +113,14 @@ impl Supervisor {
         let mut pools = Vec::new();
         for node in 0..self.plan.nodes.len() as NodeId {
             if self.processes.iter().any(|process| process.node == node) {
-                pools.extend(self.plan.pools_on(node).map(|it| self.pool(&censuses, it.0, node)));
+                pools.extend(self.plan.pools_on(node).map(|it| self.pool(censuses, it.0, node)));
             }
         }
         Status {
             pid: std::process::id(),
             url: self.url.clone(),
-            ready: self.started && self.missing(&censuses).is_empty(),
+            metrics: self.metrics_url.clone(),
+            ready: self.started && self.missing(censuses).is_empty(),
             processes: self.processes.iter().map(process).collect(),
             pools,
             weights: self.plan.tenants.iter().map(|it| (it.name.clone(), it.weight)).collect(),

@@ -11,6 +11,7 @@ use inlet::Inlet;
 pub use inlet::Stock;
 use offpath_fabric::{Completion, Fabric, Span};
 use offpath_manifest::{Class, Plan};
+use offpath_metrics::{Metric, Page};
 use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::Event;
 use offpath_wire::{BufferRef, Error, Header, Kind, Layout, NodeId, TenantId, Ttl};
@@ -75,6 +76,24 @@ impl Transport {
     /// Changes a tenant's share of every link, from its next turn on.
     pub fn set_weight(&mut self, tenant: TenantId, weight: u32) {
         self.outlets.iter_mut().for_each(|outlet| outlet.set_weight(tenant, weight));
+    }
+
+    /// Adds the metrics of every link from `node`, which is this one.
+    pub fn measure(&self, plan: &Plan, node: NodeId, page: &mut Page) {
+        let pairs = self.fabric.queue_pairs();
+        page.add(Metric::QueuePairs, &[("state", "connected")], pairs.connected);
+        page.add(Metric::QueuePairs, &[("state", "active")], pairs.active);
+        for (id, outlet) in (0..).zip(&self.outlets) {
+            let peer = ("peer", plan.node_name(id));
+            page.add(Metric::LinkUp, &[peer], u8::from(outlet.connected));
+            page.add(Metric::Disconnects, &[peer], outlet.disconnects);
+            for (tenant, it) in plan.pools_on(node) {
+                outlet.measure_sender(tenant, [("tenant", &it.name), peer], page);
+            }
+            for (tenant, it) in plan.pools_on(id) {
+                outlet.measure_receiver(tenant, [("tenant", &it.name), peer], page);
+            }
+        }
     }
 
     /// See [`Fabric::inject_fault`].
@@ -149,6 +168,7 @@ impl Transport {
                 Completion::Connected(peer) => self.set_connected(peer, true),
                 Completion::Disconnected(peer) => {
                     self.outlets[usize::from(peer)].clear(arrivals);
+                    self.outlets[usize::from(peer)].disconnects += 1;
                     self.set_connected(peer, false);
                     arrivals.push(Arrival::Disconnected(peer));
                 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use offpath_manifest::Class;
+use offpath_metrics::{Metric, Page};
 use offpath_os::clock::Nanos;
 use offpath_sched::{Policy, Scheduler};
 use offpath_wire::{Grant, Header, TenantId};
@@ -24,12 +25,17 @@ impl Outgoing {
 #[derive(Default)]
 struct Lane {
     credits: u32,
+    /// Whether the receiver has ever given it any.
+    is_in_use: bool,
     waiting: VecDeque<Outgoing>,
 }
 
 /// Every queued payload holds a buffer of its sender's pool, which is what bounds the queues.
 pub(crate) struct Outlet {
     pub connected: bool,
+    pub disconnects: u64,
+    /// Payloads and their bytes, by sending tenant.
+    sent: Vec<(u64, u64)>,
     /// Headers without payload, which need neither credit nor turn.
     pub urgent: VecDeque<Header>,
     /// By receiving tenant and class.
@@ -47,6 +53,8 @@ impl Outlet {
     pub fn new(policy: Policy, weights: &[u32]) -> Self {
         Self {
             connected: false,
+            disconnects: 0,
+            sent: vec![(0, 0); weights.len()],
             urgent: VecDeque::new(),
             lanes: weights.iter().map(|_| Default::default()).collect(),
             waiting: 0,
@@ -101,6 +109,7 @@ impl Outlet {
             let lane = &mut self.lanes[usize::from(tenant)][class as usize];
             let Some(outgoing) = lane.waiting.pop_front() else {
                 lane.credits += left;
+                lane.is_in_use = true;
                 return;
             };
             self.waiting -= 1;
@@ -116,6 +125,8 @@ impl Outlet {
         self.ready_count -= 1;
         let (header, in_time) = (&outgoing.header, outgoing.deadline > now);
         if in_time {
+            let (messages, bytes) = &mut self.sent[flow];
+            (*messages, *bytes) = (*messages + 1, *bytes + u64::from(header.len));
             self.scheduler.charge(flow, u64::from(header.len) + Header::SIZE as u64, now);
         } else {
             returned.push(outgoing.returned());
@@ -137,6 +148,28 @@ impl Outlet {
             }
             self.waiting -= returned.len() - before;
         }
+    }
+
+    /// Adds what this link has sent for a tenant.
+    pub fn measure_sender(&self, tenant: TenantId, labels: [(&str, &str); 2], page: &mut Page) {
+        let ([name, peer], (messages, bytes)) = (labels, self.sent[usize::from(tenant)]);
+        page.add(Metric::SentMessages, &labels, messages);
+        page.add(Metric::SentBytes, &labels, bytes);
+        let queued = self.ready[usize::from(tenant)].len();
+        page.add(Metric::Queued, &[name, peer, ("awaiting", "turn")], queued);
+    }
+
+    /// Adds how much more a tenant's pool on the peer can take, and what waits for it.
+    pub fn measure_receiver(&self, tenant: TenantId, labels: [(&str, &str); 2], page: &mut Page) {
+        let ([name, peer], lanes) = (labels, &self.lanes[usize::from(tenant)]);
+        for (class, word) in [(Class::Request, "request"), (Class::Reply, "reply")] {
+            // Or a lane that nothing can use would look like a receiver that is behind.
+            if let Lane { credits, is_in_use: true, .. } = lanes[class as usize] {
+                page.add(Metric::Credits, &[name, peer, ("class", word)], credits);
+            }
+        }
+        let queued: usize = lanes.iter().map(|lane| lane.waiting.len()).sum();
+        page.add(Metric::Queued, &[name, peer, ("awaiting", "credit")], queued);
     }
 
     /// Gives up on everything, credits included.

@@ -72,11 +72,11 @@ impl<T> Calls<T> {
     }
 
     #[inline]
-    pub fn set_deadline(&mut self, id: CallId, deadline: u64) {
-        if let Some(slot) = self.slot(id) {
-            slot.deadline = deadline;
-            self.next_expiry = self.next_expiry.min(deadline);
-        }
+    pub fn set_deadline(&mut self, id: CallId, deadline: u64) -> Option<&mut T> {
+        self.next_expiry = self.next_expiry.min(deadline);
+        let slot = self.slot(id)?;
+        slot.deadline = deadline;
+        slot.value.as_mut()
     }
 
     #[inline]

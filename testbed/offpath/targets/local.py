@@ -157,7 +157,8 @@ class Local(Target):
 
     def deploy(self, name: str, manifest: apps.Manifest) -> Service:
         file = self.write(f"{name}.toml", apps.as_toml(manifest))
-        supervisor = self.start(name, ["offpathd", "up", file, "--listen", f"{LOOPBACK}:0"])
+        options = ["--listen", f"{LOOPBACK}:0", *apps.announcing(name)]
+        supervisor = self.start(name, ["offpathd", "up", file, *options])
         self.await_output(name, r"offpath: (serving|running)")
         status = apps.status(self._scratch / f"{name}.state")
         pids = {"supervisor": [supervisor]}

@@ -259,6 +259,11 @@ impl Fabric for Doca {
         false
     }
 
+    fn queue_pairs(&self) -> crate::QueuePairs {
+        let connected = self.links.iter().flatten().map(|link| link.pairs.lanes.len()).sum();
+        crate::QueuePairs { connected, active: self.activity.active }
+    }
+
     /// DOCA cannot put a queue pair into error, so this disconnects one behind its link's back.
     fn inject_fault(&mut self) {
         let remote = (0..).zip(&self.links).filter(|(peer, _)| *peer != self.node);

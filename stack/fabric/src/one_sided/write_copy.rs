@@ -9,7 +9,7 @@ use offpath_wire::{Header, Kind, Layout, NodeId};
 
 use super::{LANDING, OneSided, Slot};
 use crate::pools::Pools;
-use crate::{Completion, Fabric, Region, SEND_DEPTH, Setup, Span};
+use crate::{Completion, Fabric, QueuePairs, Region, SEND_DEPTH, Setup, Span};
 
 /// The most landing memory for one peer, unless two buffers are more.
 const MOST_BYTES: usize = 16 << 20;
@@ -154,6 +154,10 @@ impl<F: OneSided> Fabric for WriteCopy<F> {
 
     fn is_on_sockets(&self) -> bool {
         self.inner.is_on_sockets()
+    }
+
+    fn queue_pairs(&self) -> QueuePairs {
+        self.inner.queue_pairs()
     }
 
     fn inject_fault(&mut self) {

@@ -12,7 +12,7 @@ use offpath_wire::{Error, Header, Kind, NodeId};
 
 use super::{OneSided, Slot};
 use crate::pools::Posted;
-use crate::{Completion, Fabric, SEND_BYTES, SEND_DEPTH, Setup, Span};
+use crate::{Completion, Fabric, QueuePairs, SEND_BYTES, SEND_DEPTH, Setup, Span};
 
 #[derive(Clone, Copy)]
 struct Message {
@@ -199,6 +199,10 @@ impl<F: OneSided> Fabric for WriteLock<F> {
 
     fn is_on_sockets(&self) -> bool {
         self.inner.is_on_sockets()
+    }
+
+    fn queue_pairs(&self) -> QueuePairs {
+        self.inner.queue_pairs()
     }
 
     fn inject_fault(&mut self) {

@@ -23,7 +23,7 @@ use registry::Registry;
 use crate::connector::{ALARM, Connector};
 use crate::one_sided::{OneSided, Slot};
 use crate::rdma::Activity;
-use crate::{Completion, Fabric, Setup, Span};
+use crate::{Completion, Fabric, QueuePairs, Setup, Span};
 
 /// Poller indices. Those of the links are their peers'.
 const COMPLETIONS: u32 = ALARM - 1;
@@ -250,6 +250,10 @@ impl Fabric for Verbs {
 
     fn is_on_sockets(&self) -> bool {
         false
+    }
+
+    fn queue_pairs(&self) -> QueuePairs {
+        QueuePairs { connected: self.peers.len(), active: self.activity.active }
     }
 
     /// Nobody is told, so the failure has to be found as a real one would.

@@ -101,6 +101,7 @@ impl Cluster {
             cores: 1,
             addresses: addresses.clone(),
             windows: BTreeMap::new(),
+            is_dpu: false,
         };
         let mut daemons = Vec::new();
         for (node, (agent, engine, fabric)) in (0..).zip(sockets) {

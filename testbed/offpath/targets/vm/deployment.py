@@ -4,7 +4,7 @@ import json
 import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 from offpath.apps import Manifest, as_toml
@@ -13,6 +13,7 @@ from offpath.targets.target import Place
 from offpath.targets.vm import placement
 from offpath.targets.vm.cluster import OUTSIDE_ADDRESS, Cluster, fabric_address, link_address
 from offpath.targets.vm.job import Job, await_jobs
+from offpath.targets.vm.metrics import Relay
 from offpath.targets.vm.windows import Window
 
 Site = dict[str, Any]
@@ -97,6 +98,9 @@ class Deployment:
             self.parts[place] = Job(
                 guest, command, log, secret=json.dumps(site), is_service=site["role"] != "host"
             )
+
+        parts = {part.guest.name: part for part in self.parts.values()}
+        self.metrics = self._cleanup.enter_context(closing(Relay(self._name, parts)))
 
     def await_ready(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         def is_ready() -> bool:

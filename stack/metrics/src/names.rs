@@ -1,0 +1,48 @@
+//! The catalogue. Dashboards depend on these names, so none ever changes.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! metrics {
+    ($($metric:ident: $kind:ident $name:literal, $help:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Metric {
+            $(#[doc = $help] $metric,)*
+        }
+
+        impl Metric {
+            /// Its name, type and help.
+            pub(crate) fn describe(self) -> [&'static str; 3] {
+                match self {
+                    $(Self::$metric => [concat!("offpath_", $name), stringify!($kind), $help],)*
+                }
+            }
+        }
+    };
+}
+
+metrics! {
+    HttpRequests: counter "http_requests_total", "Responses of the gateway, by route and status.";
+    HttpDuration: histogram "http_request_duration_seconds",
+        "From the end of a request to its function's answer.";
+    HttpConnections: gauge "http_connections", "Open client connections.";
+    CallDuration: histogram "call_duration_seconds", "Calls that have ended, as callers see them.";
+    CallErrors: counter "call_errors_total", "Those that ended in an error.";
+    OpenRequests: gauge "function_open_requests",
+        "Requests that the engine has delivered to a function and that await its answer.";
+    SentBytes: counter "fabric_sent_bytes_total", "Payload bytes given to the fabric.";
+    SentMessages: counter "fabric_sent_messages_total", "Payloads given to the fabric.";
+    Queued: gauge "fabric_queued_messages", "Payloads that await a credit, or their turn.";
+    Credits: gauge "fabric_credits", "Payloads that the tenant's pool on the peer can still take.";
+    LinkUp: gauge "fabric_link_up", "Whether the link to the peer is connected.";
+    Disconnects: counter "fabric_disconnects_total", "Times that the link to the peer has broken.";
+    QueuePairs: gauge "fabric_queue_pairs", "RDMA queue pairs: connected, and carrying payloads.";
+    PoolBuffers: gauge "pool_buffers", "Buffers in a pool.";
+    PoolTaken: gauge "pool_taken_buffers", "Buffers that are not free.";
+    PoolPosted: gauge "pool_posted_buffers", "Those among them that are posted for receive.";
+    TenantWeight: gauge "tenant_weight", "A tenant's share of each link.";
+    ProcessUp: gauge "process_up", "Whether a process is running.";
+    Restarts: counter "process_restarts_total", "Times that a process has been restarted.";
+    ProcessCpu: counter "process_cpu_seconds_total", "CPU time of a process, waiting included.";
+    Busy: counter "busy_seconds_total", "Time that a loop has spent on passes that found work.";
+}

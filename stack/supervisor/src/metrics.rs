@@ -1,0 +1,47 @@
+//! The metrics of all this machine's processes, as one page.
+
+use offpath_control::lifeline::Order;
+use offpath_metrics::{Metric, Page};
+
+use crate::Supervisor;
+
+/// In user and kernel mode.
+fn cpu_seconds(pid: u32) -> Option<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    let ticks: u64 = times.map(str::parse::<u64>).sum::<Result<_, _>>().ok()?;
+    Some(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+impl Supervisor {
+    /// What a daemon that is stopped or starting would have said is left out.
+    pub(crate) fn metrics(&mut self) -> String {
+        let censuses = self.take_census(Order::Measure);
+        let (status, mut page) = (self.summarise(&censuses), Page::default());
+        censuses.iter().flatten().for_each(|census| page.merge(&census.metrics));
+        for (tenant, weight) in &status.weights {
+            page.add(Metric::TenantWeight, &[("tenant", tenant)], weight);
+        }
+        for pool in &status.pools {
+            let labels = [("node", &*pool.node), ("tenant", &pool.tenant)];
+            // Of a host and its DPU only one tells the size, so that sums are right.
+            let total = (self.side == "host").then_some(pool.total);
+            let counts = [total, pool.taken, pool.posted];
+            let metrics = [Metric::PoolBuffers, Metric::PoolTaken, Metric::PoolPosted];
+            for (metric, count) in metrics.into_iter().zip(counts) {
+                count.into_iter().for_each(|count| page.add(metric, &labels, count));
+            }
+        }
+        for it in &status.processes {
+            let role = it.role.to_string();
+            let labels =
+                [("node", &*it.node), ("process", &it.name), ("role", &role), ("side", self.side)];
+            page.add(Metric::ProcessUp, &labels, u8::from(it.pid.is_some()));
+            page.add(Metric::Restarts, &labels, it.restarts);
+            if let Some(seconds) = it.pid.and_then(cpu_seconds) {
+                page.add(Metric::ProcessCpu, &labels, seconds);
+            }
+        }
+        page.to_string()
+    }
+}

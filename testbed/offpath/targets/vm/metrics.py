@@ -1,0 +1,54 @@
+"""Lets Prometheus, which cannot reach into the guests, scrape an app's part in each."""
+
+import json
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from offpath.errors import OffpathError
+from offpath.live import rendezvous
+from offpath.targets.local import LOOPBACK
+from offpath.targets.vm.job import Job
+
+#: Each scrape starts a process under emulation.
+INTERVAL_S = 5
+
+
+class Relay:
+    def __init__(self, app: str, parts: Mapping[str, Job]) -> None:
+        """`parts` are by guest, and each is served at `/GUEST`."""
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                code, text = 1, "the guest does not answer\n"
+                with suppress(KeyError, OffpathError):
+                    code, text = parts[self.path[1:]].beside(["offpathd", "metrics"], INTERVAL_S)
+                with suppress(OSError):
+                    self.send_response(HTTPStatus.SERVICE_UNAVAILABLE if code else HTTPStatus.OK)
+                    self.send_header("Content-Type", "text/plain; version=0.0.4")
+                    self.end_headers()
+                    self.wfile.write(text.encode())
+
+            def log_message(self, format: str, *_: object) -> None:
+                pass
+
+        self._server = ThreadingHTTPServer((LOOPBACK, 0), Handler)
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        self.address = f"{LOOPBACK}:{self._server.server_port}"
+        timing = dict.fromkeys(["__scrape_interval__", "__scrape_timeout__"], f"{INTERVAL_S}s")
+        labels = [{"app": app, "instance": it, "__metrics_path__": f"/{it}"} for it in parts]
+        groups = [{"targets": [self.address], "labels": it | timing} for it in labels]
+        self._announcement = rendezvous.announcement(app)
+        if self._announcement:
+            with suppress(OSError):
+                partial = self._announcement.with_suffix(".partial")
+                partial.write_text(json.dumps(groups))
+                partial.replace(self._announcement)
+
+    def close(self) -> None:
+        if self._announcement:
+            self._announcement.unlink(missing_ok=True)
+        self._server.shutdown()
+        self._server.server_close()
