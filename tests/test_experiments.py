@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import eventually, is_running, offpath
+from harness import eventually, is_running
 from offpath import apps, installation
 from offpath.errors import OffpathError
 from offpath.lab import Experiment, Lab, catalogue, runner, wrk
