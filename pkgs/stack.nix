@@ -1,6 +1,7 @@
 # The daemons, the C library, the examples and the benchmarks.
 {
   lib,
+  rdma-core,
   rustPlatform,
 }:
 rustPlatform.buildRustPackage {
@@ -18,6 +19,11 @@ rustPlatform.buildRustPackage {
 
   postInstall = ''
     install -Dm644 stack/ffi/include/offpath.h -t $out/include
+  '';
+
+  # They load rdma-core at run time, so the linker has not recorded it.
+  postFixup = ''
+    patchelf --add-rpath ${lib.makeLibraryPath [rdma-core]} $out/bin/offpathd $out/bin/offpath-load
   '';
 
   meta = {

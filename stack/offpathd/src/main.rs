@@ -27,7 +27,7 @@ enum Command {
         site: Option<PathBuf>,
         /// Where to serve /metrics
         #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
-        #[arg(default_value = "127.0.0.1:0")]
+        #[arg(env = "OFFPATH_METRICS", default_value = "127.0.0.1:0")]
         metrics: String,
         /// Keep that address in this file, for Prometheus's file-based discovery
         #[arg(long, value_name = "FILE")]

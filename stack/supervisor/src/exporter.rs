@@ -69,7 +69,7 @@ fn serve(listener: &TcpListener, state_directory: Arc<Path>) {
 impl Exporter {
     pub fn start(options: &Options, state_directory: &Path) -> Result<Self> {
         let (address, listener) =
-            roster::listen_on_tcp(&options.listen, "choose another with --metrics")?;
+            roster::listen_on_tcp(&options.listen, "choose another with OFFPATH_METRICS")?;
         let (listener, state_directory) = (listener.into(), state_directory.into());
         thread::spawn(move || serve(&listener, state_directory));
         // An app is worth more than its place on a dashboard.
