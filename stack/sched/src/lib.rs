@@ -23,10 +23,14 @@
 
 mod dwrr;
 mod fcfs;
+mod wlbvt;
+mod wrr;
 
 pub use dwrr::Dwrr;
 pub use fcfs::Fcfs;
 use serde::{Deserialize, Serialize};
+pub use wlbvt::Wlbvt;
+pub use wrr::{Rr, Wrr};
 
 /// An index into the weights that the scheduler was built with.
 pub type Flow = usize;
@@ -64,6 +68,35 @@ impl Policy {
         match self {
             Self::Dwrr => Box::new(Dwrr::new(weights, Dwrr::BYTE_QUANTUM)),
             Self::Fcfs => Box::new(Fcfs::default()),
+        }
+    }
+}
+
+/// How to share several equal units, such as cores, that each run one job to its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum UnitPolicy {
+    Fcfs,
+    Rr,
+    Wrr,
+    Dwrr,
+    #[default]
+    Wlbvt,
+}
+
+impl UnitPolicy {
+    /// About a microsecond, if time is in cycles or nanoseconds.
+    const TIME_QUANTUM: u32 = 1024;
+
+    /// A scheduler that is told of every `finish`, and charged the time for which a job ran.
+    pub fn build(self, weights: &[u32], units: u32) -> Box<dyn Scheduler> {
+        match self {
+            Self::Fcfs => Box::new(Fcfs::default()),
+            Self::Rr => Box::new(Rr::new(weights.len())),
+            Self::Wrr => Box::new(Wrr::new(weights)),
+            Self::Dwrr => Box::new(Dwrr::new(weights, Self::TIME_QUANTUM)),
+            Self::Wlbvt => Box::new(Wlbvt::new(weights, units)),
         }
     }
 }
