@@ -1,0 +1,13 @@
+/* Counts the payloads' words by their low bits, in L1. The result is the sum of the clusters'. */
+#include <offpath_kernel.h>
+
+enum { BINS = 1024 };
+
+void kernel(const struct task *task) {
+    const uint32_t *words = task->payload;
+    uint32_t *bins = task->l1;
+    const uint32_t count = task->payload_size / sizeof *words;
+    for (uint32_t i = 0; i < count; i++) {
+        nic_atomic_add(&bins[words[i] % BINS], 1);
+    }
+}
