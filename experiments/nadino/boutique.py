@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import replace
 
 from offpath import apps, installation
 from offpath.errors import OffpathError
 from offpath.lab import Lab, servers, wrk
+from offpath.results import claims
+from offpath.results.claims import Claim
+from offpath.results.estimates import Estimate
 from offpath.results.samples import Sample
 from offpath.targets import Service, Target
 
@@ -29,10 +33,9 @@ CART = ["product_id=MUG&quantity=2", "product_id=LAMP&quantity=1"]
 FULL_CART = b"Cart (3)"
 
 NEEDS = ["wrk", "nginx"]
-NO_PROXY = "FUYAO-style with no proxy at all, which no F-Stack ingress could outdo."
 MISSING = {
     "NADINO (DNE)": "needs a BlueField. Here the engine runs on host cores, as in NADINO (CNE).",
-    "FUYAO-F": f"needs an F-Stack ingress. In its place is {NO_PROXY}",
+    "FUYAO-F": "needs an F-Stack ingress. The two FUYAO-style series bound it.",
     "Junction": "not rebuilt.",
 }
 METHOD = """\
@@ -134,3 +137,14 @@ def measure(lab: Lab) -> Iterator[Sample]:
         service, path = services[point["series"]], PATHS[point["chain"]]
         seconds = lab.parameters["seconds"]
         yield point | wrk.load(lab.target, service, path, point["clients"], seconds, SHOPPER)
+
+
+def fuyao_f(text: str, paper: tuple[float, float], bare: Estimate, proxied: Estimate) -> Claim:
+    """A ratio against FUYAO-F, from those against FUYAO-style with no proxy and behind nginx."""
+    span = Estimate(bare.value, min(bare.low, proxied.low), max(bare.high, proxied.high))
+    note = (
+        "Not measured itself. An F-Stack proxy would cost more than none and less than kernel "
+        "nginx, so the verdict is on the whole span between those two."
+    )
+    measured = f"between {bare.describe('×')} and {proxied.describe('×')}"
+    return replace(claims.ratio(text, paper, span, note), measured=measured)

@@ -55,12 +55,11 @@ def judge(samples: Samples) -> Iterator[Claim]:
         loaded.ratio("rps", "engine", "nightcore"),
         "NightCore-style crosses no node for a call, and shares our gateway and library.",
     )
-    yield claims.ratio(
+    yield boutique.fuyao_f(
         "The engine serves more requests than FUYAO-F",
         (2.1, 4.1),
         loaded.ratio("rps", "engine", "fuyao"),
-        f"A lower bound: against {boutique.NO_PROXY} Against FUYAO-style behind nginx it is "
-        f"{loaded.ratio('rps', 'engine', 'fuyao-k').describe('×')}.",
+        loaded.ratio("rps", "engine", "fuyao-k"),
     )
     for series, (name, paper) in MORE_CPU.items():
         yield claims.ratio(

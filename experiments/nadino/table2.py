@@ -28,7 +28,7 @@ PUBLISHED = {
 #: Our engine runs on host cores, so this is its row.
 ON_HOST = "NADINO (CNE)"
 #: The row that each baseline stands for.
-ROWS = {"spright": "SPRIGHT", "fuyao": "FUYAO-F", "fuyao-k": "FUYAO-K", "nightcore": "NightCore"}
+ROWS = {"spright": "SPRIGHT", "fuyao-k": "FUYAO-K", "nightcore": "NightCore"}
 
 
 def _span(top: list[float], bottom: list[float]) -> tuple[float, float]:
@@ -41,19 +41,24 @@ def _stated(top: str, bottom: str) -> str:
 
 
 def judge(samples: Samples) -> Iterator[Claim]:
-    # SPRIGHT and the FUYAOs change places from cell to cell, so the table has two orders.
-    for middle in (["spright"], ["fuyao", "fuyao-k"]):
-        rising = {"engine": "engine"} | {it: ROWS[it] for it in [*middle, "nightcore"]}
-        note = f"FUYAO-F is {boutique.NO_PROXY}" if "fuyao" in middle else ""
-        yield claims.order("Latency is in the table's order", samples, "latency_ms", rising, note)
+    # SPRIGHT and FUYAO-K change places from cell to cell, so the table has two orders.
+    for middle in ("spright", "fuyao-k"):
+        rising = {"engine": "engine", middle: ROWS[middle], "nightcore": ROWS["nightcore"]}
+        text = f"Latency is in the table's order, around {ROWS[middle]}"
+        yield claims.order(text, samples, "latency_ms", rising)
     for series, row in ROWS.items():
-        note = "The range of the paper's nine cells, and the geometric mean of ours."
         yield claims.ratio(
             f"{row} takes longer than the engine on the host",
             _span(PUBLISHED[row], PUBLISHED[ON_HOST]),
             samples.ratio("latency_ms", series, "engine"),
-            f"{note} A lower bound: this is {boutique.NO_PROXY}" if series == "fuyao" else note,
+            "The range of the paper's nine cells, and the geometric mean of ours.",
         )
+    yield boutique.fuyao_f(
+        "FUYAO-F takes longer than the engine on the host",
+        _span(PUBLISHED["FUYAO-F"], PUBLISHED[ON_HOST]),
+        samples.ratio("latency_ms", "fuyao", "engine"),
+        samples.ratio("latency_ms", "fuyao-k", "engine"),
+    )
     yield claims.ratio(
         "The engine's latency grows from 20 to 80 clients",
         _span(PUBLISHED[ON_HOST][2::3], PUBLISHED[ON_HOST][0::3]),
