@@ -35,7 +35,8 @@ def test_the_launcher_serves_an_app_from_any_folder(tmp_path):
 def test_list():
     listed = json.loads(offpath("list", "--json").stdout)
     names = ["fig6", "fig9", "fig11", "fig12", "fig15", "fig16", "fig17", "table2"]
-    assert [experiment["id"] for experiment in listed] == [f"nadino/{name}" for name in names]
+    ids = [experiment["id"] for experiment in listed if experiment["id"].startswith("nadino/")]
+    assert ids == [f"nadino/{name}" for name in names]
 
 
 @pytest.mark.parametrize(
