@@ -11,9 +11,11 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlencode
 
-#: Of a dashboard that shows the last ten minutes in steps of a second.
-RANGE_S = 600
-BUILT_IN = {"$__range": f"{RANGE_S}s", "$__rate_interval": "4s", "$__interval": "1s"}
+from harness import ROOT
+
+SOURCE = (ROOT / "dashboards/provisioning/datasources/offpath.yaml").read_text()
+RANGE_S, STEP_S = 600, int(re.search(r"timeInterval: (\d+)s", SOURCE)[1])
+BUILT_IN = {"$__range": RANGE_S, "$__rate_interval": 4 * STEP_S, "$__interval": STEP_S}
 
 
 def get(url, path, body=None, headers=None):
@@ -44,7 +46,9 @@ class Prometheus:
     def lately(self, query):
         """The same, for each point of each series."""
         end = int(self.instant or time.time()) + 1
-        found = self.ask("query_range", query=query, start=end - RANGE_S, end=end, step=1)["result"]
+        found = self.ask("query_range", query=query, start=end - RANGE_S, end=end, step=STEP_S)[
+            "result"
+        ]
         return [(it["metric"], float(value)) for it in found for _, value in it["values"]]
 
 
@@ -124,6 +128,10 @@ class View:
 
     def _options(self, variable):
         """Values by what is shown."""
+        if query := re.fullmatch(r"query_result\((.+)\)", variable["query"]):
+            found = [labels.items() for labels, _ in self.prometheus.now(self.expand(query[1]))]
+            text = " ".join("{" + ",".join(f'{k}="{v}"' for k, v in it) + "}" for it in found)
+            return {it: it for it in sorted(re.findall(variable["regex"][1:-2], text))}
         selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
         names = self.prometheus.ask(f"label/{label}/values", **{"match[]": self.expand(selector)})
         pattern = variable["regex"].removeprefix("/").removesuffix("/s").replace("(?<", "(?P<")
@@ -133,9 +141,11 @@ class View:
         return {it["text"]: it["value"] for it in found if it}
 
     def expand(self, query, repeat=None):
+        quoted = {name: ",".join(f'"{it}"' for it in own) for name, own in self.values.items()}
+        query = re.sub(r"\$\{(\w+):doublequote\}", lambda it: quoted[it[1]], query)
         patterns = self.patterns | (repeat or {})
         query = re.sub(r"\$\{(\w+):regex\}", lambda it: patterns[it[1]], query)
-        query = re.sub(r"\$__\w+", lambda it: BUILT_IN[it[0]], query)
+        query = re.sub(r"\$__\w+", lambda it: f"{BUILT_IN[it[0]]}s", query)
         assert not re.search(r"\$[\w{]", query), f"Grafana would expand {query} again"
         return query
 

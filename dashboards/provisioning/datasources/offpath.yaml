@@ -9,5 +9,5 @@ datasources:
     editable: false
     jsonData:
       httpMethod: POST
-      # The scrape interval.
-      timeInterval: 1s
+      # Rates are taken over four times this, which must hold two scrapes of an emulated guest.
+      timeInterval: 3s

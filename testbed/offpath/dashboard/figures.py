@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from offpath.dashboard import variables
@@ -11,8 +11,10 @@ from offpath.lab.experiment import Experiment
 from offpath.live.stream import label_of
 from offpath.results.columns import SERIES
 
-#: A label that names one line of a figure. No axis gets a label that starts so.
-_LINE = "_line"
+_SAMPLE = "offpath_sample"
+_NOT_AXES = ["run", "experiment", "measure", "repeat", "fidelity"]
+#: Labels that queries add. No axis gets one that starts so.
+_LINE, _ORDER = "_line", "_order"
 _VERDICTS = {
     "reproduced": "green",
     "same-direction": "blue",
@@ -48,9 +50,18 @@ def _panel(kind: str, title: str, query: str, steps: Iterable[Json]) -> Json:
     }
 
 
+def _to_number(field: str) -> Json:
+    conversion = {"targetField": field, "destinationType": "number"}
+    return _step("convertFieldType", conversions=[conversion])
+
+
+def _sort(field: str) -> Json:
+    return _step("sortBy", sort=[{"field": field}])
+
+
 @dataclass(frozen=True)
 class Figure:
-    """The first axis is x, and the second gets a panel for each of its values."""
+    """The first axis is x, the second gets a panel for each of its values, and the rest lines."""
 
     experiment: Experiment
 
@@ -59,12 +70,8 @@ class Figure:
         return next(iter(self.experiment.axes), SERIES)
 
     @property
-    def _others(self) -> list[str]:
-        return [axis for axis in self.experiment.axes if axis not in (self._x, SERIES)]
-
-    @property
-    def _selection(self) -> str:
-        return f"{variables.matcher('run', 'run')}, experiment={_quoted(self.experiment.id)}"
+    def _facet(self) -> str | None:
+        return next((it for it in self.experiment.axes if it not in (self._x, SERIES)), None)
 
     @property
     def _x_is_a_number(self) -> bool:
@@ -74,26 +81,37 @@ class Figure:
         lists = [it for it in swept if isinstance(it, list | tuple)]
         return all(isinstance(it, int | float) for it in lists[0]) if lists else has_unit
 
-    @property
-    def facets(self) -> Json | None:
-        """The variable that its panels are repeated by."""
-        if not self._others:
-            return None
-        name = re.sub(r"\W", "_", f"facet_{self.experiment.id}")
-        selector = f"offpath_sample{{{self._selection}}}"
-        return variables.every(name, selector, label_of(self._others[0]))
+    def _name(self, variable: str) -> str:
+        return re.sub(r"\W", "_", f"{variable}_{self.experiment.id}")
+
+    def _select(self, metric: str, *matchers: str) -> str:
+        own = [variables.matcher("run", "run"), f"experiment={_quoted(self.experiment.id)}"]
+        return f"{metric}{{{', '.join([*own, *matchers])}}}"
+
+    def _last(self, metric: str, *matchers: str) -> str:
+        return f"last_over_time({self._select(metric, *matchers)}[$__range])"
+
+    def lookups(self) -> Iterator[Json]:
+        """Its plots' variables. Only the samples know all the axes, so one looks them up."""
+        if not self.experiment.measures:
+            return
+        placed = [label_of(it) for it in (SERIES, self._x, self._facet) if it]
+        known = ", ".join(dict.fromkeys([*_NOT_AXES, *placed]))
+        rest = f"group without ({known}) ({self._last(_SAMPLE)})"
+        yield variables.every_label(self._name("axes"), rest)
+        if self._facet:
+            label = label_of(self._facet)
+            yield variables.every_value(self._name("facet"), self._select(_SAMPLE), label)
 
     def _query(self, measure: str) -> str:
-        matchers = [self._selection, f"measure={_quoted(measure)}"]
-        if self.facets:
-            matchers.append(variables.matcher(label_of(self._others[0]), self.facets["name"]))
-        samples = f"last_over_time(offpath_sample{{{', '.join(matchers)}}}[$__range])"
-        lines = [label_of(it) for it in [SERIES, *self._others[1:]] if it != self._x]
-        sources = ", ".join(map(_quoted, lines or ["measure"]))
-        named = f'label_join({samples}, "{_LINE}", " ", {sources})'
-        # An experiment need not have series.
-        named = f'label_replace({named}, "{_LINE}", {_quoted(measure)}, "{_LINE}", "")'
-        return f"avg by ({label_of(self._x)}, {_LINE}) ({named})"
+        x, matchers = label_of(self._x), [f"measure={_quoted(measure)}"]
+        if self._facet:
+            matchers.append(variables.matcher(label_of(self._facet), self._name("facet")))
+        parts = [_quoted(SERIES)] * (x != SERIES) + [variables.arguments(self._name("axes"))]
+        query = f'label_join({self._last(_SAMPLE, *matchers)}, "{_LINE}", " ", {", ".join(parts)})'
+        # A figure may have one line, with no name of its own.
+        query = f'label_replace({query}, "{_LINE}", {_quoted(measure)}, "{_LINE}", " *")'
+        return f'label_join(avg by ({x}, {_LINE}) ({query}), "{_ORDER}", "", "{x}")'
 
     def plot(self, measure: str) -> Json:
         x, is_line = label_of(self._x), self._x_is_a_number
@@ -102,15 +120,14 @@ class Figure:
         )
         # What that transformation calls its first column.
         across = f"{x}\\{_LINE}"
-        steps = [_step("sortBy", sort=[{"field": _LINE}]), matrix]
+        # Labels are text, so x is put in order by a copy, which has numbers where it can.
+        steps = [_sort(_LINE), _sort(x), _to_number(_ORDER), _sort(_ORDER), matrix]
         if is_line:
-            to_number = {"targetField": across, "destinationType": "number"}
-            steps.append(_step("convertFieldType", conversions=[to_number]))
-        steps.append(_step("sortBy", sort=[{"field": across}]))
+            steps.append(_to_number(across))
 
-        title = " ".join(self.experiment.measures[measure].split())
+        title = self.experiment.measures[measure]
         panel = _panel("trend" if is_line else "barchart", title, self._query(measure), steps)
-        style = {"showPoints": "always", "spanNulls": True} if is_line else {}
+        style = {"showPoints": "auto", "spanNulls": True} if is_line else {}
         x_label = {"custom.axisLabel": self.experiment.axes.get(self._x, "")}
         panel |= {
             "description": "The mean over the repeats so far. The report has the intervals.",
@@ -120,22 +137,18 @@ class Figure:
                 "overrides": [_override(across, x_label)],
             },
         }
-        if self.facets:
-            name, label = self.facets["name"], self.experiment.axes[self._others[0]]
+        if self._facet:
+            name, label = self._name("facet"), self.experiment.axes[self._facet]
             panel |= {"title": f"{title}, {label}: ${{{name}:text}}", "repeat": name}
         return panel
 
     def means(self) -> Json:
         """In place of plots, for an experiment that names no measures."""
-        samples = f"last_over_time(offpath_sample{{{self._selection}}}[$__range])"
-        hide = _step("organize", excludeByName={"Time": True})
-        return _panel(
-            "table", "Means", f"avg without (run, experiment, repeat) ({samples})", [hide]
-        )
+        query = f"avg without (run, experiment, repeat) ({self._last(_SAMPLE)})"
+        return _panel("table", "Means", query, [_step("organize", excludeByName={"Time": True})])
 
     def claims(self) -> Json:
         columns = {"claim": "Claim", "paper": "Paper", "measured": "Here", "verdict": "Verdict"}
-        found = f"last_over_time(offpath_claim_info{{{self._selection}}}[$__range])"
         arrange = _step(
             "organize",
             excludeByName={"Time": True, "Value": True},
@@ -148,8 +161,8 @@ class Figure:
             "custom.cellOptions": {"type": "color-text"},
             "mappings": [{"type": "value", "options": colours}],
         }
-        steps = [_step("sortBy", sort=[{"field": "claim"}]), arrange]
-        query = f"max by ({', '.join(columns)}) ({found})"
+        steps = [_sort("claim"), arrange]
+        query = f"max by ({', '.join(columns)}) ({self._last('offpath_claim_info')})"
         return _panel("table", "The paper's claims", query, steps) | {
             "description": self.experiment.source,
             "fieldConfig": {

@@ -52,6 +52,6 @@ def dashboard(paper: str, experiments: Sequence[Experiment], like: Json) -> Json
         # Each sample is written once, so the range must reach back to the start of the run.
         "time": {"from": "now-7d", "to": "now"},
         "refresh": "5s",
-        "templating": {"list": [runs, *(figure.facets for figure in figures if figure.facets)]},
+        "templating": {"list": [runs, *(it for figure in figures for it in figure.lookups())]},
         "panels": panels,
     }
