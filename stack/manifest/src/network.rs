@@ -26,7 +26,9 @@ pub struct Network {
     /// How many of a node's may have payloads in flight at once.
     pub active_queue_pairs: u16,
     /// The BlueField as its host sees it, and as it sees itself. `None` means the first that fits.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub host_pci: Option<Pci>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub dpu_pci: Option<Pci>,
 }
 
