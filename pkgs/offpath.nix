@@ -4,9 +4,12 @@
   writeShellApplication,
   python3,
   haproxy,
+  llvmPackages,
   nginx,
+  stdenv,
   util-linux,
   wrk,
+  yosys,
   stack,
   testbed,
   revision,
@@ -15,12 +18,14 @@
   python = python3.withPackages (_: [testbed]);
   data = lib.fileset.toSource {
     root = ../.;
-    fileset = lib.fileset.unions [../dashboards ../examples ../Cargo.lock ../flake.lock];
+    fileset = lib.fileset.unions [../dashboards ../examples ../stack/sched/rtl ../Cargo.lock ../flake.lock];
   };
+  # The wrapped clang would add this machine's flags to the RISC-V kernels'.
+  simulation = [llvmPackages.clang-unwrapped llvmPackages.lld stdenv.cc yosys];
 in
   writeShellApplication {
     name = "offpath";
-    runtimeInputs = [python haproxy nginx util-linux wrk];
+    runtimeInputs = [python haproxy nginx util-linux wrk] ++ simulation;
     runtimeEnv =
       {
         OFFPATH_BIN_DIR = "${stack}/bin";

@@ -188,6 +188,23 @@ def weight(
 
 
 @app.command()
+def sim(
+    scenario: Annotated[Path | None, typer.Argument(help="A scenario.", readable=False)] = None,
+    kernel: Annotated[str | None, typer.Option(help="A C file or a built-in, run alone.")] = None,
+    pcap: Annotated[str | None, typer.Option(metavar="FILE", help="Packets to replay.")] = None,
+    trace: Annotated[str | None, typer.Option(metavar="FILE", help="Write for Perfetto.")] = None,
+    dump: Annotated[str | None, typer.Option(metavar="DIR", help="Write tenants' memory.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="In place of the scenario's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate an on-path SmartNIC that runs tenants' C kernels."""
+    from offpath import sim
+
+    files = {"kernel": kernel, "pcap": pcap, "trace": trace, "dump": dump}
+    sim.become_simulator(scenario, {**files, "seed": seed, "json": as_json})
+
+
+@app.command()
 def bench(
     names: Annotated[list[str] | None, typer.Argument(help="All if none is named.")] = None,
     as_json: AsJson = False,

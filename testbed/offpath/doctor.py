@@ -17,6 +17,13 @@ PROGRAMS = {
     "setpriv": "experiments and benchmarks",
 }
 
+SIMULATION = {
+    "offpath-sim": "the NIC model",
+    "clang": "the NIC model's kernels",
+    "ld.lld": "the NIC model's kernels",
+    "yosys": "osmosis/fig8",
+}
+
 #: What `offpathd probe` tries, by its key: the check's name, and what works if it passes.
 BACK_ENDS = {
     "verbs": ("RDMA", 'a device has an active port, so `fabric = "verbs"` runs here'),
@@ -95,6 +102,9 @@ def examine() -> list[Check]:
     for program, use in PROGRAMS.items():
         found = installation.which(program)
         cure = "install it; `./offpath run` fetches wrk, nginx and haproxy on Debian and Ubuntu"
+        checks.append(_either(program, bool(found), found or "", f"missing, for {use}", cure))
+    for program, use in SIMULATION.items():
+        found, cure = installation.which(program), "run `ci/setup sim synthesis`"
         checks.append(_either(program, bool(found), found or "", f"missing, for {use}", cure))
     cores, huge = len(os.sched_getaffinity(0)), _free_huge_pages()
     return [

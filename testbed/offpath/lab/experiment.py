@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from offpath.results.claims import Claim
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
+from offpath.targets.target import Fidelity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,6 +72,8 @@ class Experiment:
     needs: Sequence[str] = ()
     #: The names of the targets that it can run on.
     targets: Sequence[str] = ("local",)
+    #: In place of the target's, for one that measures a model.
+    fidelity: Fidelity | None = None
     parameters: Mapping[str, Any]
     #: What `--quick` changes in `parameters`.
     quick: Mapping[str, Any]

@@ -125,7 +125,7 @@ def _run_one(
     result: dict[str, Any] = {
         "id": experiment.id,
         "status": "ok",
-        "fidelity": target.fidelity,
+        "fidelity": experiment.fidelity or target.fidelity,
         "claims": [],
         "title": experiment.title,
         "source": experiment.source,

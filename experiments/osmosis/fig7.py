@@ -1,0 +1,100 @@
+"""Figure 7: how the per-packet budget, and what Reduce sustains, grow with the clusters."""
+
+import statistics
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from offpath.lab import Experiment, Lab, nic
+from offpath.results import claims, plots
+from offpath.results.claims import Claim
+from offpath.results.plots import Panel
+from offpath.results.samples import Sample, Samples
+
+from . import PAPER, model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LINKS = {f"{gbps} Gbit/s": gbps for gbps in (400, 800, 1600)}
+REDUCE_SIZE = 512
+CLUSTERS = ("clusters", "Clusters of 8 PUs")
+BUDGET = ("budget", "Mean budget (cycles)")
+RATE = ("mpps", "Reduce at 512 B (Mpps)")
+
+METHOD = f"""\
+{model.METHOD}
+
+The budget is a formula, averaged over the powers of two from 64 to 4,096 bytes. Reduce's service \
+time and throughput on 512-byte packets are simulated, with the AXI links widened in step with the \
+network's."""
+
+
+def measure(lab: Lab) -> Iterator[Sample]:
+    simulator = nic.Simulator(lab)
+    for point in lab.sweep(clusters=lab.parameters["clusters"], series=LINKS):
+        clusters, gbps, repeat = point["clusters"], LINKS[point["series"]], point["repeat"]
+        hardware = {"clusters": clusters, "link_gbps": gbps, "axi_bits": 512 * gbps // 400}
+        traffic = {"size": REDUCE_SIZE, "packets": 8 * clusters * lab.parameters["packets_per_pu"]}
+        reports = simulator.run(repeat, [{"kernel": "reduce", "traffic": traffic}], nic=hardware)
+        yield point | {
+            "budget": model.budget(statistics.fmean(model.SIZES), 8 * clusters, gbps),
+            "service": simulator.alone(repeat, "reduce", REDUCE_SIZE),
+            "mpps": reports["reduce"]["mpps"],
+        }
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    fastest, most = samples.where(series="1600 Gbit/s"), max(samples.distinct("clusters"))
+    yield claims.ratio(
+        f"Capacity grows linearly: {most} clusters against one",
+        most,
+        fastest.ratio("mpps", most, 1, by="clusters"),
+        "Reduce's simulated throughput, on a link that is not the limit.",
+    )
+    four = samples.where(series="400 Gbit/s", clusters=4)
+    words = (REDUCE_SIZE - 28) // 4
+    service, budget = four.mean("service").value, four.mean("budget").value
+    yield claims.within(
+        "Four clusters' mean budget covers Reduce at 512 bytes",
+        "within the budget",
+        model.per_repeat(four, lambda run: sum(row["service"] / row["budget"] for row in run)),
+        at_most=1,
+        unit="×",
+        note=f"It takes {service / words:.1f} cycles a word, and the budget allows "
+        f"{budget / words:.1f}. Six of them go on the counter, two pointers and the branch, which "
+        "PsPIN's hardware loops and post-increment loads mostly remove and RV32IMA lacks.",
+    )
+
+
+def plot(samples: Samples) -> "Figure":
+    service = [
+        {**row, "series": "reduce", "budget": row["service"]}
+        for row in samples.where(series="400 Gbit/s")
+    ]
+    panels = [
+        Panel("", Samples([*samples, *service]), CLUSTERS, BUDGET, log_y=True),
+        Panel("", samples, CLUSTERS, RATE, log_y=True),
+    ]
+    series = {**{it: it for it in LINKS}, "reduce": "Reduce's service time at 512 B"}
+    return plots.panel_grid([panels], series)
+
+
+EXPERIMENT = Experiment(
+    id="osmosis/fig7",
+    title="The per-packet budget by clusters and link rate",
+    source=f"{PAPER}, §6.1.",
+    method=METHOD,
+    needs=nic.NEEDS,
+    fidelity="simulated",
+    parameters={"clusters": [1, 2, 4, 8, 16, 32], "packets_per_pu": 100, "repeats": 3},
+    quick={"packets_per_pu": 20, "repeats": 2},
+    missing={
+        "Chip area": "It takes PsPIN's sources and a 22 nm library, and the paper's text has no "
+        "figures for it."
+    },
+    axes=dict([CLUSTERS]),
+    measures=dict([BUDGET, RATE]),
+    measure=measure,
+    judge=judge,
+    plot=plot,
+)

@@ -1,0 +1,104 @@
+"""Figure 8: the schedulers' gates, by the number of queues."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from offpath import installation
+from offpath.lab import Experiment, Lab, Table, yosys
+from offpath.results import claims, curves
+from offpath.results.claims import Claim
+from offpath.results.curves import Curves
+from offpath.results.estimates import Estimate
+from offpath.results.samples import Sample, Samples
+
+from . import PAPER
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+#: In the order of `scheduler.sv`'s policies.
+SERIES = {"rr": "RR", "wrr": "WRR", "wlbvt": "WLBVT"}
+QUEUES, GATES = ("queues", "Queues"), ("gates", "Gate equivalents")
+
+METHOD = """\
+Yosys maps the SystemVerilog in stack/sched/rtl, for 32 PUs, to NAND, NOR and NOT gates and \
+flip-flops. A gate equivalent is four transistors. Every scheduler includes a 17-bit count of each \
+queue's packets, and none the descriptors themselves. There is no cell library and no timing \
+constraint, where the paper has Design Compiler at 1 GHz in 22 nm."""
+
+
+def measure(lab: Lab) -> Iterator[Sample]:
+    design = yosys.Design(lab.target, installation.root() / "stack/sched/rtl", top="scheduler")
+    for point in lab.sweep(queues=lab.parameters["queues"], series=SERIES):
+        policy = list(SERIES).index(point["series"])
+        yield point | {"gates": design.gates(POLICY=policy, QUEUES=point["queues"])}
+
+
+def _gates(samples: Samples, series: str, queues: int) -> float:
+    return float(samples.where(series=series, queues=queues).distinct("gates")[0])
+
+
+def _exactly(value: float) -> Estimate:
+    return Estimate(value, value, value)
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    *_, few, more, most = samples.distinct("queues")
+
+    def slope(series: str, low: int, high: int) -> float:
+        return (_gates(samples, series, high) - _gates(samples, series, low)) / (high - low)
+
+    for series in ("wrr", "wlbvt"):
+        yield claims.ratio(
+            f"{SERIES[series]} grows linearly",
+            1,
+            _exactly(slope(series, more, most) / slope(series, few, more)),
+            f"What a queue adds from {more} to {most}, over what it adds from {few} to {more}.",
+        )
+    each = slope("wlbvt", more, most)
+    shared = _gates(samples, "wlbvt", most) - most * each
+    yield claims.ratio(
+        f"WLBVT takes more gates than RR, at {most} queues",
+        7,
+        _exactly(_gates(samples, "wlbvt", most) / _gates(samples, "rr", most)),
+        f"A queue costs RR {slope('rr', more, most):,.0f} gates and WLBVT {each:,.0f}: two 64-bit "
+        f"counters, a weight, a rank and the cap's multiplier. About {round(shared, -3):,.0f} more "
+        "are shared, mostly the divider. The paper does not say how much of a queue's own state its RR "
+        "includes, and any that both have lowers the ratio.",
+    )
+
+
+def plot(samples: Samples) -> "Figure":
+    each = Samples({**row, "gates": row["gates"] / row["queues"]} for row in samples)
+    panels = [
+        Curves("", rows, QUEUES, y, log_x=True, log_y=True, markers=True)
+        for rows, y in [(samples, GATES), (each, ("gates", "Gate equivalents a queue"))]
+    ]
+    return curves.grid([panels], SERIES)
+
+
+def tabulate(samples: Samples) -> Table:
+    rows = [
+        [str(queues), *(f"{_gates(samples, series, queues):,.0f}" for series in SERIES)]
+        for queues in samples.distinct("queues")
+    ]
+    return Table(GATES[1], [QUEUES[1], *SERIES.values()], rows)
+
+
+EXPERIMENT = Experiment(
+    id="osmosis/fig8",
+    title="The schedulers' size in gates",
+    source=f"{PAPER}, §6.1.",
+    method=METHOD,
+    needs=["yosys"],
+    fidelity="simulated",
+    parameters={"queues": [4, 8, 16, 32, 64, 128], "repeats": 1},
+    quick={"queues": [4, 8, 16]},
+    missing={"Share of the chip's area": "It takes PsPIN's sources and a 22 nm library."},
+    axes=dict([QUEUES]),
+    measures=dict([GATES]),
+    measure=measure,
+    judge=judge,
+    plot=plot,
+    tabulate=tabulate,
+)

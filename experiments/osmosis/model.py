@@ -1,0 +1,84 @@
+"""The paper's NIC, its two set-ups and its workloads, and what all its figures ask of samples."""
+
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from offpath.lab.nic import Report
+from offpath.results import estimates
+from offpath.results.estimates import Estimate
+from offpath.results.samples import Sample, Samples, jain
+
+METHOD = """\
+A cycle-level model of the paper's NIC: 4 clusters of 8 RISC-V PUs at 1 GHz, on 400 Gbit/s links. \
+It executes each kernel's compiled instructions. Repeats differ only in their seed, so an interval \
+covers the traffic's randomness and none of the model's error. docs/osmosis.md lists every \
+constant with its source."""
+
+PUS, LINK_GBPS = 32, 400
+SIZES = [64, 128, 256, 512, 1024, 2048, 4096]
+SIZE = ("size", "Packet size (bytes)")
+TIME = ("time_us", "Time (µs)")
+
+COMPUTE = {"aggregate": "Aggregate", "reduce": "Reduce", "histogram": "Histogram"}
+IO = {"io-read": "IO read", "io-write": "IO write"}
+KERNELS = {**COMPUTE, **IO, "filter": "Filtering"}
+
+#: PsPIN as it was, with no management.
+REFERENCE = {"scheduler": "rr", "io_scheduler": "clusters", "fragmentation": "none"}
+
+
+def osmosis(fragment: int = 512, fragmentation: str = "hardware") -> dict[str, Any]:
+    managed = {"scheduler": "wlbvt", "io_scheduler": "wrr"}
+    return {**managed, "fragmentation": fragmentation, "fragment": fragment}
+
+
+def budget(size: float, pus: int = PUS, gbps: int = LINK_GBPS) -> float:
+    """The per-packet budget in cycles: for how long each PU may work and keep up with the link."""
+    return pus * 8 * size / gbps
+
+
+def transfer(name: str, kind: int, **traffic: Any) -> dict[str, Any]:
+    """A tenant that makes one transfer of each packet's size. See `transfer.c` for the kinds."""
+    return {"name": name, "kernel": "transfer", "argument": kind, "traffic": traffic}
+
+
+def victim(kind: int, congestor_size: int) -> dict[str, Any]:
+    """It sends 64 bytes for each packet of a congestor that fills the rest of the link."""
+    return transfer("victim", kind, size=64, gbps=LINK_GBPS * 64 / (64 + congestor_size))
+
+
+def timeline(reports: Mapping[str, Report]) -> Iterator[dict[str, Any]]:
+    for name, report in reports.items():
+        for window in report["timeline"]:
+            measures = {column: window[column] for column in ("pus", "io_gbps", "active")}
+            yield {"series": name, "time_us": window["end"] / 1000, **measures}
+
+
+def contended(run: Samples) -> dict[float, list[Sample]]:
+    """The windows of one run in which two or more tenants had work throughout, with their rows."""
+    windows: dict[float, list[Sample]] = {}
+    for row in run.where(active=1):
+        windows.setdefault(row["time_us"], []).append(row)
+    return {time: rows for time, rows in windows.items() if len(rows) > 1}
+
+
+def fairness(run: Samples, column: str) -> dict[float, float]:
+    """Jain's index among those tenants, for each such window in which any got something."""
+    shares = {time: [row[column] for row in rows] for time, rows in contended(run).items()}
+    return {time: jain(amounts) for time, amounts in shares.items() if any(amounts)}
+
+
+def mean_fairness(run: Samples, column: str) -> float:
+    return statistics.fmean(fairness(run, column).values())
+
+
+def per_repeat(samples: Samples, value: Callable[[Samples], float]) -> Estimate:
+    repeats = samples.distinct("repeat")
+    return estimates.mean([value(samples.where(repeat=repeat)) for repeat in repeats])
+
+
+def extreme(
+    rows: Iterable[Sample], column: str, how: Callable[[Sequence[float]], float]
+) -> Estimate:
+    return Samples(rows).combined(column, how, keeping=[]).mean(column)
