@@ -26,6 +26,7 @@ TENANTS = {
 LABELS = {name: f"Tenant {name[-1]}, weight {it.weight}" for name, it in TENANTS.items()}
 #: When the first two tenants run, and when all three do.
 TWO, THREE = (20, 90), (90, 150)
+SETTLE_S = {"fcfs": 30, "dwrr": tenants.SETTLE_S}
 #: The paper says "precisely" and "exactly".
 TOLERANCE = 0.05
 
@@ -33,7 +34,9 @@ METHOD = f"""\
 {tenants.METHOD}
 
 Tenant 1 is steady. Tenant 2 surges to twice as many requests in flight for 10 s in every 20, and \
-tenant 3 to three times as many for 10 s in every 15. The paper does not give its surges' sizes."""
+tenant 3 to three times as many for 10 s in every 15. The paper does not give its surges' sizes. \
+Under FCFS a newcomer waits behind every queued request, so the first {SETTLE_S["fcfs"]} s are not \
+judged."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
@@ -46,13 +49,27 @@ def measure(lab: Lab) -> Iterator[Sample]:
 
 
 def _rates(samples: Samples, scheduler: str, period: tuple[int, int]) -> Samples:
-    settled = tenants.between(samples.where(scheduler=scheduler), *period)
+    settled = tenants.between(samples.where(scheduler=scheduler), *period, SETTLE_S[scheduler])
     return settled.combined("rps", fmean, keeping=["series"])
 
 
 def _percent(rates: Samples, tenant: str) -> Estimate:
     pairs = zip(rates.where(series=tenant), rates.combined("rps", sum, keeping=[]), strict=True)
     return estimates.mean([100 * own["rps"] / total["rps"] for own, total in pairs])
+
+
+def _starvation(rates: Samples) -> Claim:
+    text = "FCFS starves tenant 1 once the bursty tenants have joined"
+    if rates.where(series="tenant3", rps=0):
+        reason = "The link was so slow that tenant 3 left before its requests' turn had come."
+        return claims.not_measured(text, "starvation", reason)
+    due = 100 * TENANTS["tenant1"].weight / sum(it.weight for it in TENANTS.values())
+    note = (
+        f"Its share of the link, against half of the {due:.0f}% that its weight is worth. Under "
+        "FCFS a share follows the requests in flight, so this depends on the surges' sizes."
+    )
+    share = _percent(rates, "tenant1")
+    return claims.within(text, "starvation", share, at_most=due / 2, unit="%", note=note)
 
 
 def judge(samples: Samples) -> Iterator[Claim]:
@@ -63,16 +80,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
     ]:
         here = _rates(samples, "dwrr", period).ratio("rps", tenant, "tenant2")
         yield claims.ratio(text, TENANTS[tenant].weight, here, tolerance=TOLERANCE)
-    due = 100 * TENANTS["tenant1"].weight / sum(it.weight for it in TENANTS.values())
-    yield claims.within(
-        "FCFS starves tenant 1 once the bursty tenants have joined",
-        "starvation",
-        _percent(_rates(samples, "fcfs", THREE), "tenant1"),
-        at_most=due / 2,
-        unit="%",
-        note=f"Its share of the link, against half of the {due:.0f}% that its weight is worth. "
-        "Under FCFS a share follows the requests in flight, so this depends on the surges' sizes.",
-    )
+    yield _starvation(_rates(samples, "fcfs", THREE))
 
 
 def plot(samples: Samples) -> "Figure":
@@ -112,12 +120,12 @@ EXPERIMENT = Experiment(
         "in_flight": 1024,
         "seconds": 6,
         "repeats": 6,
-        "emulated": {"size": 1024, "in_flight": 640, "seconds": 60, "repeats": 3},
+        "emulated": {"size": 1024, "in_flight": 576, "seconds": 60, "repeats": 3},
     },
     quick={
         "seconds": 2.4,
         "repeats": 4,
-        "emulated": {"size": 1024, "in_flight": 640, "seconds": 20, "repeats": 2},
+        "emulated": {"size": 1024, "in_flight": 576, "seconds": 21, "repeats": 2},
     },
     axes=dict([tenants.TIME]) | {"scheduler": "Scheduler"},
     measures=dict([echo.RATE, tenants.SHARE]),

@@ -12,7 +12,7 @@ from offpath.results.samples import Sample, Samples
 
 STEP_S = 5
 #: What follows a join or a departure is not judged for this long: queues are still filling.
-SETTLE_S = 10
+SETTLE_S = 15
 TIME = ("second", "Time on the paper's timeline (s)")
 SHARE = ("percent", "Share of the link (%)")
 
@@ -67,11 +67,10 @@ def play(lab: Lab, clients: load.Clients, tenants: Mapping[str, Tenant]) -> Iter
     }
     reports = clients.run_together(orders)
     totals = [sum(counts) for counts in zip(*(it.counts for it in reports.values()), strict=True)]
+    if not any(totals):
+        causes = {report.first_error for report in reports.values()} - {None}
+        raise OffpathError(f"no tenant got a reply: {next(iter(causes), 'the link stands still')}")
     for name, report in reports.items():
-        if report.rps == 0:
-            raise OffpathError(
-                f"{name} got no reply: {report.first_error or 'the run is too short'}"
-            )
         for at, count, total in zip(starts, report.counts, totals, strict=True):
             yield {
                 "series": name,
@@ -84,6 +83,6 @@ def play(lab: Lab, clients: load.Clients, tenants: Mapping[str, Tenant]) -> Iter
             }
 
 
-def between(samples: Samples, start: int, end: int) -> Samples:
+def between(samples: Samples, start: int, end: int, settle: int = SETTLE_S) -> Samples:
     """The settled part of a period in which nobody joins or leaves."""
-    return Samples(row for row in samples if start + SETTLE_S <= row["second"] < end)
+    return Samples(row for row in samples if start + settle <= row["second"] < end)

@@ -66,7 +66,9 @@ def _lines(
         if is_dense:
             axes.plot(places, values, **line)
             lows, highs = [it.low for it in points], [it.high for it in points]
-            axes.fill_between(places, lows, highs, color=colour, alpha=0.13, linewidth=0)
+            # With two repeats the band is 25 standard errors wide, and hides every line.
+            if len(own.distinct("repeat")) > 2:
+                axes.fill_between(places, lows, highs, color=colour, alpha=0.13, linewidth=0)
         else:
             margins = [[it.value - it.low for it in points], [it.high - it.value for it in points]]
             line |= {"marker": MARKERS[index % len(MARKERS)], "markersize": 3.5}
