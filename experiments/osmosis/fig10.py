@@ -25,8 +25,8 @@ SETUPS = {
 SERIES = {name: name.capitalize().replace("-", ", ") for name in SETUPS}
 SEND = 0
 SIZE = ("size", "Congestor's packet size (bytes)")
-RATE = ("congestor_mpps", "Congestor's throughput (Mpps)")
-TIME = ("victim_cycles", "Victim's completion time (cycles)")
+RATE = ("congestor_mpps", "Congestor's rate (Mpps)")
+TIME = ("victim_cycles", "Victim's time (cycles)")
 
 METHOD = f"""\
 {model.METHOD}
@@ -62,7 +62,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
             f"Fragments of 64 bytes in {way} make the congestor slower",
             2,
             largest.ratio("congestor_mpps", "none", f"{way}-64"),
-            "The paper does not give a handshake's cost, which sets this; the model takes 2 cycles.",
+            "A handshake's cost sets this. The paper gives none; the model assumes 2 cycles.",
         )
     yield claims.ratio(
         "Management costs a congestor with small packets nothing",

@@ -20,18 +20,23 @@ SETUPS = {"reference": model.REFERENCE, "osmosis": model.osmosis()}
 TITLES = {"reference": "no management", "osmosis": "OSMOSIS"}
 #: What each mix contends for.
 RESOURCES = {"compute": ("pus", "PUs held"), "io": ("io_gbps", "IO (Gbit/s)")}
+TURNS = (
+    "WRR takes turns by transactions, and a congestor's fragment of 512 bytes is five of a "
+    "victim's transfers. The engines are contended only until the read congestor is done."
+)
 
 METHOD = f"""\
-{mixtures.METHOD}
+{mixtures.METHOD} Here all four start together, have a quarter of the ingress link, and have the \
+same amount of data to process.
 
-Fairness is Jain's index of PU time, or of bytes moved, among the tenants that have work throughout \
-a window, averaged over the windows. The figure shows the first repeat."""
+Fairness is Jain's index of PU time, or of bytes moved, among the tenants that have work \
+throughout a window, averaged over the windows. The figure shows the first repeat."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
     simulator = nic.Simulator(lab)
     for point in lab.sweep(mix=RESOURCES, setup=SETUPS):
-        tenants = mixtures.tenants(point["mix"], lab.parameters["flow_bytes"])
+        tenants = mixtures.with_equal_data(point["mix"], lab.parameters["flow_bytes"])
         window = lab.parameters[f"{point['mix']}_window"]
         reports = simulator.run(point["repeat"], tenants, nic=SETUPS[point["setup"]], window=window)
         for row in model.timeline(reports):
@@ -55,7 +60,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
     ]:
         runs = samples.where(mix=mix)
         gain = model.per_repeat(runs, partial(_fairness_gain, RESOURCES[mix][0]))
-        yield claims.ratio(f"The {name} mix is fairer", fairer, gain, unknown)
+        yield claims.ratio(f"The {name} mix is fairer", fairer, gain, TURNS * (mix == "io"))
         finishes = {tenant: _finish(runs, tenant) for tenant in mixtures.MIXES[mix]}
         first, *_, last = sorted(finishes, key=lambda tenant: finishes[tenant].value)
         yield claims.ratio(

@@ -19,15 +19,22 @@ SETUPS = {"none": model.REFERENCE, "coarse": model.osmosis(512), "fine": model.o
 SERIES = {"none": "No management", "coarse": "512 B fragments", "fine": "64 B fragments"}
 FRAGMENTED = ("coarse", "fine")
 CYCLES, PERCENTILE = ("cycles", "Completion time (cycles)"), ("percentile", "Percentile")
+NO_QUEUE = (
+    " The host's write engine is faster than the ingress link, so even unmanaged the victim waits "
+    "behind only about one large write."
+)
 
 METHOD = f"""\
-{mixtures.METHOD}
+{mixtures.METHOD} Here all four send as many packets, in random order and at line rate, so that \
+they overlap throughout. Figure 12's victims send most of theirs after the read congestor is done, \
+and their medians do not improve at all.
 
 A kernel's completion time is for how long it holds its PU. The figure shows the first repeat."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    simulator, tenants = nic.Simulator(lab), mixtures.tenants("io", lab.parameters["flow_bytes"])
+    simulator = nic.Simulator(lab)
+    tenants = mixtures.with_equal_packets("io", lab.parameters["packets"])
     for point in lab.sweep(series=SERIES):
         reports = simulator.run(point["repeat"], tenants, nic=SETUPS[point["series"]])
         for name, report in reports.items():
@@ -45,7 +52,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
             max((victim.ratio("cycles", "none", it) for it in FRAGMENTED), key=lambda it: it.value),
             at_least=5,
             unit="×",
-            note="Medians, with the better fragment size.",
+            note="Medians, with the better fragment size." + NO_QUEUE * (kind == "write"),
         )
     congestors = [medians.where(tenant=f"{kind}-congestor") for kind in ("read", "write")]
     slowdowns = [rows.ratio("cycles", it, "none") for rows in congestors for it in FRAGMENTED]
@@ -53,7 +60,8 @@ def judge(samples: Samples) -> Iterator[Claim]:
         "Congestors' kernels take longer, by up to",
         8,
         max(slowdowns, key=lambda it: it.value),
-        "Medians, with the worse fragment size.",
+        "Medians, with the worse fragment size. At 64 bytes handshakes leave an engine a third of "
+        "its rate, so the write congestor goes from no queue to one as long as its share of PUs.",
     )
 
 
@@ -86,7 +94,7 @@ EXPERIMENT = Experiment(
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
-    parameters={"flow_bytes": 1 << 20, "repeats": 9},
+    parameters={"packets": 4000, "repeats": 9},
     quick={"repeats": 3},
     axes=dict([PERCENTILE]),
     measures=dict([CYCLES]),

@@ -20,8 +20,8 @@ CYCLES = ("cycles", "Service time (cycles)")
 METHOD = f"""\
 {model.METHOD}
 
-Each packet has the NIC to itself. Its service time is for how long it holds its PU: the fetch into \
-L1, the launch, the kernel and its IO. The budget is 32 PUs times the packet's time on the link."""
+Each packet has the NIC to itself. Its service time is for how long it holds its PU: the fetch \
+into L1, the launch, the kernel and its IO. The budget is 32 PUs times its time on the link."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:

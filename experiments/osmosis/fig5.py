@@ -27,8 +27,8 @@ SLOWDOWN = ("slowdown", "Victim's slowdown")
 METHOD = f"""\
 {model.METHOD}
 
-Both tenants make one transfer of the same kind for each packet. The victim sends 64 bytes for each \
-of the congestor's packets, and together they fill the ingress link. The slowdown is the victim's \
+Both tenants make one transfer of the same kind for each packet. The victim sends 64 bytes for \
+each of the congestor's packets, and together they fill the ingress link. The slowdown is its \
 median service time over what it is at the same rate with no congestor."""
 
 
@@ -50,7 +50,12 @@ def judge(samples: Samples) -> Iterator[Claim]:
     largest = max(samples.distinct("size"))
     for name, label in SERIES.items():
         note = f"Beside packets of {largest} bytes."
-        if name != "send":
+        if name == "send":
+            note += (
+                " Egress is no faster than ingress, so a queue builds up, and the victim waits"
+                " behind the sends of half of the PUs."
+            )
+        else:
             note += (
                 " This engine moves 512 Gbit/s and the link brings only 400, so no queue builds up:"
                 " the victim waits for at most one large transfer, and one large fetch into L1."

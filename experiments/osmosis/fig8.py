@@ -63,16 +63,15 @@ def judge(samples: Samples) -> Iterator[Claim]:
         _exactly(_gates(samples, "wlbvt", most) / _gates(samples, "rr", most)),
         f"A queue costs RR {slope('rr', more, most):,.0f} gates and WLBVT {each:,.0f}: two 64-bit "
         f"counters, a weight, a rank and the cap's multiplier. About {round(shared, -3):,.0f} more "
-        "are shared, mostly the divider. The paper does not say how much of a queue's own state its RR "
-        "includes, and any that both have lowers the ratio.",
+        "are shared, mostly the divider. The paper does not say how much of a queue's own state "
+        "its RR includes, and any that both have lowers the ratio.",
     )
 
 
 def plot(samples: Samples) -> "Figure":
-    each = Samples({**row, "gates": row["gates"] / row["queues"]} for row in samples)
     panels = [
-        Curves("", rows, QUEUES, y, log_x=True, log_y=True, markers=True)
-        for rows, y in [(samples, GATES), (each, ("gates", "Gate equivalents a queue"))]
+        Curves(title, samples, QUEUES, GATES, log_x=is_log, log_y=is_log, markers=True)
+        for title, is_log in [("Linear axes", False), ("Logarithmic axes", True)]
     ]
     return curves.grid([panels], SERIES)
 

@@ -1,6 +1,7 @@
 """Figures 12 and 13: four tenants at once, of which two send small packets and two large."""
 
-import statistics
+import math
+from statistics import fmean
 from typing import Any
 
 from . import model
@@ -29,22 +30,26 @@ METHOD = f"""\
 {model.METHOD}
 
 Victims' packets or reads are of 64 to 128 bytes and congestors' of 3 to 4 KiB; Reduce's are of \
-exactly 64 and 4,096. The paper gives neither the flows' lengths nor their rates. Here all four \
-start together, have a quarter of the ingress link, and have the same amount of data to process."""
+exactly 64 and 4,096. The paper gives neither the flows' lengths nor their rates."""
 
 
-def tenants(mix: str, flow_bytes: int) -> list[dict[str, Any]]:
-    def traffic(kernel: str, sizes: list[int]) -> dict[str, Any]:
-        shape = (
-            {"size": READ_REQUEST, "read_size": sizes} if kernel == "io-read" else {"size": sizes}
-        )
-        packets = max(1, round(flow_bytes / statistics.fmean(sizes)))
-        return {**shape, "packets": packets, "gbps": model.LINK_GBPS / len(MIXES[mix])}
+def _tenant(name: str, kernel: str, sizes: list[int], **traffic: float) -> dict[str, Any]:
+    shape = {"size": READ_REQUEST, "read_size": sizes} if kernel == "io-read" else {"size": sizes}
+    return {"name": name, "kernel": kernel, "traffic": {**shape, **traffic}}
 
+
+def with_equal_data(mix: str, flow_bytes: int) -> list[dict[str, Any]]:
+    """Each has an equal share of the ingress link."""
+    gbps = model.LINK_GBPS / len(MIXES[mix])
     return [
-        {"name": name, "kernel": kernel, "traffic": traffic(kernel, sizes)}
+        _tenant(name, kernel, sizes, packets=math.ceil(flow_bytes / fmean(sizes)), gbps=gbps)
         for name, (kernel, sizes) in MIXES[mix].items()
     ]
+
+
+def with_equal_packets(mix: str, packets: int) -> list[dict[str, Any]]:
+    """They fill the ingress link in random order."""
+    return [_tenant(name, *workload, packets=packets) for name, workload in MIXES[mix].items()]
 
 
 def label(tenant: str) -> str:
