@@ -138,7 +138,7 @@ def test_a_server_that_fails_is_reported_with_its_output(tmp_path, grafana):
         assert dashboard.process.wait(30) == 1
         assert "Prometheus ended" in dashboard.log
 
-    grafana.write_text("#!/bin/sh\necho no luck; exit 3\n")
+    grafana.write_text("#!/bin/sh\nsleep 150 &\necho no luck; exit 3\n")
     said = refusal(tmp_path, *Dashboard.ANY_PORTS, status=1, env=first_on_path(grafana))
     assert "Grafana ended with status 3" in said
     assert "no luck" in said
