@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 import pytest
-from pytest import approx
 
 from offpath import installation
 from offpath.results.samples import jain
@@ -40,17 +39,17 @@ def test_a_seed_fixes_every_byte(bench):
 @pytest.mark.parametrize(("size", "gbps"), [(65, 400), (1500, 400), (4096, 100)])
 def test_packets_arrive_at_the_link_s_rate(bench, size, gbps):
     report = bench.one(tenant("spin", size), cycles=20_000, nic={"link_gbps": gbps, "clusters": 8})
-    assert report["packets"] == approx(20_000 * gbps / 8 / size, abs=2)
+    assert report["packets"] == pytest.approx(20_000 * gbps / 8 / size, abs=2)
 
 
 def test_egress_is_bound_by_the_link_and_fragments_by_their_handshakes(bench):
     reader = tenant("io-read", 44, traffic={"read_size": 4096})
     whole = bench.one(reader, cycles=200_000, nic={"fragmentation": "none"})
-    assert whole["egress_bytes"] == approx(200_000 * 400 / 8, rel=0.01)
+    assert whole["egress_bytes"] == pytest.approx(200_000 * 400 / 8, rel=0.01)
     for way in ("software", "hardware"):
         nic = {"fragmentation": way, "fragment": 128}
         report = bench.one(tenant("transfer", 4096), cycles=200_000, nic=nic)
-        assert report["egress_bytes"] == approx(200_000 * 128 / (2 + 2), rel=0.01)
+        assert report["egress_bytes"] == pytest.approx(200_000 * 128 / (2 + 2), rel=0.01)
 
 
 def test_cost_comes_from_instructions(bench):
@@ -67,7 +66,7 @@ def test_the_nic_keeps_up_exactly_within_the_packet_budget(bench, loops):
     budget, line_rate = 32 * 512 * 8 / 400, 400_000 / 8 / 512
     report = bench.one(tenant("spin", 512, argument=loops), cycles=300_000)
     service = report["service"]["mean"]
-    assert report["mpps"] == approx(line_rate * min(1, budget / service), rel=0.01)
+    assert report["mpps"] == pytest.approx(line_rate * min(1, budget / service), rel=0.01)
     assert (report["longest_queue"] <= 1) == (service < budget) == (loops < 80)
 
 
@@ -75,8 +74,8 @@ def test_littles_law_holds_for_queues_and_pus(bench):
     summary = bench.run(tenant("reduce", [64, 2000], 2000), tenant("io-write", [64, 512], 5000))
     for report in summary["tenants"]:
         rate = report["packets"] / summary["cycles"]
-        assert report["mean_queue"] == approx(rate * report["mean_wait"]) != 0
-        assert report["mean_pus"] == approx(rate * report["service"]["mean"])
+        assert report["mean_queue"] == pytest.approx(rate * report["mean_wait"]) != 0
+        assert report["mean_pus"] == pytest.approx(rate * report["service"]["mean"])
 
 
 def test_a_full_queue_pauses_its_sender_alone_and_loses_nothing(bench):
@@ -86,7 +85,7 @@ def test_a_full_queue_pauses_its_sender_alone_and_loses_nothing(bench):
     assert slow["pauses"] > 0
     assert 900 < slow["ecn_marked"] < 1000
     assert (other["completed"], other["pauses"], other["ecn_marked"]) == (1000, 0, 0)
-    assert other["last_finish"] == approx(1000 * 8000 / 100, rel=0.02)
+    assert other["last_finish"] == pytest.approx(1000 * 8000 / 100, rel=0.02)
 
 
 def test_kernels_see_ecn_marks_only_on_packets_that_allow_them(bench):
@@ -121,7 +120,7 @@ def test_priorities_divide_io(bench, policy, knob, kind, column):
     ]
     nic = {"fragment": 64, "io_scheduler": policy}
     more, less = bench.run(*tenants, cycles=300_000, nic=nic)["tenants"]
-    assert more[column] / less[column] == approx(3, rel=0.03)
+    assert more[column] / less[column] == pytest.approx(3, rel=0.03)
 
 
 ROGUES = {
