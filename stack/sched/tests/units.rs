@@ -131,3 +131,25 @@ fn wlbvt_serves_the_lightest_weight_beside_the_heaviest() {
     let served = saturate(&mut Wlbvt::new(&[65535, 1], 1), &[10, 10], 1, 300_000);
     assert!((4..=6).contains(&served[1].jobs), "{served:?}");
 }
+
+/// A rank is a mean over the flow's whole past, so one that has had the NIC to itself must wait
+/// when more flows come than there are units. Its mean falls meanwhile, which ends the wait.
+#[test]
+fn wlbvt_returns_to_a_flow_that_once_had_everything() {
+    const ALONE: Time = 100;
+    let mut scheduler = Wlbvt::new(&[1; 8], 2);
+    (0..3).for_each(|_| scheduler.arrive(0, 0));
+    (0..2).for_each(|_| assert_eq!(scheduler.pick(0), Some(0)));
+    (0..2).for_each(|_| scheduler.finish(0, ALONE));
+    (2..16).for_each(|job| scheduler.arrive(job / 2, ALONE));
+    let served_again = (ALONE..100 * ALONE).find(|now| {
+        let picks = [(); 2].map(|()| scheduler.pick(*now).unwrap());
+        for flow in picks {
+            scheduler.finish(flow, now + 1);
+            scheduler.arrive(flow, now + 1);
+        }
+        picks.contains(&0)
+    });
+    // By then its mean is that of the seven others.
+    assert!(served_again.is_some_and(|at| at.abs_diff(7 * ALONE) < ALONE / 2), "{served_again:?}");
+}
