@@ -41,6 +41,8 @@ const PROCESS: u32 = 2;
 
 /// How long functions get to attach.
 const START_LIMIT: Duration = Duration::from_secs(30);
+/// The same in a part of an app, whose machine may be emulated and a hundred times slower.
+const PART_START_LIMIT: Duration = Duration::from_secs(120);
 /// How often a process may die before the app has first come up.
 const START_ATTEMPTS: u32 = 3;
 const START_POLL: Duration = Duration::from_millis(5);
@@ -151,9 +153,10 @@ impl Supervisor {
             self.released.get_or_insert_with(Instant::now);
             self.processes.iter_mut().filter(|it| it.role == then).for_each(Process::release);
         }
+        let limit = if self.is_part { PART_START_LIMIT } else { START_LIMIT };
         let is_late = |process: &Process| match process.role {
-            Role::Function => self.released.is_some_and(|it| it.elapsed() > START_LIMIT),
-            _ => !self.is_part && began.elapsed() > START_LIMIT,
+            Role::Function => self.released.is_some_and(|it| it.elapsed() > limit),
+            _ => !self.is_part && began.elapsed() > limit,
         };
         match missing.last().map(|index| &self.processes[*index]) {
             None => {
@@ -169,7 +172,7 @@ impl Supervisor {
                     Role::Function => "a function must call the library's `attach` when it starts",
                     _ => "what it waits for is in the output above",
                 };
-                bail!("{late} was not ready after {} s; {hint}", START_LIMIT.as_secs());
+                bail!("{late} was not ready after {} s; {hint}", limit.as_secs());
             }
             Some(_) => {}
         }
