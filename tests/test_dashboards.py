@@ -47,7 +47,7 @@ def measure(lab):
     app = {{"functions": {{"flaky": flaky}}, "routes": [{{"path": "/", "function": "flaky"}}]}}
     service = lab.target.deploy("flaky", app)
     for point in lab.sweep(clients=[2, 10], kind=[{TRICKY!r}, "plain"], series=[{TRICKY!r}]):
-        yield point | wrk.load(lab.target, service, "/", point["clients"], 0.3)
+        yield point | wrk.load(lab.target, service, "/", point["clients"], 0.6)
 
 EXPERIMENT = Experiment(
     id="mine/flaky", title="", source="", method="",

@@ -168,8 +168,8 @@ class Figure:
             "fieldConfig": {
                 "defaults": {"custom": {"wrapText": True}},
                 "overrides": [
-                    _override("Paper", {"custom.width": 140}),
-                    _override("Here", {"custom.width": 170}),
+                    _override("Paper", {"custom.width": 190}),
+                    _override("Here", {"custom.width": 180}),
                     _override("Verdict", verdicts),
                 ],
             },
