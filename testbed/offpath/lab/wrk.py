@@ -10,6 +10,7 @@ from offpath.targets import Service, Target
 
 #: wrk takes only whole seconds, but a SIGINT stops it at its next check. Those come this often.
 STOP_CHECK_S = 0.1
+LONGEST_RETRY_S = 3.0
 
 
 def load(
@@ -44,6 +45,11 @@ def load(
 
     result = json.loads(output.rpartition("\nresult: ")[2])
     served, elapsed = result["responses"] - result["bad_status"], result["microseconds"] / 1e6
+    if result["responses"] == 0 and seconds < LONGEST_RETRY_S:
+        # The sample was shorter than the first round trip.
+        return load(
+            target, service, path, clients, 2 * max(seconds, STOP_CHECK_S), headers, may_redirect
+        )
     if served == 0:
         raise OffpathError(f"no request to {service.url}{path} succeeded; wrk said:\n{output}")
     return {

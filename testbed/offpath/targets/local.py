@@ -49,6 +49,16 @@ def _check(place: Place | None) -> None:
         raise OffpathError("the local target has no DPU; use --target vm")
 
 
+def _await_handler(process: "subprocess.Popen[Any]") -> None:
+    """Until it catches SIGINT. On a busy machine, starting can take longer than a whole sample."""
+    status, give_up = Path(f"/proc/{process.pid}/status"), time.monotonic() + GRACE_S
+    while process.poll() is None and time.monotonic() < give_up:
+        caught = status.read_text().partition("SigCgt:")[2].split()[0]
+        if int(caught, 16) >> (signal.SIGINT - 1) & 1:
+            return
+        time.sleep(POLL_S / 10)
+
+
 class Local(Target):
     name = "local"
     fidelity = "software"
@@ -146,6 +156,8 @@ class Local(Target):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
         with self._spawn(command, "state", **pipes) as process, ExitStack() as cleanup:
             cleanup.callback(_end, process)
+            if interrupt_after:
+                _await_handler(process)
             try:
                 output: str = process.communicate(timeout=interrupt_after or PATIENCE_S)[0]
             except subprocess.TimeoutExpired:
