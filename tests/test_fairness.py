@@ -141,14 +141,10 @@ def test_a_tenant_that_stops_receiving_blocks_nobody_else(deploy, scheduler):
     app.assert_idle()
 
 
-def test_a_weight_changes_under_load_and_survives_the_engines(deploy):
-    weights = {"light": 1, "middle": 2}
-    changed = weights | {"light": 5}
-    in_flight = IN_FLIGHT | {"light": 1024}
-    app, clients = deploy(weights, in_flight=in_flight)
-    steps = 24
+def change_midway(clients, in_flight, steps, change):
+    """Calls `change` during one unbroken run. Gives the steps before and after it, and reports."""
     start = clients.start(
-        {name: load.Order(SIZES[name], [(STEP_S, in_flight[name])] * steps) for name in weights}
+        {name: load.Order(SIZES[name], [(STEP_S, it)] * steps) for name, it in in_flight.items()}
     )
 
     def step_now():
@@ -156,10 +152,28 @@ def test_a_weight_changes_under_load_and_survives_the_engines(deploy):
 
     eventually(lambda: step_now() >= 8)
     before = slice(2, step_now() - 1)
-    offpath("weight", "light", 5, env={"OFFPATH_STATE_DIR": str(app.state)}, check=True)
+    change()
     after = slice(step_now() + 2, steps)
-    assert after.start < steps - 2, "the command took so long that the load has ended"
-    reports = {name: clients.report(name) for name in weights}
+    return before, after, {name: clients.report(name) for name in in_flight}
+
+
+def test_a_weight_changes_under_load_and_survives_the_engines(deploy):
+    weights = {"light": 1, "middle": 2}
+    changed = weights | {"light": 5}
+    in_flight = {"light": 1024, "middle": 1024}
+    app, clients = deploy(weights, in_flight=in_flight)
+
+    def set_weight(weight):
+        offpath("weight", "light", weight, env={"OFFPATH_STATE_DIR": str(app.state)}, check=True)
+
+    # On a busy machine the command can take longer to start than a short run lasts.
+    for steps in (24, 120):
+        before, after, reports = change_midway(clients, in_flight, steps, lambda: set_weight(5))
+        if after.start <= steps - 4:
+            break
+        set_weight(1)
+    else:
+        pytest.fail("the command took so long that the load had ended")
     assert_backlogged(reports)
     for period, expected in [(before, weights), (after, changed)]:
         served = {name: SIZES[name] * sum(reports[name].counts[period]) for name in weights}

@@ -54,7 +54,11 @@ def sweep(
             echo.run(load.Order.steady(*heavy, seconds))
     for point in lab.sweep(load=loads, series=echoes):
         size, in_flight = point.pop("load")
-        report = echoes[point["series"]].run(load.Order.steady(size, in_flight, seconds))
+        # A busy machine can stall for the whole of a short sample, which then gives no latency.
+        for length in (seconds, 10 * seconds):
+            report = echoes[point["series"]].run(load.Order.steady(size, in_flight, length))
+            if report.rps or report.errors:
+                break
         where = {"size": size, "in_flight": in_flight, "fidelity": lab.target.fidelity}
         yield point | where | report.as_sample()
 
