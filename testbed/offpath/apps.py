@@ -37,14 +37,8 @@ def check(file: Path) -> Manifest:
     return ask("check", "--", str(file))
 
 
-def _without_nulls(table: Manifest) -> Manifest:
-    kept = {key: value for key, value in table.items() if value is not None}
-    return {key: _without_nulls(it) if isinstance(it, dict) else it for key, it in kept.items()}
-
-
 def as_toml(manifest: Manifest) -> str:
-    """TOML has no null, so a setting that `check` shows as one is left out."""
-    return tomli_w.dumps(_without_nulls(manifest))
+    return tomli_w.dumps(manifest)
 
 
 def status(state: Path | None = None) -> dict[str, Any]:

@@ -1,10 +1,7 @@
 //! Errors that point at a place in the file.
 
 use std::fmt;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
-
-use toml::de::{DeTable, DeValue};
 
 /// What is wrong with a manifest, and under which key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,22 +14,6 @@ pub struct Problem {
 impl Problem {
     pub(crate) fn at(keys: &[&str], cause: impl Into<String>) -> Self {
         Self { keys: keys.iter().map(|key| key.to_string()).collect(), cause: cause.into() }
-    }
-
-    /// Where the key is written, or the nearest enclosing one if it was left to its default.
-    pub(crate) fn locate(&self, root: &DeTable) -> Range<usize> {
-        let mut found = None;
-        for key in &self.keys {
-            let next = match found.map(toml::Spanned::get_ref) {
-                None => root.get(key.as_str()),
-                Some(DeValue::Table(table)) => table.get(key.as_str()),
-                Some(DeValue::Array(items)) => key.parse().ok().and_then(|n: usize| items.get(n)),
-                Some(_) => None,
-            };
-            let Some(next) = next else { break };
-            found = Some(next);
-        }
-        found.map_or(0..0, toml::Spanned::span)
     }
 }
 
@@ -86,6 +67,9 @@ impl Diagnostic {
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (file, cause) = (self.file.display(), &self.cause);
+        if self.file.as_os_str().is_empty() {
+            return cause.fmt(f);
+        }
         let Some(Place { line, column, excerpt }) = &self.place else {
             return write!(f, "{file}: {cause}");
         };

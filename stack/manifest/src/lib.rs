@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod diagnostic;
+mod document;
 mod machine;
 mod network;
 mod plan;
@@ -26,6 +27,7 @@ mod schema;
 mod units;
 
 pub use diagnostic::{Diagnostic, Problem};
+pub use document::{Dialect, Document};
 pub use machine::find_program;
 pub use network::{FabricKind, LocalCalls, Mode, Network, Transfer, WaitPolicy};
 pub use plan::{Class, FunctionPlan, MAX_INSTANCES, Plan, RoutePlan, TenantPlan};

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
@@ -56,7 +56,9 @@ def _await_handler(process: "subprocess.Popen[Any]") -> None:
         caught = status.read_text().partition("SigCgt:")[2].split()[0]
         if int(caught, 16) >> (signal.SIGINT - 1) & 1:
             return
-        time.sleep(POLL_S / 10)
+        # Its output is kept meanwhile, so that it never blocks on a full pipe.
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=POLL_S / 10)
 
 
 class Local(Target):
