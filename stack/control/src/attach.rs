@@ -20,8 +20,8 @@ pub const TOKEN_VARIABLE: &str = "OFFPATH_TOKEN";
 /// Set where the kernel cannot confine functions, so that each must hide its own memory.
 pub const HIDE_VARIABLE: &str = "OFFPATH_HIDE_MEMORY";
 
-/// How long a blocking attach waits for each answer.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a blocking attach waits for each answer. An emulated DPU can take many seconds.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The first message on every connection.
 #[derive(Serialize, Deserialize)]

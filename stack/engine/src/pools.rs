@@ -25,7 +25,7 @@ pub(crate) fn await_agent(plan: &Plan, boot: &Boot<Manifest>) -> io::Result<(Vec
                 return Err(io::Error::other(format!("the agent at {address} refused: {error}")));
             }
             Err(error) if complain_at.take_if(|when| Instant::now() > *when).is_some() => {
-                eprintln!("offpath: still trying to reach the agent at {address}: {error}");
+                offpath_os::say!("still trying to reach the agent at {address}: {error}");
             }
             Err(_) => thread::sleep(RETRY),
         }

@@ -64,7 +64,7 @@ impl Engine {
         if why != Broken::Closed.into()
             && let Some(function) = self.plan.functions.get(usize::from(function))
         {
-            eprintln!("offpath: the engine disconnected function {}: {why}", function.name);
+            offpath_os::say!("the engine disconnected function {}: {why}", function.name);
         }
         for id in instance.inbound.select(|_| true) {
             let caller = instance.inbound.close(id).expect("just selected");

@@ -98,11 +98,14 @@ fn dial_link<M: Medium>(peer: NodeId, address: &str, shared: &Weak<Shared<M>>) {
             true => shared.medium.loopback().map(|link| shared.announce(peer, link)),
             false => M::connect(address).and_then(|socket| shared.dial(socket, peer)),
         };
-        let Err(error) = outcome else { return };
+        let Err(mut error) = outcome else { return };
+        if error.kind() == io::ErrorKind::WouldBlock {
+            error = io::Error::other("it does not answer; its engine may be starting");
+        }
         drop(shared);
         // A peer that is restarting is no news, so speak only once it has taken a while.
         if pause == LAST_RETRY && complaints.insert(error.to_string()) {
-            eprintln!("offpath: still trying to reach the fabric peer at {address}: {error}");
+            offpath_os::say!("still trying to reach the fabric peer at {address}: {error}");
         }
         thread::sleep(pause);
         pause = LAST_RETRY.min(pause * 2);
@@ -170,7 +173,7 @@ impl<M: Medium> Shared<M> {
         self.check("fabric dial", &transcript, socket)?;
         self.finish(socket, peer, false).inspect_err(|error| {
             if error.kind() == io::ErrorKind::Other {
-                eprintln!("offpath: cannot link to a fabric peer: {error}");
+                offpath_os::say!("cannot link to a fabric peer: {error}");
             }
         })
     }

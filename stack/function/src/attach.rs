@@ -49,7 +49,13 @@ impl Function {
                 Err(error)
                     if error.kind() == ErrorKind::PermissionDenied || Instant::now() > give_up =>
                 {
-                    let message = format!("cannot attach to the agent at {address}: {error}");
+                    let why = match error.kind() {
+                        ErrorKind::WouldBlock => {
+                            "it or the engine is silent; see `offpath status`".into()
+                        }
+                        _ => error.to_string(),
+                    };
+                    let message = format!("cannot attach to the agent at {address}: {why}");
                     return Err(io::Error::new(error.kind(), message));
                 }
                 Err(_) => thread::sleep(RETRY),

@@ -175,7 +175,7 @@ impl Links {
         match end.and_then(|end| self.open(ENGINE_PLACE, ENGINE, None, end)) {
             Ok(()) => self.holder.pool().reclaim(|state| state == orphan),
             Err(error) => {
-                eprintln!("offpath: {error}");
+                offpath_os::say!("{error}");
                 self.detached = true;
             }
         }

@@ -143,7 +143,7 @@ fn main() -> ExitCode {
     match run(Command::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("offpath: {error:#}");
+            offpath_os::say!("{error:#}");
             ExitCode::from(if error.is::<Diagnostic>() || error.is::<Refusal>() { 2 } else { 1 })
         }
     }

@@ -32,6 +32,16 @@ pub mod shm;
 pub mod socket;
 pub mod tcp;
 
+/// Tells the user something on standard error. All of an app's processes share that, so the line is
+/// one write, and if it cannot be written the process lives on.
+#[macro_export]
+macro_rules! say {
+    ($($message:tt)*) => {{
+        let line = format!("offpath: {}\n", format_args!($($message)*));
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }};
+}
+
 /// Bytes from the kernel's random number generator.
 pub fn random<const N: usize>() -> [u8; N] {
     const { assert!(N <= 256, "longer reads may be cut short") };

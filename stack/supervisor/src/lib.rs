@@ -140,7 +140,10 @@ impl Supervisor {
     /// Functions start once their agents have an engine, and the gateway last, so that its first
     /// client finds every function there.
     fn advance_start(&mut self, began: Instant) -> Result<()> {
-        if let Some(failing) = self.processes.iter().find(|it| it.failures >= START_ATTEMPTS) {
+        // A function may give up on a slow DPU and try again, so only its short lives count.
+        let deaths =
+            |it: &Process| if it.role == Role::Function { it.failures } else { it.restarts };
+        if let Some(failing) = self.processes.iter().find(|it| deaths(it) >= START_ATTEMPTS) {
             bail!("{failing} failed {START_ATTEMPTS} times while starting; its output is above");
         }
         let censuses = self.take_census(Order::Count);

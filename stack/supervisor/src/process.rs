@@ -124,14 +124,14 @@ impl Process {
             if status.success() && self.role == Role::Function {
                 return;
             }
-            eprintln!("offpath: {self} ended ({status}); restarting it");
+            offpath_os::say!("{self} ended ({status}); restarting it");
             self.schedule_restart(age);
         }
         if self.starts_at().is_some_and(|when| when <= Instant::now()) {
             match self.spawn(poller, token) {
                 Ok(life) => self.state = State::Alive(life),
                 Err(error) => {
-                    eprintln!("offpath: cannot start {self}: {error}");
+                    offpath_os::say!("cannot start {self}: {error}");
                     self.schedule_restart(Duration::ZERO);
                 }
             }

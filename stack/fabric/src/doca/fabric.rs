@@ -146,7 +146,7 @@ impl Doca {
             if self.disconnect(peer, out) {
                 if error.kind() != io::ErrorKind::UnexpectedEof {
                     let node = self.node;
-                    eprintln!("offpath: node {node} lost its RDMA link to node {peer}: {error}");
+                    offpath_os::say!("node {node} lost its RDMA link to node {peer}: {error}");
                 }
                 self.connector.reconnect(peer);
             }
@@ -189,7 +189,7 @@ impl Doca {
 
     fn pair_again(&mut self, peer: NodeId, error: &io::Error) {
         if self.complaints.insert(error.to_string()) {
-            eprintln!("offpath: node {} cannot link to node {peer}: {error}", self.node);
+            offpath_os::say!("node {} cannot link to node {peer}: {error}", self.node);
         }
         self.is_shaken = true;
         self.pairing_has_failed.store(true, Relaxed);

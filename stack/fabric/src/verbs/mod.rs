@@ -195,8 +195,8 @@ impl Fabric for Verbs {
         for (peer, error) in std::mem::take(&mut self.failed) {
             if self.disconnect(peer, out) {
                 if error.kind() != io::ErrorKind::UnexpectedEof {
-                    eprintln!(
-                        "offpath: node {} lost its RDMA link to node {peer}: {error}",
+                    offpath_os::say!(
+                        "node {} lost its RDMA link to node {peer}: {error}",
                         self.node
                     );
                 }
