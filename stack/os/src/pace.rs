@@ -9,8 +9,11 @@ const SPIN: Nanos = 30_000;
 /// How long a loop that lives on shared memory may ignore its sockets.
 const SOCKET_INTERVAL: Nanos = MILLISECOND;
 
-/// More than this burns CPU for no gain in throughput.
+/// Enough for the other processes on the core to have had their turns.
 const YIELDS: u32 = 8;
+const FIRST_LINGER: Nanos = 25_000;
+/// About the time in which a batch of requests passes through every process of a busy app.
+const LONGEST_LINGER: Nanos = 500_000;
 /// A yield that takes this long has handed a whole time slice to a process that never waits.
 const SLOW_YIELD: Nanos = 2 * MILLISECOND;
 const FIRST_ABSTENTION: Nanos = 4 * MILLISECOND;
@@ -46,16 +49,31 @@ pub enum Pace {
 #[derive(Debug, Default)]
 struct Yields {
     left: u32,
+    /// How long after its last work it goes on yielding, even with none left.
+    linger: Nanos,
+    has_slept: bool,
     abstain_until: Nanos,
     abstention: Nanos,
 }
 
 impl Yields {
-    fn take(&mut self, now: Nanos) -> bool {
-        if self.left == 0 || now < self.abstain_until {
+    /// On a core with nothing else to run, the yields are over in a moment, and waking an idle
+    /// core takes tens of microseconds. So, like KVM's halt polling, a loop lingers for longer when
+    /// its sleeps turn out short, and stops when they are long.
+    #[inline]
+    fn found_work(&mut self, idle: Nanos) {
+        if std::mem::take(&mut self.has_slept) {
+            let longer = (2 * self.linger).clamp(FIRST_LINGER, LONGEST_LINGER);
+            self.linger = if idle < LONGEST_LINGER { longer } else { self.linger / 2 };
+        }
+    }
+
+    fn take(&mut self, now: Nanos, idle: Nanos) -> bool {
+        if (self.left == 0 && idle >= self.linger) || now < self.abstain_until {
+            self.has_slept = true;
             return false;
         }
-        self.left -= 1;
+        self.left = self.left.saturating_sub(1);
         let before = clock::now();
         rustix::thread::sched_yield();
         self.record(before, clock::now());
@@ -122,11 +140,12 @@ impl Pacer {
             self.busy += now - since;
         }
         if worked {
+            self.yields.found_work(now - self.last_work);
             self.restart(now);
         }
         let stay_awake = match self.wait {
             Wait::Sleep => worked,
-            Wait::Yield => worked || self.yields.take(now),
+            Wait::Yield => worked || self.yields.take(now, now - self.last_work),
             Wait::Spin => now - self.last_work < SPIN,
             Wait::Poll => true,
         };
@@ -163,13 +182,28 @@ mod tests {
         let mut slow_yield_after = |gap| {
             let before = yields.abstain_until + gap;
             yields.record(before, before + 2 * SLOW_YIELD);
-            assert!(!yields.take(yields.abstain_until - 1));
+            assert!(!yields.take(yields.abstain_until - 1, 0));
             yields.abstention
         };
         assert_eq!(slow_yield_after(SECOND), FIRST_ABSTENTION);
         assert_eq!(slow_yield_after(0), 4 * FIRST_ABSTENTION);
         assert_eq!((0..10).map(|_| slow_yield_after(0)).last(), Some(LONGEST_ABSTENTION));
         assert_eq!(slow_yield_after(LONGEST_ABSTENTION), FIRST_ABSTENTION);
+    }
+
+    #[test]
+    fn a_loop_lingers_while_its_sleeps_are_short() {
+        let mut yields = Yields::default();
+        let mut linger_after = |sleeps, idle| {
+            for _ in 0..sleeps {
+                assert!(!yields.take(0, LONGEST_LINGER));
+                yields.found_work(idle);
+            }
+            yields.linger
+        };
+        assert_eq!(linger_after(1, FIRST_LINGER), FIRST_LINGER);
+        assert_eq!(linger_after(10, FIRST_LINGER), LONGEST_LINGER);
+        assert_eq!(linger_after(20, SECOND), 0);
     }
 
     #[test]
