@@ -1,0 +1,6 @@
+# shellcheck shell=bash
+# Yosys.
+
+setup_synthesis() {
+  has yosys || apt_install yosys
+}
