@@ -72,7 +72,8 @@ impl<M: Medium> Connector<M> {
             thread::spawn(move || accept_links(&listener, &shared));
         }
         let connector = Self { shared, addresses: setup.addresses.clone(), links };
-        (0..setup.node).for_each(|peer| connector.reconnect(peer));
+        let listening = setup.node.min(setup.addresses.len() as NodeId);
+        (0..listening).for_each(|peer| connector.reconnect(peer));
         Ok(connector)
     }
 

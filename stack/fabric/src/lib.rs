@@ -138,7 +138,7 @@ pub struct Setup {
     pub node: NodeId,
     /// How many nodes there are. A node dials those with lower ids and is dialled by the rest.
     pub nodes: usize,
-    /// Where each node that is dialled listens.
+    /// Where each node that is dialled listens. Those beyond its end only dial.
     pub addresses: Vec<String>,
     pub listener: Option<OwnedFd>,
     pub key: ClusterKey,

@@ -25,6 +25,7 @@ mod read;
 mod resolve;
 mod schema;
 mod units;
+mod workers;
 
 pub use diagnostic::{Diagnostic, Problem};
 pub use document::{Dialect, Document};
@@ -34,3 +35,4 @@ pub use plan::{Class, FunctionPlan, MAX_INSTANCES, Plan, RoutePlan, TenantPlan};
 pub use read::{load, load_part, parse};
 pub use schema::{Function, Gateway, Manifest, Route, Tenant};
 pub use units::{Bytes, Span};
+pub use workers::Workers;

@@ -13,10 +13,11 @@ pub const MAX_INSTANCES: usize = 128;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The workers, then the gateway's own node if it has one.
+    /// The worker nodes. Then, if the gateway has a node of its own, a fabric endpoint for each
+    /// worker process that it may have.
     pub nodes: Vec<String>,
     pub workers: NodeId,
-    /// `None` if there are no routes, and so no gateway.
+    /// That of its first process. `None` if there are no routes, and so no gateway.
     pub gateway_node: Option<NodeId>,
     pub network: Network,
     pub gateway: Gateway,
@@ -36,7 +37,7 @@ pub struct TenantPlan {
     pub callers: Vec<TenantId>,
     /// The nodes where it has functions.
     pub homes: Vec<NodeId>,
-    /// Those, and the gateway's node if a route leads to it.
+    /// Those, and the gateway's nodes if a route leads to it.
     pub pools: Vec<NodeId>,
 }
 
@@ -74,6 +75,29 @@ impl Plan {
 
     pub fn node_name(&self, id: NodeId) -> &str {
         &self.nodes[usize::from(id)]
+    }
+
+    /// The name of a gateway worker, or of its node: `gateway`, `gateway.2` and so on.
+    pub fn numbered(name: &str, worker: u16) -> String {
+        if worker == 0 { name.into() } else { format!("{name}.{}", worker + 1) }
+    }
+
+    /// The node of each worker process that the gateway may have.
+    pub fn gateway_nodes(&self) -> Vec<NodeId> {
+        let Some(first) = self.gateway_node else { return Vec::new() };
+        let step = NodeId::from(first == self.workers);
+        (0..self.gateway.workers.most()).map(|worker| first + step * worker).collect()
+    }
+
+    /// Whether `node` lacks something while it has no link to `peer`. The gateway's workers have
+    /// no links to one another, and all but the first come and go.
+    pub fn needs_link(&self, node: NodeId, peer: NodeId) -> bool {
+        peer == node || peer < self.workers || (peer == self.workers && node < self.workers)
+    }
+
+    /// The same deployment, behind the routes and gateway settings of a reloaded manifest.
+    pub fn rerouted(&self, reloaded: Self) -> Self {
+        Self { routes: reloaded.routes, gateway: reloaded.gateway, ..self.clone() }
     }
 
     /// Of a function, or of the gateway as a caller.

@@ -68,6 +68,7 @@ impl Manifest {
             function.wait.get_or_insert(self.network.wait);
             function.directory = folder.join(&function.directory).components().collect();
         }
+        self.gateway.workers.max = Some(self.gateway.workers.most());
         for method in self.routes.iter_mut().flat_map(|route| &mut route.methods) {
             method.make_ascii_uppercase();
         }

@@ -27,6 +27,7 @@ impl Manifest {
         count("routes", self.routes.len(), 0..=MAX_ROUTES)?;
         self.check_nodes()?;
         self.network.check()?;
+        self.gateway.workers.check()?;
         let gateway_node = self.place_gateway()?;
         let mut plan = Plan {
             nodes: self.nodes.clone(),
@@ -39,7 +40,8 @@ impl Manifest {
             routes: Vec::new(),
         };
         if plan.gateway_node == Some(plan.workers) {
-            plan.nodes.push(Gateway::OWN_NODE.into());
+            let workers = 0..self.gateway.workers.most();
+            plan.nodes.extend(workers.map(|worker| Plan::numbered(Gateway::OWN_NODE, worker)));
         }
         for (name, tenant) in &self.tenants {
             plan.tenants.push(self.resolve_tenant(name, tenant)?);
@@ -53,7 +55,9 @@ impl Manifest {
         }
         for (index, route) in self.routes.iter().enumerate() {
             let route = self.resolve_route(&index.to_string(), route, &plan)?;
-            add_once(&mut plan.tenants[usize::from(route.tenant)].pools, gateway_node);
+            for node in plan.gateway_nodes() {
+                add_once(&mut plan.tenants[usize::from(route.tenant)].pools, node);
+            }
             plan.routes.push(route);
         }
         check_capacity(&plan)?;
@@ -75,7 +79,7 @@ impl Manifest {
     }
 
     fn place_gateway(&self) -> Result<NodeId, Problem> {
-        let Gateway { listen, node, max_head, client_timeout, idle_timeout } = &self.gateway;
+        let Gateway { listen, node, max_head, client_timeout, idle_timeout, .. } = &self.gateway;
         Gateway::check_listen(listen)
             .map_err(|cause| Problem::at(&["gateway", "listen"], cause))?;
         within(&["gateway", "max_head"], *max_head, Bytes(1 << 10)..=Bytes(32 << 10))?;
@@ -179,9 +183,10 @@ fn check_capacity(plan: &Plan) -> Result<(), Problem> {
     for function in &plan.functions {
         let total = attached.entry((function.tenant, function.node)).or_insert(0);
         *total += function.spec.replicas as usize;
-        // One place is kept for a gateway on the node.
-        if *total >= MAX_INSTANCES {
-            let most = MAX_INSTANCES - 1;
+        // Places are kept for a gateway on the node.
+        let kept = plan.gateway_nodes().iter().filter(|node| **node == function.node).count();
+        let most = MAX_INSTANCES - kept.max(1);
+        if *total > most {
             let cause = format!("a tenant can have at most {most} instances on one node");
             return Err(Problem::at(&["functions", &function.name, "replicas"], cause));
         }

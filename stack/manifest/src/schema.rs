@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Network, Span, WaitPolicy};
+use crate::{Bytes, Network, Span, WaitPolicy, Workers};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -50,6 +50,7 @@ pub struct Gateway {
     pub max_head: Bytes,
     pub client_timeout: Span,
     pub idle_timeout: Span,
+    pub workers: Workers,
 }
 
 impl Gateway {
@@ -64,6 +65,7 @@ impl Default for Gateway {
             max_head: Bytes(16 << 10),
             client_timeout: Span(Duration::from_secs(10)),
             idle_timeout: Span(Duration::from_secs(60)),
+            workers: Workers::default(),
         }
     }
 }

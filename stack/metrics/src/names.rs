@@ -26,6 +26,12 @@ metrics! {
     HttpDuration: histogram "http_request_duration_seconds",
         "From the end of a request to its function's answer.";
     HttpConnections: gauge "http_connections", "Open client connections.";
+    GatewayWorkers: gauge "gateway_workers", "The gateway's worker processes, by state.";
+    GatewayUseful: counter "gateway_useful_seconds_total",
+        "CPU time that a gateway worker has spent on passes that found work.";
+    GatewayHandovers: counter "gateway_handovers_total",
+        "Connections that a gateway worker has passed to another.";
+    GatewayReloads: counter "gateway_reloads_total", "Reloads of the manifest, by outcome.";
     CallDuration: histogram "call_duration_seconds", "Calls that have ended, as callers see them.";
     CallErrors: counter "call_errors_total", "Those that ended in an error.";
     OpenRequests: gauge "function_open_requests",

@@ -12,19 +12,26 @@ type Labels<'a> = &'a [(&'a str, &'a str)];
 /// Lines of samples, by metric, since the format wants each metric's together.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Page {
-    node: Option<String>,
+    /// Those of every sample.
+    labels: Vec<(String, String)>,
     lines: BTreeMap<Metric, String>,
 }
 
 impl Page {
     /// A page whose every sample is labelled with this node.
     pub fn on(node: &str) -> Self {
-        Self { node: Some(node.into()), ..Self::default() }
+        Self::default().with("node", node)
+    }
+
+    /// Adds a label to every sample from now on.
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.labels.push((name.into(), value.into()));
+        self
     }
 
     fn line(&mut self, metric: Metric, suffix: &str, labels: [Labels; 2], value: impl Display) {
-        let node = self.node.as_deref().map(|node| ("node", node));
-        let pairs = node.iter().chain(labels.into_iter().flatten()).map(|(name, text)| {
+        let own = self.labels.iter().map(|(name, text)| (&**name, &**text));
+        let pairs = own.chain(labels.into_iter().flatten().copied()).map(|(name, text)| {
             let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
             format!("{name}=\"{text}\"")
         });

@@ -52,13 +52,14 @@ pub struct Transport {
 impl Transport {
     pub fn new(plan: &Plan, node: NodeId, fabric: Box<dyn Fabric>) -> Self {
         let weights: Vec<_> = plan.tenants.iter().map(|tenant| tenant.weight).collect();
-        let outlet = |_| Outlet::new(plan.network.scheduler, &weights);
+        let outlet =
+            |peer| Outlet::new(plan.network.scheduler, &weights, plan.needs_link(node, peer));
         Self {
             fabric,
             layouts: plan.tenants.iter().map(|tenant| tenant.layout).collect(),
             inlets: (0..weights.len() as TenantId).map(|id| Inlet::new(plan, id, node)).collect(),
             changed: Vec::with_capacity(weights.len()),
-            outlets: plan.nodes.iter().map(outlet).collect(),
+            outlets: (0..plan.nodes.len() as NodeId).map(outlet).collect(),
             completions: Vec::new(),
             returned: Vec::new(),
             next_tick: 0,
@@ -70,7 +71,7 @@ impl Transport {
     }
 
     pub fn is_fully_connected(&self) -> bool {
-        self.outlets.iter().all(|outlet| outlet.connected)
+        self.outlets.iter().all(|outlet| outlet.connected || !outlet.is_needed)
     }
 
     /// Changes a tenant's share of every link, from its next turn on.
@@ -83,7 +84,7 @@ impl Transport {
         let pairs = self.fabric.queue_pairs();
         page.add(Metric::QueuePairs, &[("state", "connected")], pairs.connected);
         page.add(Metric::QueuePairs, &[("state", "active")], pairs.active);
-        for (id, outlet) in (0..).zip(&self.outlets) {
+        for (id, outlet) in (0..).zip(&self.outlets).filter(|it| it.1.connected || it.1.is_needed) {
             let peer = ("peer", plan.node_name(id));
             page.add(Metric::LinkUp, &[peer], u8::from(outlet.connected));
             page.add(Metric::Disconnects, &[peer], outlet.disconnects);

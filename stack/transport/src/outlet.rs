@@ -33,6 +33,8 @@ struct Lane {
 /// Every queued payload holds a buffer of its sender's pool, which is what bounds the queues.
 pub(crate) struct Outlet {
     pub connected: bool,
+    /// False if the peer may be away with nothing amiss.
+    pub is_needed: bool,
     pub disconnects: u64,
     /// Payloads and their bytes, by sending tenant.
     sent: Vec<(u64, u64)>,
@@ -50,9 +52,10 @@ pub(crate) struct Outlet {
 }
 
 impl Outlet {
-    pub fn new(policy: Policy, weights: &[u32]) -> Self {
+    pub fn new(policy: Policy, weights: &[u32], is_needed: bool) -> Self {
         Self {
             connected: false,
+            is_needed,
             disconnects: 0,
             sent: vec![(0, 0); weights.len()],
             urgent: VecDeque::new(),
