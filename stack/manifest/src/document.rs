@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use crate::{Bytes, Diagnostic};
+use crate::{Bytes, Diagnostic, Problem};
 
 const MAX_FILE: Bytes = Bytes(1 << 20);
 
@@ -65,7 +65,8 @@ impl Document {
             return Err(Diagnostic::of_file(file, cause));
         }
         if bytes.len() as u64 > MAX_FILE.0 {
-            let cause = format!("a {} may be at most {MAX_FILE}", dialect.name);
+            let article = if dialect.name.starts_with(['a', 'e', 'i', 'o']) { "an" } else { "a" };
+            let cause = format!("{article} {} may be at most {MAX_FILE}", dialect.name);
             return Err(Diagnostic::of_file(file, cause));
         }
         Ok(Self::new(&decode(&bytes, file)?, file, dialect))
@@ -79,6 +80,30 @@ impl Document {
 
     pub fn file(&self) -> &Path {
         &self.file
+    }
+
+    /// What the file's relative paths start from.
+    pub(crate) fn folder(&self) -> Result<PathBuf, Diagnostic> {
+        let file = std::path::absolute(&self.file);
+        let file = file.map_err(|error| Diagnostic::of_file(&self.file, error))?;
+        Ok(file.parent().unwrap_or(&file).into())
+    }
+
+    /// Comes first, because a newer file may have keys that would get a more puzzling error.
+    pub(crate) fn check_version(&self, ours: u32) -> Result<(), Diagnostic> {
+        match self.root()?.get_ref().get("version").map(Spanned::get_ref) {
+            Some(DeValue::Integer(version)) if version.as_str() != ours.to_string() => {
+                let kind = self.dialect.name;
+                let cause =
+                    format!("this Offpath reads {kind} version {ours}, not {version}; upgrade it");
+                Err(self.locate(&Problem::at(&["version"], cause)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn locate(&self, problem: &Problem) -> Diagnostic {
+        self.blame(problem.keys.iter().map(String::as_str), problem)
     }
 
     pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {

@@ -18,6 +18,7 @@
 
 mod diagnostic;
 mod document;
+pub mod inventory;
 mod machine;
 mod network;
 mod plan;
@@ -32,7 +33,7 @@ pub use document::{Dialect, Document};
 pub use machine::find_program;
 pub use network::{FabricKind, LocalCalls, Mode, Network, Transfer, WaitPolicy};
 pub use plan::{Class, FunctionPlan, MAX_INSTANCES, Plan, RoutePlan, TenantPlan};
-pub use read::{load, load_part, parse};
+pub use read::{load, load_part, load_placed, parse};
 pub use schema::{Function, Gateway, Manifest, Route, Tenant};
 pub use units::{Bytes, Span};
 pub use workers::Workers;

@@ -2,9 +2,7 @@
 
 use std::path::Path;
 
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
-
+use crate::inventory::{Inventory, Placement};
 use crate::{Diagnostic, Dialect, Document, Manifest, Plan, Problem, machine};
 
 const DIALECT: Dialect = Dialect {
@@ -29,30 +27,35 @@ pub fn parse(text: &str, file: &Path) -> Result<Manifest, Diagnostic> {
     resolve(&Document::new(text, file, &DIALECT), machine::check)
 }
 
+/// Like [`load`], for the cluster of `inventory`. It looks only for the programs that `machine`
+/// runs.
+pub fn load_placed(
+    file: &Path,
+    inventory: &Inventory,
+    machine: Option<&str>,
+) -> Result<(Manifest, Placement), Diagnostic> {
+    let document = Document::read(file, &DIALECT)?;
+    let mut manifest = resolve(&document, |_| Ok(()))?;
+    let mut place = || {
+        let placement = inventory.place(&mut manifest)?;
+        let node = machine.and_then(|machine| placement.hosted_by(machine));
+        machine::check_programs(&manifest.plan()?, |it| Some(it) == node)?;
+        Ok(placement)
+    };
+    let placement = place().map_err(|problem| document.locate(&problem))?;
+    Ok((manifest, placement))
+}
+
 fn resolve(
     document: &Document,
     check_machine: impl Fn(&Plan) -> Result<(), Problem>,
 ) -> Result<Manifest, Diagnostic> {
-    let blame =
-        |problem: Problem| document.blame(problem.keys.iter().map(String::as_str), &problem);
-    check_version(document.root()?.get_ref()).map_err(blame)?;
-    let (mut manifest, file) = (document.deserialize::<Manifest>()?, document.file());
-    let absolute = std::path::absolute(file).map_err(|error| Diagnostic::of_file(file, error))?;
-    manifest.fill_defaults(absolute.parent().unwrap_or(&absolute));
+    let blame = |problem| document.locate(&problem);
+    document.check_version(Manifest::VERSION)?;
+    let mut manifest = document.deserialize::<Manifest>()?;
+    manifest.fill_defaults(&document.folder()?);
     check_machine(&manifest.plan().map_err(blame)?).map_err(blame)?;
     Ok(manifest)
-}
-
-/// Comes first, because a newer file may have keys that would get a more puzzling error.
-fn check_version(root: &DeTable) -> Result<(), Problem> {
-    let ours = Manifest::VERSION.to_string();
-    match root.get("version").map(Spanned::get_ref) {
-        Some(DeValue::Integer(version)) if version.as_str() != ours => Err(Problem::at(
-            &["version"],
-            format!("this Offpath reads manifest version {ours}, not {version}; upgrade it"),
-        )),
-        _ => Ok(()),
-    }
 }
 
 impl Manifest {

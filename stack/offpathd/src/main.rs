@@ -1,6 +1,8 @@
 //! Every Offpath daemon, in one executable. Users reach it through the `offpath` command.
 #![forbid(unsafe_code)]
 
+mod part;
+
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -10,9 +12,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use offpath_control::lifeline::{Boot, Lifeline};
+use offpath_manifest::inventory::Inventory;
 use offpath_manifest::{Diagnostic, Gateway, Manifest};
 use offpath_supervisor::desk::{self, Refusal};
-use offpath_supervisor::{Site, default_state_directory, exporter, sandbox};
+use offpath_supervisor::{default_state_directory, exporter, sandbox};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -22,19 +25,24 @@ enum Command {
         manifest: PathBuf,
         #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
         listen: Option<String>,
-        /// Run only the part that this file, or `-` for standard input, gives this machine
-        #[arg(long, value_name = "FILE")]
-        site: Option<PathBuf>,
-        /// Where to serve /metrics
+        #[command(flatten)]
+        part: part::Options,
+        /// Where to serve /metrics; by default a free port on loopback, or as the inventory says
         #[arg(long, value_name = "HOST:PORT", value_parser = listen_address)]
-        #[arg(env = "OFFPATH_METRICS", default_value = "127.0.0.1:0")]
-        metrics: String,
+        #[arg(env = "OFFPATH_METRICS")]
+        metrics: Option<String>,
         /// Keep that address in this file, for Prometheus's file-based discovery
         #[arg(long, value_name = "FILE")]
         announce: Option<PathBuf>,
     },
-    /// Validate a manifest, and print it as JSON with the defaults filled in
-    Check { manifest: PathBuf },
+    /// Validate a manifest or an inventory, and print it as JSON with the defaults filled in
+    Check { file: PathBuf },
+    /// Print as JSON which machine of a cluster would run which part of an app
+    Place {
+        manifest: PathBuf,
+        #[arg(long, value_name = "FILE")]
+        inventory: PathBuf,
+    },
     /// Print the running app's processes and pools as JSON
     Status,
     /// Print its metrics, in Prometheus's text format
@@ -87,18 +95,6 @@ fn print(json: serde_json::Result<String>) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", json?)?)
 }
 
-fn load_part(manifest: &Path, file: &Path) -> Result<(Manifest, Site)> {
-    let refuse = |error| Refusal(format!("the site in {}: {error:#}", file.display()));
-    let site = match file.to_str() {
-        Some("-") => Site::read(io::stdin()),
-        _ => std::fs::File::open(file).map_err(Into::into).and_then(Site::read),
-    };
-    let site = site.map_err(refuse)?;
-    let manifest = offpath_manifest::load_part(manifest, site.hosted_node())?;
-    site.check(&manifest.plan()?).map_err(refuse)?;
-    Ok((manifest, site))
-}
-
 /// The manifest's own name, or for an `app.toml` that of its folder.
 fn app_name(manifest: &Path) -> String {
     let file = std::path::absolute(manifest).unwrap_or_default();
@@ -110,17 +106,23 @@ fn app_name(manifest: &Path) -> String {
 fn run(command: Command) -> Result<()> {
     use serde_json::to_string_pretty as json;
     match command {
-        Command::Up { manifest, listen, site, metrics, announce } => {
+        Command::Up { manifest, listen, part, metrics, announce } => {
+            let part = part.read()?;
+            let metrics = metrics.unwrap_or_else(|| part.metrics_address());
             let announce = announce.map(|file| (file, app_name(&manifest)));
             let metrics = exporter::Options { listen: metrics, announce };
-            let (mut manifest, site) = match site {
-                Some(site) => load_part(&manifest, &site).map(|(it, site)| (it, Some(site)))?,
-                None => (offpath_manifest::load(&manifest)?, None),
-            };
+            let (mut manifest, site) = part.load(&manifest)?;
             manifest.gateway.listen = listen.unwrap_or(manifest.gateway.listen);
             offpath_supervisor::up(&manifest, site.as_ref(), &metrics, &default_state_directory())
         }
-        Command::Check { manifest } => print(json(&offpath_manifest::load(&manifest)?)),
+        Command::Check { file } if Inventory::is_one(&file) => {
+            print(json(&Inventory::load(&file)?))
+        }
+        Command::Check { file } => print(json(&offpath_manifest::load(&file)?)),
+        Command::Place { manifest, inventory } => {
+            let inventory = Inventory::load(&inventory)?;
+            print(json(&offpath_manifest::load_placed(&manifest, &inventory, None)?.1))
+        }
         Command::Status => print(json(&desk::status(&default_state_directory())?)),
         Command::Weight { tenant, weight } => {
             print(json(&desk::weigh(&default_state_directory(), &tenant, weight)?))

@@ -1,4 +1,5 @@
-//! One machine's part in an app that spans several. `docs/architecture.md` describes the file.
+//! One machine's part in an app that spans several. `docs/rdma.md` describes the file,
+//! and `docs/inventory.md` how an inventory takes its place.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use offpath_channel::ChannelKind;
 use offpath_control::ClusterKey;
 use offpath_control::lifeline::Addresses;
+use offpath_manifest::inventory::{Placement, Seat};
 use offpath_manifest::{FabricKind, Gateway, Plan};
 use offpath_wire::{NodeId, TenantId};
 use serde::Deserialize;
@@ -27,9 +29,12 @@ enum Part {
     /// Both, on a machine without a DPU.
     Worker,
     Ingress,
+    /// A machine of an inventory that this app does not need.
+    #[serde(skip)]
+    Spare,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Node {
     /// On the link between the host and its DPU.
@@ -38,7 +43,7 @@ struct Node {
     fabric: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Site {
     pub(crate) key: ClusterKey,
@@ -48,6 +53,12 @@ pub struct Site {
     nodes: BTreeMap<String, Node>,
     #[serde(default)]
     windows: BTreeMap<String, PathBuf>,
+    /// Whether a worker's host is the gateway's own node too.
+    #[serde(skip)]
+    is_also_ingress: bool,
+    /// Where the key was read, which functions must not open.
+    #[serde(skip)]
+    pub key_file: Option<PathBuf>,
 }
 
 fn ingress() -> String {
@@ -61,18 +72,44 @@ impl Site {
         Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
     }
 
+    /// The part that `placement` gives to `machine`. It needs no [`check`](Self::check).
+    pub fn derive(placement: &Placement, machine: &str, key: ClusterKey) -> Self {
+        let is_ingress = placement.gateway.as_ref().is_some_and(|it| it.machine == machine);
+        let part = |seat: &Seat| match &seat.dpu {
+            Some(dpu) if dpu == machine => Some(Part::Dpu),
+            Some(_) => (seat.host == machine).then_some(Part::Host),
+            None => (seat.host == machine).then_some(Part::Worker),
+        };
+        let mut seats = placement.nodes.iter();
+        let (role, node, windows) = seats
+            .find_map(|(node, seat)| Some((part(seat)?, node.clone(), seat.windows.clone())))
+            .unwrap_or((
+                if is_ingress { Part::Ingress } else { Part::Spare },
+                ingress(),
+                [].into(),
+            ));
+        let addresses = |(node, seat): (&String, &Seat)| {
+            let Seat { agent, engine, fabric, .. } = *seat;
+            (node.clone(), Node { agent, engine, fabric: fabric.to_string() })
+        };
+        let nodes = placement.nodes.iter().map(addresses).collect();
+        Self { key, role, node, nodes, windows, is_also_ingress: is_ingress, key_file: None }
+    }
+
     /// The node whose functions run on this machine.
     pub fn hosted_node(&self) -> Option<&str> {
         matches!(self.role, Part::Host | Part::Worker).then_some(&self.node)
     }
 
     pub(crate) fn runs(&self, plan: &Plan, role: Role, node: NodeId) -> bool {
-        plan.node_name(node) == self.node
-            && match self.role {
-                Part::Host => role != Role::Engine,
-                Part::Dpu => role == Role::Engine,
-                Part::Worker | Part::Ingress => true,
-            }
+        let name = plan.node_name(node);
+        let is_own = match self.role {
+            Part::Host => role != Role::Engine,
+            Part::Dpu => role == Role::Engine,
+            Part::Worker | Part::Ingress => true,
+            Part::Spare => false,
+        };
+        name == self.node && is_own || name == Gateway::OWN_NODE && self.is_also_ingress
     }
 
     pub(crate) fn is_dpu(&self) -> bool {

@@ -1,0 +1,119 @@
+//! Which part of an app this machine runs: all of it, or what a site or an inventory gives it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use offpath_control::ClusterKey;
+use offpath_manifest::Manifest;
+use offpath_manifest::inventory::Inventory;
+use offpath_supervisor::Site;
+use offpath_supervisor::desk::Refusal;
+
+/// Far more than a name or a key takes.
+const MAX_LINE: u64 = 4096;
+
+#[derive(Args)]
+pub struct Options {
+    /// Run only the part that this file, or `-` for standard input, gives this machine
+    #[arg(long, value_name = "FILE", conflicts_with = "inventory")]
+    site: Option<PathBuf>,
+    /// Run only the part that falls to this machine in this cluster
+    #[arg(long, value_name = "FILE", requires_all = ["machine_file", "key_file"])]
+    inventory: Option<PathBuf>,
+    /// Holds this machine's name in the inventory
+    #[arg(long, value_name = "FILE", requires = "inventory")]
+    machine_file: Option<PathBuf>,
+    /// Holds the cluster key, as 64 hexadecimal digits; `-` is standard input
+    #[arg(long, value_name = "FILE", requires = "inventory")]
+    key_file: Option<PathBuf>,
+}
+
+/// Its files are read once, so a manifest that is read again is placed as it was before.
+pub enum Part {
+    Whole,
+    Sited { site: Site, file: PathBuf },
+    Placed { inventory: Inventory, machine: String, key: ClusterKey, key_file: Option<PathBuf> },
+}
+
+fn is_stdin(file: &Path) -> bool {
+    file.as_os_str() == "-"
+}
+
+fn open(file: &Path) -> Result<Box<dyn Read>> {
+    Ok(if is_stdin(file) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) })
+}
+
+fn refusal(what: &str, file: &Path) -> impl Fn(anyhow::Error) -> Refusal {
+    let place = format!("the {what} in {}", file.display());
+    move |error| Refusal(format!("{place}: {error:#}"))
+}
+
+fn read_line(file: &Path) -> Result<String> {
+    let mut text = String::new();
+    open(file)?.take(MAX_LINE).read_to_string(&mut text).context("cannot be read")?;
+    Ok(text.trim_start_matches('\u{feff}').trim().to_lowercase())
+}
+
+fn read_machine(file: &Path, inventory: &Inventory) -> Result<String> {
+    let (name, known) = (read_line(file)?, Vec::from_iter(inventory.machines()));
+    ensure!(known.contains(&name), "the inventory has no such machine, only {}", known.join(", "));
+    Ok(name)
+}
+
+fn read_key(file: &Path) -> Result<ClusterKey> {
+    serde_json::from_value(read_line(file)?.into())
+        .map_err(|_| anyhow!("is not 64 hexadecimal digits; `offpath deploy` delivers one"))
+}
+
+impl Options {
+    pub fn read(self) -> Result<Part> {
+        if let Some(file) = self.site {
+            let site = open(&file).and_then(Site::read).map_err(refusal("site", &file))?;
+            return Ok(Part::Sited { site, file });
+        }
+        let (Some(inventory), Some(name), Some(key)) =
+            (self.inventory, self.machine_file, self.key_file)
+        else {
+            return Ok(Part::Whole);
+        };
+        let inventory = Inventory::load(&inventory)?;
+        Ok(Part::Placed {
+            machine: read_machine(&name, &inventory).map_err(refusal("machine's name", &name))?,
+            key: read_key(&key).map_err(refusal("cluster key", &key))?,
+            key_file: (!is_stdin(&key)).then(|| std::path::absolute(key)).transpose()?,
+            inventory,
+        })
+    }
+}
+
+impl Part {
+    /// The manifest in `app`, checked for this part, and this machine's site in it.
+    pub fn load(&self, app: &Path) -> Result<(Manifest, Option<Site>)> {
+        match self {
+            Self::Whole => Ok((offpath_manifest::load(app)?, None)),
+            Self::Sited { site, file } => {
+                let manifest = offpath_manifest::load_part(app, site.hosted_node())?;
+                site.check(&manifest.plan()?).map_err(refusal("site", file))?;
+                Ok((manifest, Some(site.clone())))
+            }
+            Self::Placed { inventory, machine, key, key_file } => {
+                let (manifest, placement) =
+                    offpath_manifest::load_placed(app, inventory, Some(machine))?;
+                let mut site = Site::derive(&placement, machine, key.clone());
+                site.key_file.clone_from(key_file);
+                Ok((manifest, Some(site)))
+            }
+        }
+    }
+
+    /// Where to serve `/metrics`, unless the command line says.
+    pub fn metrics_address(&self) -> String {
+        match self {
+            Self::Placed { inventory, .. } => inventory.metrics_address(),
+            _ => "127.0.0.1:0".into(),
+        }
+    }
+}
