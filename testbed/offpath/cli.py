@@ -11,9 +11,11 @@ from typing import Annotated
 import typer
 
 from offpath import __version__, apps
+from offpath.bfb import command as bfb
 from offpath.errors import OffpathError, UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.add_typer(bfb.app, name="bfb")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TargetName = Annotated[str, typer.Option("--target", help="Where to run: auto, local or vm.")]

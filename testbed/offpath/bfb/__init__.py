@@ -1,0 +1,1 @@
+"""BlueField boot streams (BFBs). Packing and inspecting need only the standard library."""

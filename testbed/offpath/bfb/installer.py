@@ -1,0 +1,51 @@
+"""What makes a BFB install itself, for dpu-images/bluefield/offpath-install to act on.
+
+A running kernel can get back neither its own file nor its initramfs. So copies of both go into an
+archive in front of the initramfs, and Linux unpacks the two archives into one root.
+"""
+
+import re
+import stat
+
+from offpath.bfb.stream import Span
+from offpath.errors import UsageError
+
+EMMC = "/dev/mmcblk0"
+ARGUMENT = "offpath.install"
+_FOLDER = "offpath-install"
+
+
+def chosen(install: bool, disk: str | None) -> str | None:
+    """The disk that the flags --install and --disk ask for."""
+    if disk is not None and not install:
+        raise UsageError("--disk says where to install; add --install, or leave it out")
+    return (EMMC if disk is None else disk) if install else None
+
+
+def target(cmdline: str) -> str | None:
+    """The disk that a boot with these arguments erases."""
+    found = re.search(rf'(?:^|[\s"]){re.escape(ARGUMENT)}(?:=(\S*)|[\s"]|$)', cmdline)
+    return found and (found[1] or EMMC)
+
+
+def archive(kernel: Span, initrd: Span, cmdline: str, disk: str) -> list[Span]:
+    if not re.fullmatch(r"/dev/[\w/:.-]+", disk, re.ASCII):
+        raise UsageError(f"'{disk}' names no disk of the DPU; use one such as {EMMC}")
+    files = {
+        "Image": kernel,
+        "initramfs": initrd,
+        "arguments": Span.of(cmdline.encode()),
+        "disk": Span.of(disk.encode()),
+    }
+    parts = _entry(_FOLDER, stat.S_IFDIR | 0o700, Span.of(b""))
+    for name, data in files.items():
+        parts += _entry(f"{_FOLDER}/{name}", stat.S_IFREG | 0o600, data)
+    return parts + _entry("TRAILER!!!", 0, Span.of(b""))
+
+
+def _entry(name: str, mode: int, data: Span) -> list[Span]:
+    """One file in cpio's `newc` format, owned by root and dated 1970."""
+    inode, owner, group, links, time, devices, checksum = 0, 0, 0, 1, 0, [0] * 4, 0
+    fields = [inode, mode, owner, group, links, time, data.size, *devices, len(name) + 1, checksum]
+    header = f"070701{''.join(f'{field:08x}' for field in fields)}{name}\0".encode()
+    return [Span.of(header + bytes(-len(header) % 4)), data, Span.of(bytes(-data.size % 4))]

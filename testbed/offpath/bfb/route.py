@@ -1,0 +1,33 @@
+"""Where a card's rshim is, by the flags or by an inventory."""
+
+import re
+from pathlib import Path
+
+from offpath.bfb.rshim import Rshim
+from offpath.errors import UsageError
+
+DEFAULT_FOLDER = "/dev/rshim0"
+_PATIENCE = ["-oConnectTimeout=10", "-oServerAliveInterval=15", "-oServerAliveCountMax=4"]
+_HOST = re.compile(r"(?:(\w[\w.-]*)@)?(?:(\w[\w.-]*)|\[([\w:.%]+)\])(?::(\d{1,5}))?", re.ASCII)
+
+
+def to(folder: str | None, host: str | None, ssh_config: Path | None) -> Rshim:
+    folder = DEFAULT_FOLDER if folder is None else folder
+    if not folder:
+        raise UsageError(f"--rshim is empty; name a folder such as {DEFAULT_FOLDER}")
+    if host is None:
+        return Rshim(folder)
+    if not (parts := _HOST.fullmatch(host)) or not 0 < int(parts[4] or 22) < 65536:
+        raise UsageError(f"'{host}' is no [USER@]HOST[:PORT]; an IPv6 address goes in brackets")
+    if ssh_config and not ssh_config.is_file():
+        raise UsageError(f"--ssh-config names {ssh_config}, which is no file")
+    user, name, address, port = parts.groups()
+    # It logs in once a second while the card boots, so it must not ask for a password.
+    ssh = ["ssh", "-T", "-oBatchMode=yes", *_PATIENCE]
+    for flag, value in [("-l", user), ("-p", port), ("-F", ssh_config)]:
+        ssh += [flag, str(value)] if value else []
+    return Rshim(folder, host, [*ssh, name or address])
+
+
+def in_inventory(path: Path, node: str | None) -> Rshim:
+    raise NotImplementedError
