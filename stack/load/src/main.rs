@@ -1,13 +1,16 @@
 //! An echo client and server for each path that the experiments compare.
 //!
 //! Every client follows an [`Order`] and gives a [`run::Report`], both in JSON. They share the code
-//! that paces, checks and times requests, so only the path differs.
+//! that paces, checks and times requests, so only the path differs. For overload there are also an
+//! open-loop HTTP client and a slow function.
 #![forbid(unsafe_code)]
 
 mod functions;
 mod native;
+mod open_loop;
 mod order;
 mod run;
+mod slow;
 mod tcp;
 
 use std::net::SocketAddr;
@@ -18,7 +21,7 @@ use clap::Parser;
 
 use crate::order::Order;
 
-/// Closed-loop echo load.
+/// Closed-loop echo load, and open-loop HTTP load.
 ///
 /// An ORDER is JSON, such as {"size": 64, "warm_up": 0.1, "steps": [[1.0, 8], [0.5, 64]]}: the
 /// payload's bytes, then seconds and requests in flight for each step.
@@ -40,6 +43,15 @@ enum Command {
     TcpServer { address: SocketAddr },
     /// Loads a TCP server, on a connection for each request in flight, and prints the report.
     TcpClient { address: SocketAddr, order: Order },
+    /// As an Offpath function, answers HTTP requests at a limited rate.
+    SlowServer(slow::Options),
+    /// Sends HTTP requests at a fixed rate, however they are answered, and prints a report.
+    OpenLoop(open_loop::Options),
+}
+
+fn print(report: &impl serde::Serialize) -> Result<()> {
+    println!("report: {}", serde_json::to_string(report)?);
+    Ok(())
 }
 
 fn execute(command: Command) -> Result<()> {
@@ -48,11 +60,12 @@ fn execute(command: Command) -> Result<()> {
         Command::Client { server } => return functions::client(&server),
         Command::NativeServer(options) => return native::server(&options),
         Command::TcpServer { address } => return tcp::server(address),
+        Command::SlowServer(options) => return slow::server(&options),
+        Command::OpenLoop(options) => return print(&open_loop::client(&options)?),
         Command::NativeClient { options, order } => native::client(&options, order)?,
         Command::TcpClient { address, order } => tcp::client(address, order)?,
     };
-    println!("report: {}", serde_json::to_string(&report)?);
-    Ok(())
+    print(&report)
 }
 
 fn main() -> ExitCode {

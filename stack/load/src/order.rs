@@ -42,6 +42,14 @@ impl TryFrom<f64> for Seconds {
     }
 }
 
+impl FromStr for Seconds {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<f64>().map_err(|error| error.to_string())?.try_into()
+    }
+}
+
 impl Order {
     pub fn most_in_flight(&self) -> usize {
         self.steps.iter().map(|(_, in_flight)| *in_flight).max().unwrap_or(0)

@@ -13,9 +13,9 @@ use crate::run::{Report, Run, Ticket};
 
 const LISTENER: Token = Token::new(0, 0);
 const STREAM: u32 = 1;
-const READ_SIZE: usize = 64 << 10;
+pub const READ_SIZE: usize = 64 << 10;
 
-struct Stream {
+pub struct Stream {
     socket: TcpStream,
     /// What the kernel has had no room for yet.
     unsent: Vec<u8>,
@@ -26,21 +26,21 @@ fn or_nothing(result: io::Result<usize>) -> io::Result<usize> {
 }
 
 impl Stream {
-    fn new(socket: TcpStream, poller: &Poller, index: usize) -> io::Result<Self> {
+    pub fn new(socket: TcpStream, poller: &Poller, index: usize) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         socket.set_nonblocking(true)?;
         poller.add(&socket, Token::new(STREAM, index), Interest::BothEdges)?;
         Ok(Self { socket, unsent: Vec::new() })
     }
 
-    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         let sent = if self.unsent.is_empty() { or_nothing(self.socket.write(bytes))? } else { 0 };
         self.unsent.extend_from_slice(&bytes[sent..]);
         Ok(())
     }
 
     /// Acts on an event, and gives `take` all that has arrived.
-    fn serve(
+    pub fn serve(
         &mut self,
         event: Event,
         scratch: &mut [u8],

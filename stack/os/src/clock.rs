@@ -18,6 +18,12 @@ pub fn now() -> Nanos {
     time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
 }
 
+/// The CPU time of this thread.
+pub fn thread_cpu() -> Nanos {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+}
+
 #[inline]
 pub fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(NEVER)
