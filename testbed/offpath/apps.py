@@ -49,6 +49,20 @@ def set_weight(tenant: str, weight: int, state: Path | None = None) -> None:
     _offpathd("weight", "--", tenant, str(weight), state=state)
 
 
+def reload(state: Path | None = None) -> None:
+    _offpathd("reload", state=state)
+
+
+def describe_workers(gateway: dict[str, Any]) -> str:
+    """A line about the `gateway` of a status."""
+    parts = ["gateway workers: {serving} serving (from {min} to {max})".format(**gateway)]
+    if gateway["retiring"]:
+        parts.append(f"{gateway['retiring']} retiring")
+    if gateway["utilisation"] is not None:
+        parts.append(f"{gateway['utilisation']:.0%} useful CPU")
+    return ", ".join(parts)
+
+
 def announcing(name: str) -> list[str]:
     """The options of `offpathd up` that show an app in this user's dashboard."""
     from offpath.live import rendezvous

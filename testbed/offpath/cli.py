@@ -168,6 +168,8 @@ def status(as_json: AsJson = False) -> None:
         _print_json(found)
         return
     print(found["url"] or "no routes", "(ready)" if found["ready"] else "(not ready)")
+    if (gateway := found.get("gateway")) and gateway["max"] > 1:
+        print(apps.describe_workers(gateway))
     guest = ["guest"] if any("guest" in process for process in found["processes"]) else []
     for part, columns in [
         ("processes", ["name", "role", "node", *guest, "pid", "restarts"]),
@@ -187,6 +189,15 @@ def weight(
 
     if not desk.ask("weight", tenant, weight):
         apps.set_weight(tenant, weight)
+
+
+@app.command()
+def reload() -> None:
+    """Read the running app's manifest again, and change its routes while it serves."""
+    from offpath.targets.vm import desk
+
+    if not desk.ask("reload"):
+        apps.reload()
 
 
 @app.command()
@@ -212,7 +223,7 @@ def bench(
     as_json: AsJson = False,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer, shorter samples.")] = False,
 ) -> None:
-    """Measure Offpath beside its peers: boutique, echo, roundtrip and idle."""
+    """Measure Offpath beside its peers: boutique, echo, engines, roundtrip, idle and overload."""
     from offpath import bench
 
     results = bench.run(names or [], quick)

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod attach;
+pub mod duty;
 mod key;
 pub mod lifeline;
 mod lobby;

@@ -10,12 +10,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use offpath_metrics::Page;
-use offpath_os::socket::Connection;
+use offpath_os::socket::{Connection, Received};
 use offpath_wire::{FunctionId, InstanceId, NodeId, TenantId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::attach::only_fd;
+use crate::duty::{Duty, Load, WorkerId};
 use crate::{ClusterKey, parcel};
 
 /// All that a daemon is told at start. `M` is the manifest.
@@ -31,6 +32,10 @@ pub struct Boot<M> {
     /// Where host and DPU share the node's pools, the device that shows each on this machine.
     pub windows: BTreeMap<TenantId, PathBuf>,
     pub is_dpu: bool,
+    /// For a gateway worker: which it is, how many serve, and the manifest of the last reload.
+    pub worker: WorkerId,
+    pub serving: WorkerId,
+    pub reloaded: Option<M>,
 }
 
 impl<M> Boot<M> {
@@ -57,6 +62,12 @@ pub enum Keepsake {
     DpuListener,
     FabricListener,
     Pool(TenantId),
+    /// Where a gateway worker finds the connections that others have given it.
+    Inbox,
+    /// Where it puts those that it gives to that worker.
+    InboxOf(WorkerId),
+    /// Memory that all of a gateway's workers share.
+    Shared,
     /// An attached instance's control connection.
     Member {
         tenant: TenantId,
@@ -77,6 +88,9 @@ pub enum Order {
     /// The same, with the daemon's metrics as a parcel.
     Measure(u64),
     Weigh(Weight),
+    Duty(Duty),
+    /// With the manifest as a parcel. The answer has this serial number.
+    Reload(u64),
 }
 
 /// A tenant's new share of each link.
@@ -93,6 +107,9 @@ pub enum Report {
     Keep(Keepsake),
     Forget(Keepsake),
     Census(u64, Census),
+    Load(Load),
+    /// If it failed, nothing has changed.
+    Reloaded(u64, Result<(), String>),
 }
 
 /// What one daemon knows of its node. The supervisor adds them up.
@@ -136,7 +153,7 @@ impl Lifeline {
             match connection.recv()? {
                 (Order::Adopt(what), fds) => drop(kept.insert(what, only_fd(fds)?)),
                 (Order::Start, fds) => return Ok((Self { connection, kept }, parcel::open(fds)?)),
-                (Order::Count(_) | Order::Measure(_) | Order::Weigh(_), _) => {}
+                _ => {}
             }
         }
     }
@@ -155,22 +172,25 @@ impl Lifeline {
     }
 
     pub fn forget(&self, what: Keepsake) -> io::Result<()> {
-        self.connection.send(&Report::Forget(what), &[])
+        self.report(&Report::Forget(what))
     }
 
-    /// Answers the supervisor when the lifeline is readable, or returns the weight that it orders.
+    pub fn report(&self, report: &Report) -> io::Result<()> {
+        self.connection.send(report, &[])
+    }
+
+    /// Answers a call for a census when the lifeline is readable, and returns any other order.
     /// Fails if the supervisor is gone.
     pub fn serve(
         &self,
         census: impl FnOnce() -> Census,
         measure: impl FnOnce() -> Page,
-    ) -> io::Result<Option<Weight>> {
+    ) -> io::Result<Option<Received<Order>>> {
         let (serial, parcel) = match self.connection.try_recv()? {
             Some((Order::Count(serial), _)) => (serial, None),
             // A daemon that is out of descriptors goes without its metrics, and lives.
             Some((Order::Measure(serial), _)) => (serial, parcel::pack(&measure()).ok()),
-            Some((Order::Weigh(weight), _)) => return Ok(Some(weight)),
-            _ => return Ok(None),
+            other => return Ok(other),
         };
         let fds = parcel.as_ref().map(AsFd::as_fd);
         self.connection.send(&Report::Census(serial, census()), fds.as_slice()).map(|()| None)

@@ -18,7 +18,7 @@ use custody::Custody;
 use instances::Instances;
 use offpath_channel::comch;
 use offpath_control::attach::{Credential, refuse};
-use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline};
+use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline, Order};
 use offpath_control::{ClusterKey, Lobby};
 use offpath_fabric::Setup;
 use offpath_manifest::{Manifest, Network, Plan};
@@ -184,7 +184,7 @@ impl Engine {
             COMCH => {}
             DRILL => self.drills.read_exact(&mut [0]).map(|()| self.transport.inject_fault())?,
             _ => {
-                if let Some(order) =
+                if let Some((Order::Weigh(order), _)) =
                     self.lifeline.serve(|| self.census(), || self.measure(pacer))?
                 {
                     self.transport.set_weight(order.tenant, order.weight);

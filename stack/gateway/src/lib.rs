@@ -76,7 +76,7 @@ fn serve(
                 LISTENER => gateway.accept(),
                 UPSTREAM => gateway.upstream().notify(event),
                 _ => {
-                    if let Some(weight) =
+                    if let Some((offpath_control::lifeline::Order::Weigh(weight), _)) =
                         lifeline.serve(|| gateway.census(), || measure(plan, &gateway, &pacer))?
                     {
                         gateway.upstream().weigh(weight);

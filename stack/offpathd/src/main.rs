@@ -47,6 +47,8 @@ enum Command {
     Status,
     /// Print its metrics, in Prometheus's text format
     Metrics,
+    /// Have the running app read its routes again, and print its status
+    Reload,
     /// Change a tenant's weight in the running app, and print its status
     Weight { tenant: String, weight: u32 },
     /// Print as JSON why each optional back end cannot be used here, or null if it can
@@ -111,9 +113,19 @@ fn run(command: Command) -> Result<()> {
             let metrics = metrics.unwrap_or_else(|| part.metrics_address());
             let announce = announce.map(|file| (file, app_name(&manifest)));
             let metrics = exporter::Options { listen: metrics, announce };
-            let (mut manifest, site) = part.load(&manifest)?;
-            manifest.gateway.listen = listen.unwrap_or(manifest.gateway.listen);
-            offpath_supervisor::up(&manifest, site.as_ref(), &metrics, &default_state_directory())
+            let read = || {
+                let (mut app, site) = part.load(&manifest)?;
+                app.gateway.listen = listen.clone().unwrap_or(app.gateway.listen);
+                anyhow::Ok((app, site))
+            };
+            let read_again = || {
+                // Opening a pipe again would hold the supervisor up for good.
+                let is_pipe = manifest.exists() && !manifest.is_file();
+                anyhow::ensure!(!is_pipe, "{} is not a regular file", manifest.display());
+                Ok(read()?.0)
+            };
+            let ((app, site), state) = (read()?, default_state_directory());
+            offpath_supervisor::up(&app, &read_again, site.as_ref(), &metrics, &state)
         }
         Command::Check { file } if Inventory::is_one(&file) => {
             print(json(&Inventory::load(&file)?))
@@ -124,6 +136,7 @@ fn run(command: Command) -> Result<()> {
             print(json(&offpath_manifest::load_placed(&manifest, &inventory, None)?.1))
         }
         Command::Status => print(json(&desk::status(&default_state_directory())?)),
+        Command::Reload => print(json(&desk::reload(&default_state_directory())?)),
         Command::Weight { tenant, weight } => {
             print(json(&desk::weigh(&default_state_directory(), &tenant, weight)?))
         }

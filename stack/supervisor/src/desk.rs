@@ -24,6 +24,7 @@ const DESK_PATIENCE: Duration = Duration::from_secs(1);
 enum Request {
     Status,
     Metrics,
+    Reload,
     Weigh { tenant: String, weight: u32 },
 }
 
@@ -47,6 +48,11 @@ pub fn weigh(state_directory: &Path, tenant: &str, weight: u32) -> Result<Status
     ask(state_directory, &Request::Weigh { tenant: tenant.trim().to_lowercase(), weight })
 }
 
+/// Has the app read its manifest again. Every worker serves the new routes once this returns.
+pub fn reload(state_directory: &Path) -> Result<Status> {
+    ask(state_directory, &Request::Reload)
+}
+
 fn ask<T: DeserializeOwned>(state_directory: &Path, request: &Request) -> Result<T> {
     let connection = state::connect(state_directory)?;
     connection.set_timeout(CLIENT_PATIENCE)?;
@@ -61,7 +67,7 @@ fn ask<T: DeserializeOwned>(state_directory: &Path, request: &Request) -> Result
     Ok(parcel::open(fds)?)
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     pub(crate) fn answer(&mut self, listener: &Listener) {
         let Ok(connection) = listener.accept() else { return };
         let _ = match self.handle(&connection) {
@@ -83,6 +89,10 @@ impl Supervisor {
         let parcel = match request.map_err(|error| Refusal(error.to_string()))?.0 {
             Request::Status => parcel::pack(&self.status()),
             Request::Metrics => parcel::pack(&self.metrics()),
+            Request::Reload => {
+                self.reload()?;
+                parcel::pack(&self.status())
+            }
             Request::Weigh { tenant, weight } => {
                 self.weigh(&tenant, weight)?;
                 parcel::pack(&self.status())
@@ -91,7 +101,7 @@ impl Supervisor {
         parcel.map_err(|error| Refusal(error.to_string()))
     }
 
-    fn weigh(&mut self, name: &str, weight: u32) -> Result<(), Refusal> {
+    pub(crate) fn weigh(&mut self, name: &str, weight: u32) -> Result<(), Refusal> {
         let (least, most) = Tenant::WEIGHTS.into_inner();
         if !Tenant::WEIGHTS.contains(&weight) {
             return Err(Refusal(format!("a weight is from {least} to {most}, not {weight}")));

@@ -7,27 +7,35 @@
 
 pub mod desk;
 pub mod exporter;
+mod master;
 mod metrics;
 mod preflight;
 mod process;
+mod reload;
 mod roster;
 pub mod sandbox;
+mod scaling;
 mod site;
 mod state;
 pub mod status;
 
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use exporter::Exporter;
+use master::Master;
 use offpath_control::lifeline::Order;
 use offpath_manifest::{Manifest, Plan};
 use offpath_os::poll::{Events, Interest, Poller, Token};
 use offpath_os::socket::Listener;
 pub use preflight::probe;
 use process::{Process, Role};
+pub use reload::Reader;
+use reload::Reloads;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 pub use site::Site;
@@ -38,6 +46,7 @@ pub use state::default_state_directory;
 const SIGNAL: u32 = 0;
 const STATUS: u32 = 1;
 const PROCESS: u32 = 2;
+const HANG_UP: u32 = 3;
 
 /// How long functions get to attach.
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -51,9 +60,12 @@ const PART_POLL: Duration = Duration::from_millis(50);
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 
-struct Supervisor {
+struct Supervisor<'a> {
     plan: Plan,
     processes: Vec<Process>,
+    /// `None` if this machine runs no gateway.
+    master: Option<Master>,
+    reloads: Reloads<'a>,
     url: Option<String>,
     metrics_url: String,
     /// `host` or `dpu`.
@@ -68,9 +80,11 @@ struct Supervisor {
     serial: u64,
 }
 
-/// Serves `manifest`, or with a checked `site` a part of it, until SIGINT, SIGTERM or SIGHUP.
+/// Serves `manifest`, or with a checked `site` a part of it, until SIGINT or SIGTERM. SIGHUP reloads
+/// what `read_again` gives.
 pub fn up(
     manifest: &Manifest,
+    read_again: Reader,
     site: Option<&Site>,
     metrics: &exporter::Options,
     state_directory: &Path,
@@ -82,16 +96,14 @@ pub fn up(
     }
 
     let poller = Poller::new()?;
-    let (signals, raise) = UnixStream::pair()?;
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::low_level::pipe::register(signal, raise.try_clone()?)?;
-    }
-    poller.add(&signals, Token::new(SIGNAL, 0), Interest::Input)?;
+    let _signals = catch(&[SIGINT, SIGTERM], &poller, SIGNAL)?;
+    let hang_ups = catch(&[SIGHUP], &poller, HANG_UP)?;
 
     let state = StateDirectory::lock(state_directory)?;
     let plan = manifest.plan()?;
     preflight::check(&plan, site)?;
-    let (processes, url) = roster::draw_up(manifest, &plan, site)?;
+    let (mut processes, url) = roster::draw_up(manifest, &plan, site)?;
+    let master = Master::start(&plan, &mut processes)?;
     let status = state.listen()?;
     poller.add(&status, Token::new(STATUS, 0), Interest::Input)?;
     let exporter = Exporter::start(metrics, state_directory)?;
@@ -100,6 +112,8 @@ pub fn up(
         side: if site.is_some_and(Site::is_dpu) { "dpu" } else { "host" },
         plan,
         processes,
+        master,
+        reloads: Reloads::new(manifest, read_again),
         url,
         poller,
         is_part: site.is_some(),
@@ -107,20 +121,37 @@ pub fn up(
         started: false,
         serial: 0,
     };
-    let outcome = supervisor.run(&status);
+    let outcome = supervisor.run(&status, &hang_ups);
     supervisor.stop();
     outcome
 }
 
-impl Supervisor {
-    fn run(&mut self, status: &Listener) -> Result<()> {
+/// A stream that gets a byte for each of these signals.
+fn catch(signals: &[i32], poller: &Poller, class: u32) -> Result<UnixStream> {
+    let (caught, raise) = UnixStream::pair()?;
+    for signal in signals {
+        signal_hook::low_level::pipe::register(*signal, raise.try_clone()?)?;
+    }
+    poller.add(&caught, Token::new(class, 0), Interest::Input)?;
+    Ok(caught)
+}
+
+fn has_terminal() -> bool {
+    File::open("/dev/tty").is_ok()
+}
+
+impl Supervisor<'_> {
+    fn run(&mut self, status: &Listener, mut hang_ups: &UnixStream) -> Result<()> {
         let (mut events, began) = (Events::default(), Instant::now());
+        let had_terminal = has_terminal();
         loop {
             for (index, process) in self.processes.iter_mut().enumerate() {
                 process.tend(&self.poller, Token::new(PROCESS, index));
             }
             let timeout = if self.started {
-                let next = self.processes.iter().filter_map(Process::starts_at).min();
+                self.master.iter_mut().for_each(|it| it.tend(&self.plan, &mut self.processes));
+                let round = self.master.as_ref().and_then(Master::next_round);
+                let next = self.processes.iter().filter_map(Process::starts_at).chain(round).min();
                 next.map(|next| next.saturating_duration_since(Instant::now()))
             } else {
                 self.advance_start(began)?;
@@ -130,6 +161,15 @@ impl Supervisor {
             while let Some(event) = events.pop() {
                 match event.token.class {
                     SIGNAL => return Ok(()),
+                    // A true hang-up ends the app, as it does any program.
+                    HANG_UP if had_terminal && !has_terminal() => return Ok(()),
+                    HANG_UP => {
+                        let _ = hang_ups.read(&mut [0; 64]);
+                        match self.reload() {
+                            Ok(()) => offpath_os::say!("reloaded"),
+                            Err(refusal) => offpath_os::say!("{refusal}"),
+                        }
+                    }
                     STATUS => self.answer(status),
                     _ => {}
                 }

@@ -13,7 +13,7 @@ fn cpu_seconds(pid: u32) -> Option<f64> {
     Some(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     /// What a daemon that is stopped or starting would have said is left out.
     pub(crate) fn metrics(&mut self) -> String {
         let censuses = self.take_census(Order::Measure);
@@ -21,6 +21,12 @@ impl Supervisor {
         censuses.iter().flatten().for_each(|census| page.merge(&census.metrics));
         for (tenant, weight) in &status.weights {
             page.add(Metric::TenantWeight, &[("tenant", tenant)], weight);
+        }
+        if let Some(gateway) = &status.gateway {
+            page.add(Metric::GatewayWorkers, &[("state", "serving")], gateway.serving);
+            page.add(Metric::GatewayWorkers, &[("state", "retiring")], gateway.retiring);
+            page.add(Metric::GatewayReloads, &[("outcome", "applied")], self.reloads.applied);
+            page.add(Metric::GatewayReloads, &[("outcome", "refused")], self.reloads.refused);
         }
         for pool in &status.pools {
             let labels = [("node", &*pool.node), ("tenant", &pool.tenant)];

@@ -1,12 +1,13 @@
 //! One supervised process, through all its lives.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use offpath_control::duty::{Load, WorkerId};
 use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline, Order, Report, Weight};
 use offpath_manifest::Manifest;
 use offpath_os::poll::{Interest, Poller, Token};
@@ -65,6 +66,9 @@ pub(crate) struct Process {
     pub restarts: u32,
     /// Short lives in a row.
     pub failures: u32,
+    /// A gateway worker's last answer to a duty in this life, and whether another is due.
+    pub load: Option<Load>,
+    pub owes_load: bool,
     command: Command,
     state: State,
 }
@@ -90,7 +94,21 @@ impl Process {
             Role::Agent | Role::Engine => State::StartsAt(Instant::now()),
             Role::Function | Role::Gateway => State::Held,
         };
-        Self { name, role, node, job, restarts: 0, failures: 0, command, state }
+        let (restarts, failures, load, owes_load) = Default::default();
+        Self { name, role, node, job, restarts, failures, load, owes_load, command, state }
+    }
+
+    /// Which of the gateway's workers it is, if it is one.
+    pub fn worker(&self) -> Option<WorkerId> {
+        match &self.job {
+            Job::Daemon { boot, .. } if self.role == Role::Gateway => Some(boot.worker),
+            _ => None,
+        }
+    }
+
+    /// What a daemon's successors will be told.
+    pub fn boot_mut(&mut self) -> Option<&mut Boot<Manifest>> {
+        if let Job::Daemon { boot, .. } = &mut self.job { Some(boot) } else { None }
     }
 
     fn life(&self) -> Option<&Life> {
@@ -175,6 +193,7 @@ impl Process {
     fn bury(&mut self) -> Option<(ExitStatus, Duration)> {
         // Until it is waited for, its id cannot pass to another process.
         self.signal(Signal::KILL);
+        (self.load, self.owes_load) = (None, false);
         let State::Alive(mut life) = std::mem::replace(&mut self.state, State::Finished) else {
             return None;
         };
@@ -193,43 +212,58 @@ impl Process {
         self.bury();
     }
 
-    /// Handles one report. The inner value is the census, if it was one.
-    fn read_report(&mut self) -> Option<Option<(u64, Census)>> {
-        let (report, mut fds) = self.life()?.lifeline.as_ref()?.try_recv().ok()??;
+    /// Handles one report, and returns it for whoever awaits it.
+    fn read_report(&mut self) -> Option<Report> {
+        let (mut report, mut fds) = self.life()?.lifeline.as_ref()?.try_recv().ok()??;
         let Job::Daemon { kept, .. } = &mut self.job else { return None };
-        match report {
-            Report::Keep(what) => kept.extend(fds.pop().map(|fd| (what, fd))),
-            Report::Forget(what) => drop(kept.remove(&what)),
-            Report::Census(serial, census) => {
-                let metrics = offpath_control::parcel::open(fds).unwrap_or_default();
-                return Some(Some((serial, Census { metrics, ..census })));
+        match &mut report {
+            Report::Keep(what) => kept.extend(fds.pop().map(|fd| (*what, fd))),
+            Report::Forget(what) => drop(kept.remove(what)),
+            Report::Census(_, census) => {
+                census.metrics = offpath_control::parcel::open(fds).unwrap_or_default();
             }
+            Report::Load(load) => (self.load, self.owes_load) = (Some(*load), false),
+            Report::Reloaded(..) => {}
         }
-        Some(None)
+        Some(report)
     }
 
-    pub fn order(&self, order: &Order) {
-        if let Some(Life { lifeline: Some(lifeline), .. }) = self.life() {
-            let _ = lifeline.try_send(order, &[]);
-        }
+    /// Returns whether the order has gone.
+    pub fn order(&self, order: &Order, fds: &[BorrowedFd]) -> bool {
+        let lifeline = self.life().and_then(|life| life.lifeline.as_ref());
+        lifeline.is_some_and(|lifeline| lifeline.try_send(order, fds).is_ok())
     }
 
     /// Tells a daemon of a new weight, and its successors too.
     pub fn weigh(&mut self, weight: Weight) {
-        if let Job::Daemon { boot, .. } = &mut self.job
+        if let Some(boot) = self.boot_mut()
             && let Some(tenant) = boot.manifest.tenants.values_mut().nth(weight.tenant.into())
         {
             tenant.weight = weight.weight;
-            self.order(&Order::Weigh(weight));
+            self.order(&Order::Weigh(weight), &[]);
         }
     }
 
-    pub fn await_census(&mut self, serial: u64, limit: Instant) -> Option<Census> {
+    fn await_report<T>(&mut self, limit: Instant, pick: impl Fn(Report) -> Option<T>) -> Option<T> {
         while is_readable_by(self.life()?.lifeline.as_ref()?, limit) {
-            if let Some((_, census)) = self.read_report()?.filter(|(got, _)| *got == serial) {
-                return Some(census);
+            if let Some(picked) = pick(self.read_report()?) {
+                return Some(picked);
             }
         }
         None
+    }
+
+    pub fn await_census(&mut self, serial: u64, limit: Instant) -> Option<Census> {
+        self.await_report(limit, |report| match report {
+            Report::Census(got, census) if got == serial => Some(census),
+            _ => None,
+        })
+    }
+
+    pub fn await_reload(&mut self, serial: u64, limit: Instant) -> Option<Result<(), String>> {
+        self.await_report(limit, |report| match report {
+            Report::Reloaded(got, outcome) if got == serial => Some(outcome),
+            _ => None,
+        })
     }
 }

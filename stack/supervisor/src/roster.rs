@@ -12,6 +12,7 @@ use std::{env, thread};
 use anyhow::{Context, Result};
 use offpath_control::ClusterKey;
 use offpath_control::attach::{AGENT_VARIABLE, TOKEN_VARIABLE};
+use offpath_control::duty::{SHARED_BYTES, WorkerId};
 use offpath_control::lifeline::{Addresses, Boot, Keepsake};
 use offpath_manifest::{FabricKind, FunctionPlan, Manifest, Plan, find_program};
 use offpath_os::socket::Listener;
@@ -133,6 +134,9 @@ pub(crate) fn draw_up(
         addresses,
         windows: site.map(|site| site.windows(plan)).unwrap_or_default(),
         is_dpu: site.is_some_and(Site::is_dpu),
+        worker: 0,
+        serving: 1,
+        reloaded: None,
     };
     let wrapper = env::var(WRAPPER_VARIABLE).unwrap_or_default();
     let mut processes = Vec::new();
@@ -162,6 +166,37 @@ pub(crate) fn draw_up(
         }
     }
     Ok((processes, url))
+}
+
+/// Adds what the gateway's first worker has in common with the others, and its own inbox.
+pub(crate) fn equip_first_worker(
+    first: &mut Process,
+    inboxes: &[(OwnedFd, OwnedFd)],
+) -> Result<()> {
+    let Job::Daemon { kept, .. } = &mut first.job else { unreachable!("a worker is a daemon") };
+    kept.insert(Keepsake::Shared, offpath_os::shm::create("offpath-gateway", SHARED_BYTES)?);
+    kept.insert(Keepsake::Inbox, inboxes[0].1.try_clone()?);
+    for (id, (sending, _)) in (0..).zip(inboxes) {
+        kept.insert(Keepsake::InboxOf(id), sending.try_clone()?);
+    }
+    Ok(())
+}
+
+/// A gateway worker that is told and given all that `model` is, but for its id, node and inbox.
+pub(crate) fn another_worker(
+    model: &Process,
+    worker: WorkerId,
+    plan: &Plan,
+    inbox: OwnedFd,
+) -> Result<Process> {
+    let Job::Daemon { boot, kept } = &model.job else { unreachable!("a worker is a daemon") };
+    let copy = |(what, fd): (&Keepsake, &OwnedFd)| Ok((*what, fd.try_clone()?));
+    let mut kept = kept.iter().map(copy).collect::<Result<BTreeMap<_, _>>>()?;
+    kept.insert(Keepsake::Inbox, inbox);
+    let (role, node) = (Role::Gateway, plan.gateway_nodes()[usize::from(worker)]);
+    let job = Job::Daemon { boot: Box::new(Boot { node, worker, ..(**boot).clone() }), kept };
+    let command = offpathd(&role.to_string(), &env::var(WRAPPER_VARIABLE).unwrap_or_default())?;
+    Ok(Process::new(Plan::numbered(&role.to_string(), worker), role, node, job, command))
 }
 
 fn function_command(

@@ -27,6 +27,20 @@ pub struct Status {
     pub pools: Vec<PoolStatus>,
     /// By tenant, as they are now.
     pub weights: BTreeMap<String, u32>,
+    /// `None` if this machine runs none.
+    pub gateway: Option<GatewayStatus>,
+}
+
+/// Its workers, which are among the processes too.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GatewayStatus {
+    pub serving: u16,
+    /// Those that are passing their last connections on.
+    pub retiring: u16,
+    pub min: u16,
+    pub max: u16,
+    /// Their mean useful CPU time in the last period, as a share of a core, if they can scale.
+    pub utilisation: Option<f64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,12 +65,14 @@ pub struct PoolStatus {
     pub posted: Option<u32>,
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     /// Each process's answer, in the order of `self.processes`.
     pub(crate) fn take_census(&mut self, order: fn(u64) -> Order) -> Vec<Option<Census>> {
         self.serial += 1;
         let (serial, limit) = (self.serial, Instant::now() + CENSUS_PATIENCE);
-        self.processes.iter().for_each(|process| process.order(&order(serial)));
+        for process in &self.processes {
+            process.order(&order(serial), &[]);
+        }
         self.processes.iter_mut().map(|process| process.await_census(serial, limit)).collect()
     }
 
@@ -116,7 +132,16 @@ impl Supervisor {
                 pools.extend(self.plan.pools_on(node).map(|it| self.pool(censuses, it.0, node)));
             }
         }
+        let workers = self.processes.iter().filter(|it| it.role == Role::Gateway).count() as u16;
+        let gateway = self.master.as_ref().map(|master| GatewayStatus {
+            serving: master.serving,
+            retiring: workers - master.serving,
+            min: self.plan.gateway.workers.min,
+            max: self.plan.gateway.workers.most(),
+            utilisation: master.utilisation,
+        });
         Status {
+            gateway,
             pid: std::process::id(),
             url: self.url.clone(),
             metrics: self.metrics_url.clone(),

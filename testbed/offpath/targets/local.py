@@ -178,7 +178,7 @@ class Local(Target):
         pids = {"supervisor": [supervisor]}
         for process in filter(lambda process: process["pid"], status["processes"]):
             pids.setdefault(process["role"], []).append(process["pid"])
-        return Service(status["url"] or "", pids)
+        return Service(status["url"] or "", pids, status["metrics"])
 
     def set_weight(self, name: str, tenant: str, weight: int) -> None:
         apps.set_weight(tenant, weight, self._scratch / f"{name}.state")

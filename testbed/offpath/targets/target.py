@@ -26,6 +26,8 @@ class Service:
     url: str
     #: Process ids by role. Those of every role but `function` are the data plane.
     pids: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    #: The URL of the metrics of an app's gateway, where the target can fetch them.
+    metrics: str | None = None
 
     @property
     def address(self) -> str:

@@ -102,6 +102,9 @@ impl Cluster {
             addresses: addresses.clone(),
             windows: BTreeMap::new(),
             is_dpu: false,
+            worker: 0,
+            serving: 1,
+            reloaded: None,
         };
         let mut daemons = Vec::new();
         for (node, (agent, engine, fabric)) in (0..).zip(sockets) {

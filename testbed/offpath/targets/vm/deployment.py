@@ -143,8 +143,21 @@ class Deployment:
                 for process in report["processes"]
             ],
             "pools": _merged_pools(list(reports.values())),
+            "gateway": next(filter(None, (report["gateway"] for report in reports.values())), None),
             "weights": {k: v for report in reports.values() for k, v in report["weights"].items()},
         }
+
+    def reload(self, manifest: Manifest) -> None:
+        """Changes to the routes of a checked `manifest`, or raises with the old ones in place."""
+        old, self._manifest = self._manifest, placement.adapt(manifest)
+        self._write_manifest()
+        if failures := [answer for answer in self._ask_all("reload") if answer[0] != 0]:
+            self._manifest = old
+            self._write_manifest()
+            self._ask_all("reload")
+            code, text = failures[0]
+            cause = text.removeprefix("offpath: ").strip()
+            raise (UsageError if code == UsageError.exit_code else OffpathError)(cause)
 
     def set_weight(self, tenant: str, weight: int) -> None:
         answers = self._ask_all("weight", "--", tenant, str(weight))

@@ -1,4 +1,4 @@
-"""How `offpath status` and `offpath weight` reach an app that `offpath up` runs in guests."""
+"""How `offpath status`, `weight` and `reload` reach an app that `offpath up` runs in guests."""
 
 import fcntl
 import json
@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from offpath import apps
 from offpath.errors import OffpathError, UsageError
 from offpath.targets.vm.deployment import ANSWER_S, Deployment
 
@@ -64,7 +65,8 @@ def ask(*request: object) -> dict[str, Any] | None:
 class Desk:
     """Holds the state directory."""
 
-    def __init__(self) -> None:
+    def __init__(self, manifest: Path) -> None:
+        self._manifest = manifest
         self._folder = folder = state_directory()
         with ExitStack() as cleanup:
             try:
@@ -106,6 +108,8 @@ class Desk:
                 match request:
                     case ["weight", str(tenant), int(weight)]:
                         app.set_weight(tenant, weight)
+                    case ["reload"]:
+                        app.reload(apps.check(self._manifest))
                 answer = {"pid": os.getpid(), **app.status()}
             except OffpathError as error:
                 answer = {"error": str(error), "is_usage": isinstance(error, UsageError)}

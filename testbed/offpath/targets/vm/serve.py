@@ -72,7 +72,7 @@ def serve(file: Path, listen: str | None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
-        desk = cleanup.enter_context(closing(Desk()))
+        desk = cleanup.enter_context(closing(Desk(file)))
         holder = cleanup.enter_context(socket.socket())
         listen = _reserve(holder, address) if manifest["routes"] else ""
         logs = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-logs-"))

@@ -1,0 +1,130 @@
+//! Reads the manifest again, and gives its routes to the gateway while that serves.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use offpath_control::lifeline::Order;
+use offpath_control::parcel;
+use offpath_manifest::{Manifest, Plan};
+use serde_json::Value;
+
+use crate::Supervisor;
+use crate::desk::Refusal;
+
+/// A worker that takes longer is stopped or starting, and will find the order when it goes on.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The keys of `[gateway]` that only a restart changes. So it is with all else but `routes`
+/// and the weights.
+const FIXED: [&str; 3] = ["/gateway/listen", "/gateway/node", "/gateway/workers/max"];
+
+/// Reads the manifest as it was read at the start, with the same options.
+pub type Reader<'a> = &'a dyn Fn() -> Result<Manifest>;
+
+pub(crate) struct Reloads<'a> {
+    read: Reader<'a>,
+    /// What the app was started with, which fixes its pools and links.
+    first: Manifest,
+    /// What it serves now.
+    last: Manifest,
+    pub applied: u64,
+    pub refused: u64,
+}
+
+impl<'a> Reloads<'a> {
+    pub fn new(manifest: &Manifest, read: Reader<'a>) -> Self {
+        Self { read, first: manifest.clone(), last: manifest.clone(), applied: 0, refused: 0 }
+    }
+}
+
+/// The keys that lead to the first difference.
+fn difference(old: &Value, new: &Value) -> Option<Vec<String>> {
+    let (Value::Object(old), Value::Object(new)) = (old, new) else {
+        return (old != new).then(Vec::new);
+    };
+    old.keys().chain(new.keys()).find_map(|key| {
+        let [old, new] = [old, new].map(|it| it.get(key).unwrap_or(&Value::Null));
+        Some([vec![key.clone()], difference(old, new)?].concat())
+    })
+}
+
+/// Refuses what cannot be changed in an app that was started from `first`.
+fn check(first: &Manifest, new: &Manifest) -> Result<Plan> {
+    let fixed_part = |manifest| {
+        let mut value = serde_json::to_value(manifest)?;
+        let kept = FIXED.map(|key| value.pointer(key).cloned());
+        (value["gateway"], value["routes"]) = (Value::Null, Value::Null);
+        for (key, kept) in FIXED.into_iter().zip(kept) {
+            value[key[1..].replace('/', ".")] = kept.unwrap_or_default();
+        }
+        for tenant in value["tenants"].as_object_mut().into_iter().flat_map(|it| it.values_mut()) {
+            tenant["weight"] = Value::Null;
+        }
+        anyhow::Ok(value)
+    };
+    if let Some(keys) = difference(&fixed_part(first)?, &fixed_part(new)?) {
+        bail!("`{}` cannot change in a reload; restart the app", keys.join("."));
+    }
+    let (running, plan) = (first.plan()?, new.plan()?);
+    let is_reached = |tenant| running.routes.iter().any(|route| route.tenant == tenant);
+    if let Some(route) = plan.routes.iter().find(|route| !is_reached(route.tenant)) {
+        bail!(
+            "route `{}` leads to tenant `{}`, which had no route when the app started, so the \
+             gateway has no pool for it; restart the app",
+            route.path,
+            plan.tenant(route.tenant).name
+        );
+    }
+    Ok(plan)
+}
+
+impl Supervisor<'_> {
+    pub(crate) fn reload(&mut self) -> Result<(), Refusal> {
+        let outcome = self.try_reload();
+        self.reloads.applied += u64::from(outcome.is_ok());
+        self.reloads.refused += u64::from(outcome.is_err());
+        outcome.map_err(|error| Refusal(format!("not reloaded; the old routes stay: {error:#}")))
+    }
+
+    fn try_reload(&mut self) -> Result<()> {
+        let manifest = (self.reloads.read)()?;
+        let plan = check(&self.reloads.first, &manifest)?;
+        for index in 0..self.processes.len() {
+            if let Err(error) = self.reroute(index, &manifest) {
+                let last = self.reloads.last.clone();
+                (0..index).for_each(|earlier| drop(self.reroute(earlier, &last)));
+                return Err(error);
+            }
+        }
+        self.plan = self.plan.rerouted(plan);
+        let last = std::mem::replace(&mut self.reloads.last, manifest.clone());
+        // A weight that the file has not changed stays as `offpath weight` may have set it.
+        for (name, tenant) in manifest.tenants {
+            if tenant.weight != last.tenants[&name].weight {
+                self.weigh(&name, tenant.weight)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the routes to the process at `index` and to its successors, if it is a worker.
+    fn reroute(&mut self, index: usize, manifest: &Manifest) -> Result<()> {
+        let process = &mut self.processes[index];
+        if process.worker().is_some() && process.pid().is_some() {
+            self.serial += 1;
+            let parcel = parcel::pack(manifest).context("cannot pass the manifest on")?;
+            if !process.order(&Order::Reload(self.serial), &[parcel.as_fd()]) {
+                bail!("{process} does not take orders; try again");
+            }
+            let answer = process.await_reload(self.serial, Instant::now() + PATIENCE);
+            answer.unwrap_or(Ok(())).map_err(|cause| anyhow!(cause))?;
+        }
+        if process.worker().is_some()
+            && let Some(boot) = process.boot_mut()
+        {
+            boot.reloaded = Some(manifest.clone());
+        }
+        Ok(())
+    }
+}
