@@ -36,7 +36,13 @@ pub struct Boot<M> {
     pub worker: WorkerId,
     pub serving: WorkerId,
     pub reloaded: Option<M>,
+    /// Empty for all but the gateway.
+    pub secrets: Secrets,
 }
+
+/// The text of the files that hold the gateway's certificate, key and tokens. It cannot be printed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Secrets(pub BTreeMap<PathBuf, String>);
 
 impl<M> Boot<M> {
     /// The `side` label of this machine's metrics.
@@ -89,7 +95,7 @@ pub enum Order {
     Measure(u64),
     Weigh(Weight),
     Duty(Duty),
-    /// With the manifest as a parcel. The answer has this serial number.
+    /// With the manifest and its [`Secrets`] as a parcel. The answer has this serial number.
     Reload(u64),
 }
 

@@ -1,19 +1,24 @@
-//! One client: a kernel socket driving an HTTP session.
+//! One client: a socket driving an HTTP session, perhaps through TLS.
 
-use std::io::IoSlice;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use offpath_http::{Application, Phase, Refusal, Session, Workspace};
 use offpath_os::clock::{NEVER, Nanos, SECOND};
 use offpath_os::poll::Event;
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, Shutdown};
+use rustls::ServerConfig;
+
+use crate::socket::Socket;
+use crate::tls::{Stream, Tls};
 
 /// Reads and requests for one client in one turn, so that none can monopolise the loop.
 const TURN: usize = 16;
 /// How long to go on reading after the last response. Closing with input unread would reset the
 /// connection, and the client might never see that response (RFC 9112 §9.6).
 const LINGER: Nanos = 2 * SECOND;
+/// The room for records that is kept after a larger response.
+const SEALED_ROOM: usize = 256 << 10;
 
 /// What every client's turn needs.
 pub(crate) struct Context {
@@ -22,6 +27,19 @@ pub(crate) struct Context {
     pub now: Nanos,
     pub client_timeout: Nanos,
     pub idle_timeout: Nanos,
+    /// For new clients.
+    pub tls: Option<Arc<ServerConfig>>,
+    /// What TLS has just decrypted, and what it has just encrypted. Empty between uses.
+    pub opened: Vec<u8>,
+    pub sealed: Vec<u8>,
+    pub tls_failures: u64,
+}
+
+/// A connection on its way from one worker to another, between two requests.
+pub(crate) struct Handover {
+    pub socket: OwnedFd,
+    /// Read, but not yet parsed.
+    pub input: Vec<u8>,
 }
 
 /// How a turn ended.
@@ -31,11 +49,14 @@ pub(crate) enum Turn {
     Wait,
     /// It has more to do after the others.
     Again,
+    /// For another worker.
+    Leave,
     Close,
 }
 
 pub(crate) struct Client {
-    socket: OwnedFd,
+    socket: Socket,
+    tls: Option<Box<Tls>>,
     pub session: Session,
     /// Read but not yet used, from `start` on. Both this and `output` are normally empty.
     input: Vec<u8>,
@@ -45,6 +66,8 @@ pub(crate) struct Client {
     sent: usize,
     readable: bool,
     hung_up: bool,
+    /// TLS has said that no more will come, which the socket may never say.
+    has_ended: bool,
     broken: bool,
     lingering: bool,
     /// Whether the clock is running on a head that has begun to arrive.
@@ -53,9 +76,10 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub fn new(socket: OwnedFd, context: &Context) -> Self {
+    pub fn new(socket: Socket, context: &Context) -> Self {
         Self {
             socket,
+            tls: context.tls.as_ref().map(Tls::new),
             session: Session::default(),
             input: Vec::new(),
             start: 0,
@@ -63,10 +87,42 @@ impl Client {
             sent: 0,
             readable: false,
             hung_up: false,
+            has_ended: false,
             broken: false,
             lingering: false,
             in_head: false,
             deadline: context.now + context.client_timeout,
+        }
+    }
+
+    /// One that another worker has been serving. It is plain HTTP, whatever new clients speak.
+    pub fn resume(socket: Socket, input: Vec<u8>, context: &Context) -> Self {
+        let deadline = context.now + context.idle_timeout;
+        Self { tls: None, input, readable: true, deadline, ..Self::new(socket, context) }
+    }
+
+    /// Whether another process could take it over. Neither TLS's keys nor F-Stack's sockets travel.
+    pub fn is_movable(&self) -> bool {
+        self.tls.is_none() && matches!(self.socket, Socket::Kernel(_))
+    }
+
+    pub fn can_leave_now(&self) -> bool {
+        let is_between_requests = self.session.phase() == Phase::Head && self.output.is_empty();
+        self.is_movable() && is_between_requests && !self.broken
+    }
+
+    pub fn leave(mut self) -> Option<Handover> {
+        match self.socket {
+            Socket::Kernel(socket) => {
+                Some(Handover { socket, input: self.input.split_off(self.start) })
+            }
+            Socket::FStack(_) => None,
+        }
+    }
+
+    pub fn close(mut self, context: &mut Context) {
+        if !self.broken && self.output.is_empty() {
+            self.finish_tls(context);
         }
     }
 
@@ -83,17 +139,41 @@ impl Client {
     /// Sends what the session has written, followed by `body`.
     pub fn send(&mut self, body: &[u8], context: &mut Context) {
         let head = &mut context.space.output;
-        let sent = if self.output.is_empty() { self.write(head, body) } else { 0 };
-        self.output.extend(head.get(sent..).unwrap_or_default());
-        self.output.extend(&body[sent.saturating_sub(head.len())..]);
+        if let Some(tls) = &mut self.tls {
+            tls.seal(head, body, &mut context.sealed);
+            self.send_sealed(&mut context.sealed);
+        } else {
+            self.transmit(head, body);
+        }
         head.clear();
         self.restart_clock(context);
     }
 
+    /// Leaves the clock alone, so that a whole handshake has one period.
+    fn send_sealed(&mut self, sealed: &mut Vec<u8>) {
+        if !sealed.is_empty() {
+            self.transmit(sealed, &[]);
+            sealed.clear();
+            sealed.shrink_to(SEALED_ROOM);
+        }
+    }
+
+    fn finish_tls(&mut self, context: &mut Context) {
+        if let Some(mut tls) = self.tls.take() {
+            tls.finish(&mut context.sealed);
+            self.send_sealed(&mut context.sealed);
+        }
+    }
+
+    /// Keeps what the socket will not take.
+    fn transmit(&mut self, head: &[u8], body: &[u8]) {
+        let sent = if self.output.is_empty() { self.write(head, body) } else { 0 };
+        self.output.extend(head.get(sent..).unwrap_or_default());
+        self.output.extend(&body[sent.saturating_sub(head.len())..]);
+    }
+
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
-        let (parts, control) =
-            ([head, body].map(IoSlice::new), &mut SendAncillaryBuffer::default());
-        let sent = net::sendmsg(&self.socket, &parts, control, SendFlags::NOSIGNAL);
+        let sent = self.socket.send([head, body]);
         self.broken |= sent.is_err_and(|error| error != Errno::AGAIN);
         sent.unwrap_or(0)
     }
@@ -146,23 +226,25 @@ impl Client {
             match self.session.phase() {
                 _ if !is_drained => return Turn::Wait,
                 Phase::Waiting => return Turn::Wait,
+                Phase::Closing if self.tls.is_some() => {
+                    self.finish_tls(context);
+                    continue;
+                }
                 Phase::Closing if !self.lingering => {
                     self.lingering = true;
                     self.deadline = context.now + LINGER;
-                    let _ = net::shutdown(&self.socket, Shutdown::Write);
+                    self.socket.finish_sending();
                 }
                 _ => {}
             }
             if self.use_input(context, app) {
                 continue;
             }
-            if !self.readable {
+            if !self.readable && !self.has_ended {
                 return Turn::Wait;
             }
-            match net::recv(&self.socket, &mut context.scratch[..], RecvFlags::empty()) {
-                Ok((count @ 1.., _)) => self.take_in(count, context, app),
-                Err(Errno::AGAIN) => self.readable = false,
-                Ok(_) | Err(_) => return Turn::Close,
+            if self.has_ended || !self.receive(context, app) {
+                return Turn::Close;
             }
         }
         Turn::Again
@@ -182,14 +264,47 @@ impl Client {
         used > 0
     }
 
-    /// Deals with `count` bytes that have just been read into the scratch buffer.
-    fn take_in(&mut self, count: usize, context: &mut Context, app: &mut impl Application) {
+    /// Reads once. Returns false at the end of the stream.
+    fn receive(&mut self, context: &mut Context, app: &mut impl Application) -> bool {
+        let scratch = &mut context.scratch;
+        let count = match self.socket.recv(scratch) {
+            Ok(count @ 1..) => count,
+            Err(Errno::AGAIN) => 0,
+            Ok(_) | Err(_) => return false,
+        };
         // A short read emptied the socket, but the end of the stream brings no further edge.
-        self.readable = count == context.scratch.len() || self.hung_up;
-        let bytes = &context.scratch[..count];
-        if self.lingering {
-            return;
+        self.readable = count == scratch.len() || (self.hung_up && count > 0);
+        if count > 0 && !self.lingering {
+            let scratch = std::mem::take(scratch);
+            self.decode(&scratch[..count], context, app);
+            context.scratch = scratch;
         }
+        true
+    }
+
+    fn decode(&mut self, bytes: &[u8], context: &mut Context, app: &mut impl Application) {
+        const PLAIN: Refusal = Refusal::new(400, "this port speaks TLS; use https://");
+        let Some(tls) = &mut self.tls else { return self.take_in(bytes, context, app) };
+        let mut opened = std::mem::take(&mut context.opened);
+        let stream = tls.open(bytes, &mut opened, &mut context.sealed);
+        self.send_sealed(&mut context.sealed);
+        self.has_ended = stream == Stream::Ended;
+        match stream {
+            Stream::Open | Stream::Ended if opened.is_empty() => {}
+            Stream::Open | Stream::Ended => self.take_in(&opened, context, app),
+            Stream::Plain => {
+                self.tls = None;
+                self.session.abort(&PLAIN, &mut context.space);
+                self.send(&[], context);
+            }
+            Stream::Failed => self.broken = true,
+        }
+        context.tls_failures += u64::from(matches!(stream, Stream::Plain | Stream::Failed));
+        opened.clear();
+        context.opened = opened;
+    }
+
+    fn take_in(&mut self, bytes: &[u8], context: &mut Context, app: &mut impl Application) {
         if self.input.is_empty() {
             let used = self.session.advance(bytes, &mut context.space, app);
             self.input.extend(&bytes[used..]);

@@ -1,23 +1,26 @@
 //! All the clients of one loop: accepting them, giving them turns, and limiting what they can hold.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::SystemTime;
 
-use offpath_control::lifeline::Census;
+use offpath_control::lifeline::{Census, Secrets};
+use offpath_credentials::Credentials;
+use offpath_http::bearer::Authorization;
 use offpath_http::{Application, Phase, Refusal, Request, Workspace};
-use offpath_manifest::{Gateway, Plan};
+use offpath_manifest::Plan;
 use offpath_metrics::{Metric, Page};
 use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
-use offpath_os::poll::{Event, Interest, Poller, Token};
+use offpath_os::poll::{Event, Poller, Token};
+use offpath_os::shm::Mapping;
 use offpath_pool::Buffer;
 use offpath_wire::{Error, NodeId};
 use rustix::io::Errno;
-use rustix::net::{SocketFlags, accept_with, sockopt};
 use slab::Slab;
 
+pub(crate) use crate::client::Handover;
 use crate::client::{Client, Context, Turn};
 use crate::routes::Routes;
+use crate::socket::{Listener, Socket};
 use crate::traffic::Traffic;
 use crate::upstream::{Upstream, refusal_for};
 
@@ -53,6 +56,10 @@ impl<U: Upstream> Application for Front<U> {
         self.routes.find(method, path)
     }
 
+    fn admit(&mut self, route: usize, authorization: Authorization) -> Result<(), Refusal> {
+        self.routes.guard_mut(route).admit(authorization, self.now)
+    }
+
     fn submit(&mut self, route: usize, request: Request) -> Result<(), Refusal> {
         self.traffic.submitted(self.tag as u32 as usize, route, self.now);
         let route = self.routes.get(route);
@@ -67,7 +74,9 @@ pub(crate) struct Clients<U> {
     front: Front<U>,
     context: Context,
     poller: Poller,
-    listener: Option<OwnedFd>,
+    listener: Option<Listener>,
+    /// The socket layer's own, if it does not use the poller.
+    events: Vec<Event>,
     /// When to accept again without being told to.
     accept_at: Nanos,
     /// Clients whose turn ended before their work did.
@@ -76,34 +85,69 @@ pub(crate) struct Clients<U> {
     buffered: usize,
     /// No later than the earliest deadline.
     sweep_at: Nanos,
+    is_retiring: bool,
+    /// How many more clients are to leave when they have been answered.
+    to_shed: usize,
+    departures: Vec<Handover>,
 }
 
 impl<U: Upstream> Clients<U> {
-    pub fn new(settings: &Gateway, routes: Routes, upstream: U, poller: Poller) -> Self {
-        Self {
+    /// All the gateway's workers must have the same `shared` memory.
+    pub fn new(
+        plan: &Plan,
+        secrets: &Secrets,
+        shared: Mapping,
+        upstream: U,
+        poller: Poller,
+    ) -> io::Result<Self> {
+        let (routes, traffic) = (Routes::new(shared), Traffic::new(plan.routes.len()));
+        let mut clients = Self {
             table: Slab::new(),
-            front: Front {
-                traffic: Traffic::new(routes.count()),
-                routes,
-                upstream,
-                tag: 0,
-                now: 0,
-            },
+            front: Front { routes, upstream, traffic, tag: 0, now: 0 },
             context: Context {
-                space: Workspace::new(settings.max_head.0 as u16),
+                space: Workspace::new(0),
                 scratch: vec![0; READ_SIZE].into(),
                 now: 0,
-                client_timeout: clock::nanos(settings.client_timeout.0),
-                idle_timeout: clock::nanos(settings.idle_timeout.0),
+                client_timeout: 0,
+                idle_timeout: 0,
+                tls: None,
+                opened: Vec::new(),
+                sealed: Vec::new(),
+                tls_failures: 0,
             },
             poller,
             listener: None,
+            events: Vec::new(),
             accept_at: NEVER,
             queue: Vec::new(),
             serial: 0,
             buffered: 0,
             sweep_at: NEVER,
-        }
+            is_retiring: false,
+            to_shed: 0,
+            departures: Vec::new(),
+        };
+        clients.reload(plan, secrets).map(|()| clients)
+    }
+
+    /// Takes up new routes, limits and credentials, or fails and changes nothing. Open
+    /// connections go on with the certificate that they began with.
+    pub fn reload(&mut self, plan: &Plan, secrets: &Secrets) -> io::Result<()> {
+        let credentials = Credentials::new(plan, secrets).map_err(io::Error::other)?;
+        self.front.routes.assign(plan, &credentials);
+        self.context.tls = credentials.tls;
+        self.context.space.limit_heads(plan.gateway.max_head.0 as u16);
+        self.context.client_timeout = clock::nanos(plan.gateway.client_timeout.0);
+        self.context.idle_timeout = clock::nanos(plan.gateway.idle_timeout.0);
+        Ok(())
+    }
+
+    pub fn count(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn traffic(&mut self) -> &mut Traffic {
+        &mut self.front.traffic
     }
 
     pub fn upstream(&mut self) -> &mut U {
@@ -117,6 +161,9 @@ impl<U: Upstream> Clients<U> {
     pub fn measure(&self, plan: &Plan, node: NodeId, page: &mut Page) {
         let Front { routes, upstream, traffic, .. } = &self.front;
         page.add(Metric::HttpConnections, &[], self.table.len());
+        if self.context.tls.is_some() {
+            page.add(Metric::TlsFailures, &[], self.context.tls_failures);
+        }
         traffic.measure(plan, routes, node >= plan.workers, page);
         upstream.measure(plan, node, page);
     }
@@ -126,37 +173,80 @@ impl<U: Upstream> Clients<U> {
         self.context.space.date.set(date);
     }
 
-    pub fn listen(&mut self, listener: OwnedFd) -> io::Result<()> {
-        rustix::io::ioctl_fionbio(&listener, true)?;
-        self.poller.add(&listener, Token::new(crate::LISTENER, 0), Interest::InputEdge)?;
+    pub fn listen(&mut self, listener: Listener) -> io::Result<()> {
+        listener.watch(&self.poller)?;
         self.listener = Some(listener);
         Ok(())
     }
 
     pub fn accept(&mut self) {
-        let Some(listener) = &self.listener else { return };
-        self.accept_at = self.context.now;
+        self.accept_at = NEVER;
         for _ in 0..ACCEPT_BATCH {
-            let socket = match accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
-                Ok(socket) => socket,
-                Err(Errno::AGAIN) => return self.accept_at = NEVER,
-                Err(Errno::CONNABORTED) => continue,
-                // Out of descriptors or memory: the rest wait in the kernel's queue.
-                Err(_) => return self.accept_at += SWEEP_INTERVAL,
+            let Some(listener) = self.listener.as_ref().filter(|_| !self.is_retiring) else {
+                return;
             };
-            let token = Token::new(crate::CLIENT, self.table.vacant_key());
-            let _ = sockopt::set_tcp_nodelay(&socket, true);
-            if self.poller.add(&socket, token, Interest::BothEdges).is_ok() {
-                let client = Client::new(socket, &self.context);
-                self.serial = self.serial.wrapping_add(1);
-                self.sweep_at = self.sweep_at.min(client.deadline);
-                self.table.insert(Entry {
-                    client,
-                    serial: self.serial,
-                    charged: 0,
-                    is_queued: false,
-                });
+            match listener.accept(&self.poller, self.next_token()) {
+                Ok(socket) => drop(self.insert(Client::new(socket, &self.context))),
+                Err(Errno::AGAIN) => return,
+                Err(Errno::CONNABORTED) => {}
+                // Out of descriptors or memory: the rest wait in the listener's queue.
+                Err(_) => return self.accept_at = self.context.now + SWEEP_INTERVAL,
             }
+        }
+        self.accept_at = self.context.now;
+    }
+
+    fn next_token(&self) -> Token {
+        Token::new(crate::CLIENT, self.table.vacant_key())
+    }
+
+    fn insert(&mut self, client: Client) -> usize {
+        self.serial = self.serial.wrapping_add(1);
+        self.sweep_at = self.sweep_at.min(client.deadline);
+        self.table.insert(Entry { client, serial: self.serial, charged: 0, is_queued: false })
+    }
+
+    /// Lets go of the next `count` clients to be answered. One that cannot move is asked to close.
+    pub fn shed(&mut self, count: usize) {
+        self.to_shed = count;
+    }
+
+    /// Stops accepting and lets go of every client as soon as it is between requests, or goes back
+    /// to work.
+    pub fn retire(&mut self, is_retiring: bool) {
+        self.is_retiring = is_retiring;
+        self.accept_at = self.context.now;
+        if is_retiring {
+            for key in Vec::from_iter(self.table.iter().map(|(key, _)| key)) {
+                let client = &mut self.table[key].client;
+                if client.can_leave_now() {
+                    self.depart(key);
+                } else if !client.is_movable() {
+                    client.session.wind_up();
+                }
+            }
+        }
+    }
+
+    /// The clients that it has let go of, for other workers.
+    pub fn departures(&mut self) -> &mut Vec<Handover> {
+        &mut self.departures
+    }
+
+    pub fn adopt(&mut self, Handover { socket, input }: Handover) {
+        if let Ok(socket) = Socket::watch(socket, &self.poller, self.next_token()) {
+            let key = self.insert(Client::resume(socket, input, &self.context));
+            self.turn(key);
+        }
+    }
+
+    fn depart(&mut self, key: usize) {
+        let entry = self.table.remove(key);
+        self.buffered -= entry.charged;
+        if let Some(handover) = entry.client.leave() {
+            // The next worker's copy of the socket would keep it in this poller.
+            self.poller.remove(&handover.socket);
+            self.departures.push(handover);
         }
     }
 
@@ -175,6 +265,10 @@ impl<U: Upstream> Clients<U> {
         };
         debug_assert_eq!(client.session.phase(), Phase::Waiting);
         self.front.traffic.answered(key, self.context.now, result.is_err());
+        if self.to_shed > 0 && !client.is_movable() {
+            self.to_shed -= 1;
+            client.session.wind_up();
+        }
         match result {
             Ok(reply) => {
                 let body = client.session.respond(&reply, &mut self.context.space);
@@ -185,12 +279,19 @@ impl<U: Upstream> Clients<U> {
                 client.send(&[], &mut self.context);
             }
         }
+        if self.to_shed > 0 && client.can_leave_now() {
+            self.to_shed -= 1;
+            return self.settle(key, Turn::Leave);
+        }
         self.turn(key);
     }
 
     fn turn(&mut self, key: usize) {
         const FULL: Refusal = Refusal::new(503, "too many large requests are arriving at once");
         let entry = &mut self.table[key];
+        if self.is_retiring && entry.client.can_leave_now() {
+            return self.settle(key, Turn::Leave);
+        }
         self.front.tag = u64::from(entry.serial) << 32 | key as u64;
         let mut turn = entry.client.turn(&mut self.context, &mut self.front);
         let holds = entry.client.buffered();
@@ -210,11 +311,13 @@ impl<U: Upstream> Clients<U> {
             self.front.traffic.responded(route, status);
         }
         let entry = &mut self.table[key];
-        self.buffered -= entry.charged;
         if turn == Turn::Close {
-            self.table.remove(key);
-            return;
+            self.buffered -= entry.charged;
+            return self.table.remove(key).client.close(&mut self.context);
+        } else if turn == Turn::Leave || (self.is_retiring && entry.client.can_leave_now()) {
+            return self.depart(key);
         }
+        self.buffered -= entry.charged;
         entry.charged = entry.client.buffered();
         self.buffered += entry.charged;
         self.sweep_at = self.sweep_at.min(entry.client.deadline);
@@ -228,8 +331,9 @@ impl<U: Upstream> Clients<U> {
         if self.queue.is_empty() { self.sweep_at.min(self.accept_at) } else { 0 }
     }
 
-    /// Does what no event announces. Returns whether any client had a turn.
+    /// Does what no event of the poller announces. Returns whether any client had a turn.
     pub fn tend(&mut self) -> bool {
+        let had_events = self.serve_own_events();
         if self.context.now >= self.accept_at {
             self.accept();
         }
@@ -244,7 +348,21 @@ impl<U: Upstream> Clients<U> {
             }
         }
         self.queue.drain(..waiting);
-        waiting > 0
+        had_events || waiting > 0
+    }
+
+    fn serve_own_events(&mut self) -> bool {
+        let Some(listener) = &mut self.listener else { return false };
+        listener.poll(&mut self.events);
+        let count = self.events.len();
+        for index in 0..count {
+            match self.events[index] {
+                event if event.token == Listener::TOKEN => self.accept(),
+                event => self.notify(event),
+            }
+        }
+        self.events.clear();
+        count > 0
     }
 
     fn sweep(&mut self) {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
 
+use offpath_control::duty::WorkerId;
 use offpath_control::lifeline::{Boot, Census, Weight};
 use offpath_fabric::{Memory, Region, Setup};
 use offpath_manifest::{Manifest, Plan, RoutePlan};
@@ -33,15 +34,16 @@ struct Entrance {
     calls: Calls<Call>,
     /// Calls that wait for admission. They hold buffers, so overload ends in an exhausted pool.
     queue: VecDeque<CallId>,
-    /// How many more may be admitted. Workers' pools are as large as this one, and must keep room
-    /// for the calls that admitted requests go on to make.
-    vacancies: u32,
+    admitted: u32,
+    /// How many all the gateway's workers may admit together. The functions' pools are as large as
+    /// this one, and must keep room for the calls that admitted requests go on to make.
+    room: u32,
 }
 
 impl Entrance {
     fn end(&mut self, id: CallId, result: Result<Buffer, Error>, answers: &mut Vec<Answer>) {
         if let Some(call) = self.calls.close(id) {
-            self.vacancies += u32::from(call.unsent.is_none());
+            self.admitted -= u32::from(call.unsent.is_none());
             answers.push((call.tag, result));
         }
     }
@@ -55,6 +57,7 @@ pub(crate) struct Edge {
     nodes: Vec<NodeId>,
     /// Keeps out replies that were meant for a predecessor.
     epoch: u32,
+    serving: u32,
     arrivals: Vec<Arrival>,
     failed: Vec<Answer>,
 }
@@ -71,7 +74,8 @@ impl Edge {
                 holder: Holder::new(pool.clone(), pool.admit()),
                 calls: Calls::default(),
                 queue: VecDeque::new(),
-                vacancies: (tenant.layout.buffers / 4).max(1),
+                admitted: 0,
+                room: tenant.layout.buffers / 4,
             });
         }
         let setup = Setup {
@@ -91,6 +95,7 @@ impl Edge {
             entrances,
             nodes: plan.functions.iter().map(|function| function.node).collect(),
             epoch: u32::from_ne_bytes(offpath_os::random()),
+            serving: 1,
             arrivals: Vec::new(),
             failed: Vec::new(),
         })
@@ -115,14 +120,14 @@ impl Edge {
     fn admit(&mut self, tenant: TenantId) {
         let Some(entrance) = &mut self.entrances[usize::from(tenant)] else { return };
         let source = Address { tenant, function: GATEWAY, instance: 0, epoch: self.epoch };
-        while entrance.vacancies > 0
+        while entrance.admitted < (entrance.room / self.serving).max(1)
             && let Some(id) = entrance.queue.pop_front()
         {
             let Some(call) = entrance.calls.get(id) else { continue };
             let request = call.unsent.take().expect("queued calls are unsent");
             let (len, buffer) = (request.len() as u32, request.hand_to(ENGINE));
             let header = Header::new(Kind::Request, source, call.destination, id);
-            entrance.vacancies -= 1;
+            entrance.admitted += 1;
             let sent =
                 self.transport.send(call.node, Header { len, buffer, ..header }, call.deadline);
             if let Err(error) = sent {
@@ -217,6 +222,10 @@ impl Upstream for Edge {
 
     fn weigh(&mut self, Weight { tenant, weight }: Weight) {
         self.transport.set_weight(tenant, weight);
+    }
+
+    fn share(&mut self, serving: WorkerId) {
+        self.serving = serving.into();
     }
 
     fn measure(&self, plan: &Plan, node: NodeId, page: &mut Page) {

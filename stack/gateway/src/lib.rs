@@ -8,104 +8,71 @@ mod client;
 mod clients;
 mod colocated;
 mod edge;
+mod effort;
+mod gate;
+mod guard;
+mod handover;
+mod limit;
 mod routes;
+mod socket;
+mod tls;
 mod traffic;
 mod upstream;
+mod worker;
 
 use std::io;
-use std::time::{Duration, SystemTime};
 
-use clients::Clients;
 use offpath_control::lifeline::{Boot, Keepsake, Lifeline};
+use offpath_fstack::Stack;
 use offpath_manifest::{Manifest, Plan};
-use offpath_metrics::{Metric, Page, seconds};
-use offpath_os::clock::{self, SECOND};
-use offpath_os::pace::{Pace, Pacer};
-use offpath_os::poll::{Events, Interest, Poller, Token};
-use routes::Routes;
+use offpath_os::poll::Poller;
+use socket::Listener;
 use upstream::Upstream;
+use worker::Worker;
 
 /// Classes of poller tokens.
 const LIFELINE: u32 = 0;
 const LISTENER: u32 = 1;
 const CLIENT: u32 = 2;
 const UPSTREAM: u32 = 3;
+const INBOX: u32 = 4;
 
-/// Runs until the supervisor goes away.
+/// Runs one worker until the supervisor goes away.
 pub fn run(lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     let plan = boot.manifest.plan().map_err(io::Error::other)?;
     let poller = Poller::new()?;
-    let pacer = Pacer::new(plan.wait(plan.network.wait, boot.cores), true);
+    // First, since it takes longer than peers wait for a greeting.
+    let stack = plan.gateway.fstack.as_ref().map(|it| Stack::start(&it.config)).transpose()?;
     if boot.node < plan.workers {
         let upstream = colocated::Colocated::attach(&plan, &boot, &poller)?;
-        serve(&plan, upstream, lifeline, poller, pacer)
+        serve(plan, &boot, stack, upstream, lifeline, poller)
     } else {
         let upstream = edge::Edge::connect(&plan, &boot, poller.clone())?;
-        serve(&plan, upstream, lifeline, poller, pacer)
+        serve(plan, &boot, stack, upstream, lifeline, poller)
     }
 }
 
-fn measure(plan: &Plan, gateway: &Clients<impl Upstream>, pacer: &Pacer) -> Page {
-    let node = plan.gateway_node.expect("there is a gateway");
-    let mut page = Page::on(plan.node_name(node));
-    page.add(Metric::Busy, &[("role", "gateway"), ("side", "host")], seconds(pacer.busy()));
-    gateway.measure(plan, node, &mut page);
-    page
-}
-
 fn serve(
-    plan: &Plan,
+    plan: Plan,
+    boot: &Boot<Manifest>,
+    stack: Option<Stack>,
     upstream: impl Upstream,
     mut lifeline: Lifeline,
     poller: Poller,
-    mut pacer: Pacer,
 ) -> io::Result<()> {
-    poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
-    let mut listener = Some(lifeline.take(Keepsake::Listener)?);
-    let mut gateway = Clients::new(&plan.gateway, Routes::new(plan), upstream, poller.clone());
-    let (mut events, mut answers) = (Events::default(), Vec::new());
-    // Clients are better off waiting in the kernel's queue than being told 503 while links come up.
-    let open_by = clock::now() + SECOND;
+    let listener = match &stack {
+        Some(stack) => {
+            let address = plan.gateway.listen.parse().map_err(io::Error::other)?;
+            Listener::FStack(stack.listen(address, Listener::TOKEN)?)
+        }
+        None => Listener::Kernel(lifeline.take(Keepsake::Listener)?),
+    };
+    let upstream = gate::Gated::new(upstream, &plan);
+    let mut worker = Worker::new(plan, boot, listener, upstream, lifeline, poller)?;
+    if let Some(stack) = stack {
+        return Err(stack.run(|| worker.step(false)));
+    }
     loop {
-        let now = clock::now();
-        gateway.set_time(now, SystemTime::now());
-        let mut worked = false;
-        while let Some(event) = events.pop() {
-            match event.token.class {
-                CLIENT => gateway.notify(event),
-                LISTENER => gateway.accept(),
-                UPSTREAM => gateway.upstream().notify(event),
-                _ => {
-                    if let Some((offpath_control::lifeline::Order::Weigh(weight), _)) =
-                        lifeline.serve(|| gateway.census(), || measure(plan, &gateway, &pacer))?
-                    {
-                        gateway.upstream().weigh(weight);
-                    }
-                }
-            }
-            worked |= event.token.class == CLIENT;
-        }
-        gateway.upstream().flush(now);
-        gateway.upstream().poll(now, &mut answers)?;
-        worked |= !answers.is_empty();
-        for (tag, result) in answers.drain(..) {
-            gateway.answer(tag, result);
-        }
-        worked |= gateway.tend();
-        gateway.upstream().flush(now);
-        if let Some(listener) =
-            listener.take_if(|_| now >= open_by || gateway.upstream().is_ready())
-        {
-            gateway.listen(listener)?;
-        }
-
-        let wake_at = match pacer.next(now, worked) {
-            Pace::Sleep => gateway.upstream().arm(now).unwrap_or(now),
-            _ => now,
-        };
-        let opens = if listener.is_some() { open_by } else { clock::NEVER };
-        let timeout: Option<Duration> =
-            clock::until(wake_at.min(gateway.next_chore()).min(opens), now);
-        poller.wait(&mut events, timeout)?;
+        worker.step(true)?;
     }
 }

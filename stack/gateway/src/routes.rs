@@ -1,13 +1,19 @@
 //! Which function a request goes to.
 
 use std::cmp::Reverse;
+use std::rc::Rc;
 
+use offpath_credentials::Credentials;
 use offpath_http::Refusal;
 use offpath_manifest::{Plan, RoutePlan};
+use offpath_os::shm::Mapping;
+
+use crate::guard::Guard;
 
 struct Route {
     plan: RoutePlan,
     buffer_size: usize,
+    guard: Guard,
 }
 
 impl Route {
@@ -23,36 +29,62 @@ impl Route {
     }
 }
 
-/// Exact paths first, then longer prefixes before shorter, then the manifest's order.
-pub(crate) struct Routes(Vec<Route>);
+pub(crate) struct Routes {
+    /// Also those that a reload has removed, since a request in flight holds an index into this.
+    all: Vec<Route>,
+    /// Those in force: exact paths first, then longer prefixes before shorter, then the manifest's
+    /// order.
+    order: Vec<usize>,
+    /// Where the workers keep their rate limits.
+    shared: Rc<Mapping>,
+}
 
 impl Routes {
-    pub fn new(plan: &Plan) -> Self {
-        let route = |route: &RoutePlan| Route {
-            plan: route.clone(),
-            buffer_size: plan.tenant(route.tenant).layout.buffer_size as usize,
-        };
-        let mut routes: Vec<_> = plan.routes.iter().map(route).collect();
-        routes.sort_by_key(|it| (it.plan.path.ends_with('*'), Reverse(it.plan.path.len())));
-        Self(routes)
+    pub fn new(shared: Mapping) -> Self {
+        Self { all: Vec::new(), order: Vec::new(), shared: shared.into() }
     }
 
-    pub fn count(&self) -> usize {
-        self.0.len()
+    /// Puts the routes of `plan` in force. One that it has had before keeps its index.
+    pub fn assign(&mut self, plan: &Plan, credentials: &Credentials) {
+        self.order.clear();
+        for new in &plan.routes {
+            let is_same = |Route { plan: old, .. }: &Route| {
+                (&old.path, &old.methods, old.function) == (&new.path, &new.methods, new.function)
+            };
+            let index = self.all.iter().position(is_same).unwrap_or_else(|| {
+                let buffer_size = plan.tenant(new.tenant).layout.buffer_size as usize;
+                self.all.push(Route { plan: new.clone(), buffer_size, guard: Guard::default() });
+                self.all.len() - 1
+            });
+            self.all[index].plan = new.clone();
+            self.all[index].guard.assign(new, credentials, &self.shared);
+            self.order.push(index);
+        }
+        let path = |index: &usize| &self.all[*index].plan.path;
+        self.order.sort_by_key(|index| (path(index).ends_with('*'), Reverse(path(index).len())));
     }
 
     pub fn get(&self, index: usize) -> &RoutePlan {
-        &self.0[index].plan
+        &self.all[index].plan
+    }
+
+    pub fn guard(&self, index: usize) -> &Guard {
+        &self.all[index].guard
+    }
+
+    pub fn guard_mut(&mut self, index: usize) -> &mut Guard {
+        &mut self.all[index].guard
     }
 
     /// The index of a request's route, and the size of its buffers.
     pub fn find(&self, method: &str, path: &str) -> Result<(usize, usize), Refusal> {
-        if let Some(index) = self.0.iter().position(|it| it.covers(path) && it.allows(method)) {
-            return Ok((index, self.0[index].buffer_size));
+        let in_force = self.order.iter().map(|index| (*index, &self.all[*index]));
+        let covering = in_force.filter(|(_, route)| route.covers(path));
+        if let Some((index, route)) = covering.clone().find(|(_, route)| route.allows(method)) {
+            return Ok((index, route.buffer_size));
         }
-        let covering = self.0.iter().filter(|route| route.covers(path));
         let mut allowed: Vec<_> =
-            covering.flat_map(|it| &it.plan.methods).map(|it| &it[..]).collect();
+            covering.flat_map(|(_, it)| &it.plan.methods).map(|it| &it[..]).collect();
         if allowed.is_empty() {
             return Err(Refusal::new(404, "no route has this path"));
         }
@@ -60,6 +92,6 @@ impl Routes {
         allowed.sort_unstable();
         allowed.dedup();
         let refusal = Refusal::new(405, "no route for this path takes this method");
-        Err(Refusal { allow: Some(allowed.join(", ")), ..refusal })
+        Err(refusal.with("Allow", allowed.join(", ").into()))
     }
 }

@@ -35,28 +35,50 @@ pub(crate) struct Traffic {
     unrouted: Statuses,
     /// The route of each client's waiting request, and when that was submitted.
     waiting: Vec<(usize, Nanos)>,
+    /// How many clients have brought a request since `lively_since`.
+    lively: u32,
+    lively_since: Nanos,
 }
 
 impl Traffic {
     pub fn new(routes: usize) -> Self {
         let routes = vec![Default::default(); routes];
-        Self { routes, unrouted: Statuses::default(), waiting: Vec::new() }
+        let (unrouted, waiting) = Default::default();
+        Self { routes, unrouted, waiting, lively: 0, lively_since: 0 }
+    }
+
+    /// A reload may have added the route.
+    fn route(&mut self, index: usize) -> &mut (Statuses, Calls) {
+        if index >= self.routes.len() {
+            self.routes.resize(index + 1, Default::default());
+        }
+        &mut self.routes[index]
+    }
+
+    /// How many clients have brought a request since this was last asked.
+    pub fn take_lively(&mut self, now: Nanos) -> u32 {
+        self.lively_since = now;
+        std::mem::take(&mut self.lively)
     }
 
     pub fn submitted(&mut self, client: usize, route: usize, now: Nanos) {
         if client >= self.waiting.len() {
             self.waiting.resize(client + 1, (0, 0));
         }
-        self.waiting[client] = (route, now);
+        let (_, last) = std::mem::replace(&mut self.waiting[client], (route, now));
+        self.lively += u32::from(last < self.lively_since);
     }
 
     pub fn answered(&mut self, client: usize, now: Nanos, is_error: bool) {
         let (route, since) = self.waiting[client];
-        self.routes[route].1.record(now - since, is_error);
+        self.route(route).1.record(now - since, is_error);
     }
 
     pub fn responded(&mut self, route: Option<u32>, status: u16) {
-        route.map_or(&mut self.unrouted, |it| &mut self.routes[it as usize].0).count(status);
+        match route {
+            Some(route) => self.route(route as usize).0.count(status),
+            None => self.unrouted.count(status),
+        }
     }
 
     /// With `as_caller`, also as calls, which on a worker the function library counts.
@@ -74,6 +96,7 @@ impl Traffic {
                 ("function", function),
             ];
             statuses.measure(&labels, page);
+            routes.guard(index).measure(&labels, page);
             page.add_latency(Metric::HttpDuration, &labels, &calls.latency);
             by_function.entry((tenant, function)).or_default().merge(calls);
         }

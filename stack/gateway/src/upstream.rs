@@ -2,6 +2,7 @@
 
 use std::io;
 
+use offpath_control::duty::WorkerId;
 use offpath_control::lifeline::{Census, Weight};
 use offpath_http::Refusal;
 use offpath_manifest::{Plan, RoutePlan};
@@ -32,6 +33,9 @@ pub(crate) trait Upstream {
     /// Only a gateway with links of its own has anything to schedule.
     fn weigh(&mut self, _weight: Weight) {}
 
+    /// Says among how many workers the room on the functions' nodes is divided.
+    fn share(&mut self, _serving: WorkerId) {}
+
     /// Adds the metrics of those links.
     fn measure(&self, _plan: &Plan, _node: NodeId, _page: &mut Page) {}
 
@@ -46,5 +50,5 @@ pub(crate) fn refusal_for(error: Error) -> Refusal {
         Error::Unavailable | Error::Overloaded | Error::Exhausted | Error::Downstream => 503,
         _ => 502,
     };
-    Refusal { status, cause: error.to_string().into(), allow: None }
+    Refusal { status, cause: error.to_string().into(), header: None }
 }

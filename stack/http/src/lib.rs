@@ -3,6 +3,7 @@
 //! A [`Session`] takes bytes and gives bytes, so any socket layer can drive it.
 #![forbid(unsafe_code)]
 
+pub mod bearer;
 mod chunked;
 pub mod envelope;
 mod head;

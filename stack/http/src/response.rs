@@ -13,13 +13,17 @@ use crate::{is_field_value, is_hop_by_hop, is_token};
 pub struct Refusal {
     pub status: u16,
     pub cause: Cow<'static, str>,
-    /// The `Allow` header of a 405.
-    pub allow: Option<String>,
+    /// Such as the `Allow` of a 405.
+    pub header: Option<(&'static str, Cow<'static, str>)>,
 }
 
 impl Refusal {
     pub const fn new(status: u16, cause: &'static str) -> Self {
-        Self { status, cause: Cow::Borrowed(cause), allow: None }
+        Self { status, cause: Cow::Borrowed(cause), header: None }
+    }
+
+    pub fn with(self, name: &'static str, value: Cow<'static, str>) -> Self {
+        Self { header: Some((name, value)), ..self }
     }
 
     pub(crate) fn write(&self, manner: Manner, date: &Date, out: &mut Vec<u8>) {
@@ -28,8 +32,8 @@ impl Refusal {
         if self.status == 503 {
             out.extend(b"Retry-After: 1\r\n");
         }
-        if let Some(allow) = &self.allow {
-            let _ = write!(out, "Allow: {allow}\r\n");
+        if let Some((name, value)) = &self.header {
+            let _ = write!(out, "{name}: {value}\r\n");
         }
         write_ending(Some(self.cause.len() + 1), manner, date, out);
         if !manner.is_head {

@@ -1,6 +1,7 @@
 //! One connection's progress through its requests. They are taken one at a time, which keeps
 //! pipelined responses in order.
 
+use crate::bearer::Authorization;
 use crate::chunked::{Body, TOO_LARGE};
 use crate::envelope::{TRAILER, trailer};
 use crate::head::{self, Framing, Head, Manner};
@@ -11,6 +12,11 @@ use crate::{Date, Refusal};
 pub trait Application {
     /// The route for a request, and the size of its buffers. Asked before the body is read.
     fn route(&self, method: &str, path: &str) -> Result<(usize, usize), Refusal>;
+
+    /// Whether a request may use its route. Also asked before the body is read.
+    fn admit(&mut self, _route: usize, _authorization: Authorization) -> Result<(), Refusal> {
+        Ok(())
+    }
 
     /// Starts a complete request, whose answer is to come through [`Session::respond`].
     fn submit(&mut self, route: usize, request: Request) -> Result<(), Refusal>;
@@ -35,6 +41,10 @@ impl Workspace {
     pub fn new(max_head: u16) -> Self {
         let (date, output, answered, scratch) = Default::default();
         Self { date, output, answered, max_head: max_head.into(), scratch }
+    }
+
+    pub fn limit_heads(&mut self, max_head: u16) {
+        self.max_head = max_head.into();
     }
 }
 
@@ -65,11 +75,18 @@ pub struct Session {
     manner: Manner,
     route: Option<u32>,
     partial: Option<Box<Partial>>,
+    is_ending: bool,
 }
 
 impl Session {
     pub fn phase(&self) -> Phase {
         self.phase
+    }
+
+    /// Makes the next response the last, which it will tell the client.
+    pub fn wind_up(&mut self) {
+        self.is_ending = true;
+        self.manner.keep_alive = false;
     }
 
     /// How much memory an unfinished request takes.
@@ -111,11 +128,14 @@ impl Session {
             return Ok(0);
         };
         self.manner = head.manner;
-        let (meta, rest) = (&space.scratch, &input[head.len..]);
+        self.manner.keep_alive &= !self.is_ending;
+        let (meta, rest) = (&mut space.scratch, &input[head.len..]);
         let routed = route(&head, meta, app);
         self.route = routed.as_ref().ok().map(|(route, _)| *route as u32);
-        let routed =
-            routed.and_then(|(route, capacity)| Ok((route, body_limit(&head, meta, capacity)?)));
+        let routed = routed.and_then(|(route, capacity)| {
+            app.admit(route, Authorization { meta, start: head.method_len + head.target_len })?;
+            Ok((route, body_limit(&head, meta, capacity)?))
+        });
         // The usual case, in which the body is already here and goes straight to the pool.
         if let Framing::Length(length) = head.framing
             && let Some(body) = rest.get(..length as usize)

@@ -43,7 +43,7 @@ struct Place {
 impl Diagnostic {
     const LONGEST_EXCERPT: usize = 160;
 
-    pub(crate) fn of_file(file: &Path, cause: impl fmt::Display) -> Self {
+    pub fn of_file(file: &Path, cause: impl fmt::Display) -> Self {
         Self { file: file.into(), cause: cause.to_string(), place: None }
     }
 

@@ -16,6 +16,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod access;
 mod diagnostic;
 mod document;
 pub mod inventory;
@@ -28,6 +29,7 @@ mod schema;
 mod units;
 mod workers;
 
+pub use access::{FStack, RateLimit, Tls};
 pub use diagnostic::{Diagnostic, Problem};
 pub use document::{Dialect, Document};
 pub use machine::find_program;

@@ -1,11 +1,12 @@
 //! A manifest with its names resolved to the ids that travel on the wire.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use offpath_os::pace::Wait;
 use offpath_wire::{FunctionId, Layout, NodeId, TenantId};
 
-use crate::{Function, Gateway, Network, WaitPolicy};
+use crate::{Function, Gateway, Network, RateLimit, WaitPolicy};
 
 /// The most processes that can attach to one pool.
 pub const MAX_INSTANCES: usize = 128;
@@ -58,6 +59,8 @@ pub struct RoutePlan {
     pub function: FunctionId,
     pub tenant: TenantId,
     pub deadline: Duration,
+    pub tokens: Option<PathBuf>,
+    pub rate_limit: Option<RateLimit>,
 }
 
 /// Requests and replies have separate credits, so that waiting requests never hold up the replies

@@ -7,7 +7,18 @@ use crate::{Diagnostic, Dialect, Document, Manifest, Plan, Problem, machine};
 
 const DIALECT: Dialect = Dialect {
     name: "manifest",
-    verbatim: &["command", "device", "directory", "env", "path", "listen"],
+    verbatim: &[
+        "certificate",
+        "command",
+        "config",
+        "device",
+        "directory",
+        "env",
+        "key",
+        "listen",
+        "path",
+        "tokens",
+    ],
     named: &["tenants", "functions"],
 };
 
@@ -75,5 +86,6 @@ impl Manifest {
         for method in self.routes.iter_mut().flat_map(|route| &mut route.methods) {
             method.make_ascii_uppercase();
         }
+        self.fill_access(folder);
     }
 }

@@ -28,6 +28,7 @@ impl Manifest {
         self.check_nodes()?;
         self.network.check()?;
         self.gateway.workers.check()?;
+        self.gateway.check_access()?;
         let gateway_node = self.place_gateway()?;
         let mut plan = Plan {
             nodes: self.nodes.clone(),
@@ -157,6 +158,7 @@ impl Manifest {
             return Err(Problem::at(&at("path"), "an earlier route has this path and method"));
         }
         within(&at("deadline"), route.deadline, TIMES)?;
+        route.check_access(index)?;
         let function = find(&at("function"), "function", &route.function, self.functions.keys())?;
         Ok(RoutePlan {
             path: route.path.clone(),
@@ -164,6 +166,8 @@ impl Manifest {
             function,
             tenant: plan.functions[usize::from(function)].tenant,
             deadline: route.deadline.0,
+            tokens: route.tokens.clone(),
+            rate_limit: route.rate_limit,
         })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Network, Span, WaitPolicy, Workers};
+use crate::{Bytes, FStack, Network, RateLimit, Span, Tls, WaitPolicy, Workers};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -51,6 +51,10 @@ pub struct Gateway {
     pub client_timeout: Span,
     pub idle_timeout: Span,
     pub workers: Workers,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fstack: Option<FStack>,
 }
 
 impl Gateway {
@@ -66,6 +70,8 @@ impl Default for Gateway {
             client_timeout: Span(Duration::from_secs(10)),
             idle_timeout: Span(Duration::from_secs(60)),
             workers: Workers::default(),
+            tls: None,
+            fstack: None,
         }
     }
 }
@@ -124,6 +130,11 @@ pub struct Route {
     pub methods: Vec<String>,
     #[serde(default = "five_seconds")]
     pub deadline: Span,
+    /// A file of bearer tokens, one of which a request must bring.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_limit: Option<RateLimit>,
 }
 
 fn one() -> u32 {

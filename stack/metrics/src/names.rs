@@ -26,6 +26,9 @@ metrics! {
     HttpDuration: histogram "http_request_duration_seconds",
         "From the end of a request to its function's answer.";
     HttpConnections: gauge "http_connections", "Open client connections.";
+    HttpRefusals: counter "http_refusals_total",
+        "Requests that a route's tokens or rate limit have kept out, by reason.";
+    TlsFailures: counter "tls_failures_total", "Connections that have ended in an error of TLS.";
     GatewayWorkers: gauge "gateway_workers", "The gateway's worker processes, by state.";
     GatewayUseful: counter "gateway_useful_seconds_total",
         "CPU time that a gateway worker has spent on passes that found work.";

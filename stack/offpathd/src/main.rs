@@ -130,7 +130,11 @@ fn run(command: Command) -> Result<()> {
         Command::Check { file } if Inventory::is_one(&file) => {
             print(json(&Inventory::load(&file)?))
         }
-        Command::Check { file } => print(json(&offpath_manifest::load(&file)?)),
+        Command::Check { file } => {
+            let manifest = offpath_manifest::load(&file)?;
+            offpath_credentials::read(&manifest.plan()?)?;
+            print(json(&manifest))
+        }
         Command::Place { manifest, inventory } => {
             let inventory = Inventory::load(&inventory)?;
             print(json(&offpath_manifest::load_placed(&manifest, &inventory, None)?.1))

@@ -7,6 +7,7 @@
 
 pub mod desk;
 pub mod exporter;
+mod front;
 mod master;
 mod metrics;
 mod preflight;

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use offpath_control::lifeline::Order;
+use offpath_control::lifeline::{Order, Secrets};
 use offpath_control::parcel;
 use offpath_manifest::{Manifest, Plan};
 use serde_json::Value;
@@ -17,7 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The keys of `[gateway]` that only a restart changes. So it is with all else but `routes`
 /// and the weights.
-const FIXED: [&str; 3] = ["/gateway/listen", "/gateway/node", "/gateway/workers/max"];
+const FIXED: [&str; 4] =
+    ["/gateway/fstack", "/gateway/listen", "/gateway/node", "/gateway/workers/max"];
 
 /// Reads the manifest as it was read at the start, with the same options.
 pub type Reader<'a> = &'a dyn Fn() -> Result<Manifest>;
@@ -66,6 +67,9 @@ fn check(first: &Manifest, new: &Manifest) -> Result<Plan> {
     if let Some(keys) = difference(&fixed_part(first)?, &fixed_part(new)?) {
         bail!("`{}` cannot change in a reload; restart the app", keys.join("."));
     }
+    if first.gateway.tls.is_some() != new.gateway.tls.is_some() {
+        bail!("`gateway.tls` cannot come or go in a reload; restart the app");
+    }
     let (running, plan) = (first.plan()?, new.plan()?);
     let is_reached = |tenant| running.routes.iter().any(|route| route.tenant == tenant);
     if let Some(route) = plan.routes.iter().find(|route| !is_reached(route.tenant)) {
@@ -90,12 +94,21 @@ impl Supervisor<'_> {
     fn try_reload(&mut self) -> Result<()> {
         let manifest = (self.reloads.read)()?;
         let plan = check(&self.reloads.first, &manifest)?;
+        let worker = self.processes.iter_mut().find(|it| it.worker().is_some());
+        let before = worker.and_then(|it| it.boot_mut()).map(|boot| boot.secrets.clone());
+        // Only the gateway's machine need have these files.
+        let secrets = before.as_ref().map(|_| offpath_credentials::read(&plan)).transpose()?;
+        let (before, secrets) = (before.unwrap_or_default(), secrets.unwrap_or_default());
         for index in 0..self.processes.len() {
-            if let Err(error) = self.reroute(index, &manifest) {
+            if let Err(error) = self.reroute(index, &manifest, &secrets) {
                 let last = self.reloads.last.clone();
-                (0..index).for_each(|earlier| drop(self.reroute(earlier, &last)));
+                (0..index).for_each(|earlier| drop(self.reroute(earlier, &last, &before)));
                 return Err(error);
             }
+        }
+        for file in plan.secret_files().difference(&self.plan.secret_files()) {
+            let file = file.display();
+            offpath_os::say!("until the app is restarted, functions may be able to read {file}");
         }
         self.plan = self.plan.rerouted(plan);
         let last = std::mem::replace(&mut self.reloads.last, manifest.clone());
@@ -109,11 +122,12 @@ impl Supervisor<'_> {
     }
 
     /// Gives the routes to the process at `index` and to its successors, if it is a worker.
-    fn reroute(&mut self, index: usize, manifest: &Manifest) -> Result<()> {
+    fn reroute(&mut self, index: usize, manifest: &Manifest, secrets: &Secrets) -> Result<()> {
         let process = &mut self.processes[index];
         if process.worker().is_some() && process.pid().is_some() {
             self.serial += 1;
-            let parcel = parcel::pack(manifest).context("cannot pass the manifest on")?;
+            let parcel =
+                parcel::pack(&(manifest, secrets)).context("cannot pass the manifest on")?;
             if !process.order(&Order::Reload(self.serial), &[parcel.as_fd()]) {
                 bail!("{process} does not take orders; try again");
             }
@@ -124,6 +138,7 @@ impl Supervisor<'_> {
             && let Some(boot) = process.boot_mut()
         {
             boot.reloaded = Some(manifest.clone());
+            boot.secrets = secrets.clone();
         }
         Ok(())
     }

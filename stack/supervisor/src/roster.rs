@@ -1,10 +1,11 @@
 //! From a plan to the processes that make it up, and the sockets that they will listen on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -13,7 +14,7 @@ use anyhow::{Context, Result};
 use offpath_control::ClusterKey;
 use offpath_control::attach::{AGENT_VARIABLE, TOKEN_VARIABLE};
 use offpath_control::duty::{SHARED_BYTES, WorkerId};
-use offpath_control::lifeline::{Addresses, Boot, Keepsake};
+use offpath_control::lifeline::{Addresses, Boot, Keepsake, Secrets};
 use offpath_manifest::{FabricKind, FunctionPlan, Manifest, Plan, find_program};
 use offpath_os::socket::Listener;
 use offpath_wire::{FunctionId, NodeId};
@@ -109,6 +110,7 @@ pub(crate) fn draw_up(
 ) -> Result<(Vec<Process>, Option<String>)> {
     let runs = |role, node: NodeId| site.is_none_or(|site| site.runs(plan, role, node));
     let (mut daemons, mut addresses, mut url) = (Vec::new(), Vec::new(), None);
+    let mut secrets = Secrets::default();
     for node in 0..plan.workers {
         let mut own = site.map(|site| site.addresses(plan.node_name(node))).unwrap_or_default();
         if runs(Role::Agent, node) {
@@ -120,10 +122,11 @@ pub(crate) fn draw_up(
         addresses.push(own);
     }
     if let Some(node) = plan.gateway_node.filter(|node| runs(Role::Gateway, *node)) {
-        let (address, socket) =
-            listen_on_tcp(&plan.gateway.listen, "choose another with --listen")?;
-        url = Some(format!("http://{address}"));
-        daemons.push((Role::Gateway, node, vec![(Keepsake::Listener, socket)]));
+        secrets = offpath_credentials::read(plan)?;
+        let (address, socket) = crate::front::open(&plan.gateway)?;
+        url = Some(address);
+        let kept = Kept::from_iter(socket.map(|socket| (Keepsake::Listener, socket)));
+        daemons.push((Role::Gateway, node, kept));
     }
 
     let boot = Boot {
@@ -137,6 +140,7 @@ pub(crate) fn draw_up(
         worker: 0,
         serving: 1,
         reloaded: None,
+        secrets: Secrets::default(),
     };
     let wrapper = env::var(WRAPPER_VARIABLE).unwrap_or_default();
     let mut processes = Vec::new();
@@ -145,17 +149,21 @@ pub(crate) fn draw_up(
             Role::Gateway => role.to_string(),
             _ => format!("{role}@{}", plan.node_name(node)),
         };
-        let boot = Box::new(Boot { node, ..boot.clone() });
+        let secrets = if role == Role::Gateway { secrets.clone() } else { Secrets::default() };
+        let boot = Box::new(Boot { node, secrets, ..boot.clone() });
         let job = Job::Daemon { boot, kept: BTreeMap::from_iter(kept) };
         processes.push(Process::new(name, role, node, job, offpathd(&role.to_string(), &wrapper)?));
     }
+    let mut barred = plan.secret_files();
+    barred.extend(site.and_then(|site| site.key_file.as_deref()));
+    barred.extend(boot.windows.values().map(PathBuf::as_path));
     for (id, function) in (0..).zip(&plan.functions).filter(|it| runs(Role::Function, it.1.node)) {
         for replica in 1..=function.spec.replicas {
             let name = match function.spec.replicas {
                 1 => function.name.clone(),
                 _ => format!("{}.{replica}", function.name),
             };
-            let command = function_command(id, function, &boot)?;
+            let command = function_command(id, function, &boot, &barred)?;
             processes.push(Process::new(
                 name,
                 Role::Function,
@@ -203,12 +211,13 @@ fn function_command(
     id: FunctionId,
     function: &FunctionPlan,
     boot: &Boot<Manifest>,
+    barred: &BTreeSet<&Path>,
 ) -> Result<Command> {
     let FunctionPlan { name, tenant, node, spec, .. } = function;
     let program = find_program(spec).with_context(|| format!("function {name} has no program"))?;
     let mut command = offpathd("confine", "")?;
-    for window in boot.windows.values() {
-        command.arg("--bar").arg(window);
+    for file in barred {
+        command.arg("--bar").arg(file);
     }
     command.arg("--").arg(program).args(&spec.command[1..]).current_dir(&spec.directory);
     // Through the wrapper's arguments they would be public, and in its environment they could load

@@ -68,8 +68,8 @@ pub(crate) fn is_unconfined(pid: i32) -> bool {
     locks.and_then(|it| it.split_whitespace().nth(1)).is_some_and(|hard| hard != "0")
 }
 
-/// Keeps this process from opening `files`, the devices that hold other tenants' pools. Landlock
-/// can only allow, so this allows all that lies beside them and beside their ancestors.
+/// Keeps this process from opening `files`: secrets, and devices that hold other tenants' pools.
+/// Landlock can only allow, so this allows all that lies beside them and beside their ancestors.
 fn bar(files: &[PathBuf]) -> Result<()> {
     // One that has no name is reached through /proc, which is closed already.
     let files: Vec<_> = files.iter().flat_map(|file| file.canonicalize()).collect();

@@ -105,6 +105,7 @@ impl Cluster {
             worker: 0,
             serving: 1,
             reloaded: None,
+            secrets: Default::default(),
         };
         let mut daemons = Vec::new();
         for (node, (agent, engine, fabric)) in (0..).zip(sockets) {
