@@ -163,6 +163,7 @@ def _send(bfb: Contents, rshim: Rshim, stall_seconds: int) -> None:
 
 def _await_boot(rshim: Rshim, seen: list[str], seconds: int) -> list[str]:
     give_up, log, trouble = time.monotonic() + seconds, [], ""
+    pause = _POLL_SECONDS / 16
     while True:
         try:
             # Over USB the rshim is gone during a reset, and comes back with its defaults.
@@ -184,7 +185,7 @@ def _await_boot(rshim: Rshim, seen: list[str], seconds: int) -> list[str]:
                 f"see {rshim.folder}/console, or raise --boot-timeout. "
                 "A kernel without mlxbf-bootctl cannot say so: use --no-wait"
             )
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause := min(2 * pause, _POLL_SECONDS))
 
 
 def _say(text: str) -> None:
