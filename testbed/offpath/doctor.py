@@ -29,6 +29,7 @@ BACK_ENDS = {
     "verbs": ("RDMA", 'a device has an active port, so `fabric = "verbs"` runs here'),
     "sk_msg": ("SK_MSG", '`channel = "sk-msg"` runs here'),
     "doca": ("DOCA", '`fabric = "doca"` and the Comch channels run here'),
+    "fstack": ("F-Stack", "a gateway with `[gateway.fstack]` runs here"),
 }
 
 

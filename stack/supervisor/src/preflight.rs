@@ -47,6 +47,7 @@ pub struct Obstacles {
     sk_msg: Option<String>,
     verbs: Option<String>,
     doca: Option<String>,
+    fstack: Option<String>,
 }
 
 pub fn probe() -> Obstacles {
@@ -59,5 +60,6 @@ pub fn probe() -> Obstacles {
         sk_msg: ChannelKind::SkMsg.pair().err().map(|error| error.to_string()),
         verbs: obstacle(FabricKind::Verbs),
         doca: obstacle(FabricKind::Doca),
+        fstack: offpath_fstack::check().err().map(|error| error.to_string()),
     }
 }
