@@ -22,7 +22,7 @@ from offpath.targets import Local
 
 IS_ROOT = os.geteuid() == 0
 SK_MSG = {"sk-msg"} if IS_ROOT else set()
-NADINO = ["fig6", "fig9", "fig11", "fig12", "fig15", "fig16", "fig17", "table2"]
+NADINO = ["fig6", "fig9", "fig11", "fig12", "fig13", "fig15", "fig16", "fig17", "table2"]
 #: Whichever test comes first waits for the run that they share.
 takes_the_run = pytest.mark.timeout(900)
 

@@ -1,4 +1,4 @@
-"""nginx and HAProxy as baselines: one worker, no logs, and connections that are never closed."""
+"""nginx and HAProxy as baselines: no logs, and connections that are never closed."""
 
 from offpath.targets import Service, Target
 
@@ -49,20 +49,33 @@ listen front
 """
 
 
-def _nginx(target: Target, name: str, upstream: str, action: str) -> Service:
+def proxy_config(name: str, listen: str, upstream: str) -> str:
+    upstream = _UPSTREAM.format(address=upstream)
+    return _NGINX.format(name=name, address=listen, upstream=upstream, action=_PROXY)
+
+
+def nginx_command(target: Target, name: str, config: str, program: str = "nginx") -> list[str]:
+    return [program, "-p", ".", "-e", "stderr", "-c", target.write(f"{name}.conf", config)]
+
+
+def nginx_origin(
+    target: Target, name: str, body: str = "ok", on_all_addresses: bool = False
+) -> Service:
+    """nginx answering by itself, with `return 200`. `body` may name its variables."""
     address = target.reserve_address()
-    text = _NGINX.format(name=name, address=address, upstream=upstream, action=action)
-    command = ["nginx", "-p", ".", "-e", "stderr", "-c", target.write(f"{name}.conf", text)]
-    return Service(f"http://{address}", {"proxy": [target.start(name, command, address)]})
+    listen = address.rpartition(":")[2] if on_all_addresses else address
+    config = _NGINX.format(name=name, address=listen, upstream="", action=f'return 200 "{body}";')
+    pid = target.start(name, nginx_command(target, name, config), address)
+    return Service(f"http://{address}", {"proxy": [pid]})
 
 
-def nginx_origin(target: Target, name: str) -> Service:
-    """nginx answering by itself, with `return 200`."""
-    return _nginx(target, name, "", 'return 200 "ok";')
-
-
-def behind_nginx(target: Target, name: str, service: Service) -> Service:
-    return service.behind(_nginx(target, name, _UPSTREAM.format(address=service.address), _PROXY))
+def behind_nginx(target: Target, name: str, service: Service, workers: int = 1) -> Service:
+    """Several workers are processes that the kernel deals connections to."""
+    address, pids = target.reserve_address(), []
+    for own in [name, *(f"{name}.{number}" for number in range(2, workers + 1))]:
+        config = proxy_config(own, address + " reuseport" * (workers > 1), service.address)
+        pids.append(target.start(own, nginx_command(target, own, config), address))
+    return service.behind(Service(f"http://{address}", {"proxy": pids}))
 
 
 def behind_haproxy(target: Target, name: str, service: Service) -> Service:

@@ -169,9 +169,9 @@ class Local(Target):
             raise OffpathError(f"{command[0]} ended with {process.returncode}: {output.strip()}")
         return output
 
-    def deploy(self, name: str, manifest: apps.Manifest) -> Service:
+    def deploy(self, name: str, manifest: apps.Manifest, listen: str | None = None) -> Service:
         file = self.write(f"{name}.toml", apps.as_toml(manifest))
-        options = ["--listen", f"{LOOPBACK}:0", *apps.announcing(name)]
+        options = ["--listen", listen or f"{LOOPBACK}:0", *apps.announcing(name)]
         supervisor = self.start(name, ["offpathd", "up", file, *options])
         self.await_output(name, r"offpath: (serving|running)")
         status = apps.status(self._scratch / f"{name}.state")

@@ -1,0 +1,219 @@
+"""F-Stack with no NIC: each process drives a tap device, whose other end is the kernel's.
+
+The devices, and all that an experiment starts beside them, live in a network namespace of its own.
+"""
+
+import ctypes
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from offpath import installation
+from offpath.apps import Manifest
+from offpath.errors import OffpathError
+from offpath.lab import servers
+from offpath.targets import Local, Service, Target
+
+CLONE_NEWNET = 0x40000000
+HTTP_PORT = 8080
+
+# F-Stack's file cannot name a virtual device, but it passes its list of PCI devices to DPDK, which
+# takes one there. The second entry is nobody's address, and keeps DPDK off every real device.
+_CONFIG = """\
+[dpdk]
+lcore_mask={mask:x}
+channel=4
+numa_on=0
+no_huge=1
+memory=256
+file_prefix={prefix}
+pci_whitelist=net_tap0,ffff:ff:1f.7
+port_list=0
+pkt_tx_delay=0
+idle_sleep={idle_sleep_us}
+
+[port0]
+addr={subnet}.2
+netmask=255.255.255.0
+broadcast={subnet}.255
+gateway={subnet}.1
+
+[freebsd.boot]
+hz=100
+fd_reserve=1024
+kern.ipc.maxsockets=262144
+kern.ncallout=262144
+net.inet.tcp.syncache.hashsize=4096
+net.inet.tcp.tcbhashsize=65536
+
+[freebsd.sysctl]
+kern.ipc.somaxconn=32768
+net.inet.tcp.fast_finwait2_recycle=1
+net.inet.tcp.msl=2000
+"""
+
+
+def _ip(*words: str) -> str:
+    command = ["ip", *words]
+    done = subprocess.run(
+        command, env=installation.environment(), capture_output=True, text=True, check=False
+    )
+    if done.returncode != 0:
+        raise OffpathError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class Tap:
+    """The device of one F-Stack process, on a subnet of the range for benchmarks (RFC 2544)."""
+
+    number: int
+    prefix: str = field(default_factory=lambda: f"offpath-{secrets.token_hex(6)}")
+
+    @property
+    def subnet(self) -> str:
+        return f"198.18.{self.number}"
+
+    @property
+    def address(self) -> str:
+        """Where the process on F-Stack listens."""
+        return f"{self.subnet}.2:{HTTP_PORT}"
+
+    @property
+    def kernel_host(self) -> str:
+        return f"{self.subnet}.1"
+
+    def config(self, idle_sleep_us: int = 0) -> str:
+        """The text of F-Stack's `config.ini`. It takes the last of this process's cores."""
+        mask = 1 << max(os.sched_getaffinity(0))
+        return _CONFIG.format(
+            mask=mask, prefix=self.prefix, subnet=self.subnet, idle_sleep_us=idle_sleep_us
+        )
+
+    def plug(self) -> None:
+        """Sets up the kernel's end, once the process has made its device."""
+        [name] = [
+            link["ifname"]
+            for link in json.loads(_ip("-json", "link", "show"))
+            if link["ifname"].startswith("dtap") and "ifalias" not in link
+        ]
+        # DPDK gives both ends one MAC address, and FreeBSD ignores ARP from its own.
+        mac = f"02:00:00:00:00:{self.number:02x}"
+        _ip("link", "set", name, "address", mac, "alias", self.prefix, "up")
+        _ip("address", "add", f"{self.kernel_host}/24", "dev", name)
+
+    def clean_up(self) -> None:
+        """DPDK leaves its folder behind unless its process ends by itself."""
+        runtime = os.environ.get("RUNTIME_DIRECTORY", "/var/run")
+        shutil.rmtree(f"{runtime}/dpdk/container-{self.prefix}", ignore_errors=True)
+
+
+@contextmanager
+def _private_network() -> Iterator[None]:
+    """Puts this thread, and so all that it starts, in a new namespace with only loopback."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with open("/proc/thread-self/ns/net") as home:
+        if libc.unshare(CLONE_NEWNET) != 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        try:
+            _ip("link", "set", "lo", "up")
+            yield
+        finally:
+            libc.setns(home.fileno(), CLONE_NEWNET)
+
+
+def _nginx() -> Path:
+    """Where F-Stack's guide installs it."""
+    return Path(os.environ.get("FSTACK_DIR") or "/usr/local").absolute() / "nginx_fstack/sbin/nginx"
+
+
+def _obstacle(target: Target) -> str | None:
+    if not isinstance(target, Local):
+        return "F-Stack is set up only on the local target, over a virtual device"
+    if reason := json.loads(target.run(["offpathd", "probe"]))["fstack"]:
+        return str(reason)
+    if not os.access(_nginx(), os.X_OK):
+        return f"F-Stack's nginx is not at {_nginx()}; install it there, or set FSTACK_DIR"
+    if os.geteuid() != 0 or not os.access("/dev/net/tun", os.W_OK) or not target.has("ip"):
+        return "F-Stack's virtual device needs root, /dev/net/tun and iproute2"
+    return None
+
+
+def _signal(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+class Rig(ExitStack):
+    """Starts processes on F-Stack, unless there is an `obstacle`. Enter it before anything starts.
+
+    Each polls a whole core, so only the one whose `turn` it is runs.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target, self.obstacle = target, _obstacle(target)
+        #: By URL.
+        self._pollers: dict[str, int] = {}
+
+    def __enter__(self) -> "Rig":
+        if not self.obstacle:
+            try:
+                self.enter_context(_private_network())
+            except OSError as error:
+                self.obstacle = f"F-Stack's virtual device needs a network namespace: {error}"
+        return self
+
+    def turn(self, service: Service) -> Service:
+        """Pauses every process on F-Stack but that of `service`, which need have none."""
+        for url, pid in self._pollers.items():
+            _signal(pid, signal.SIGCONT if url == service.url else signal.SIGSTOP)
+        return service
+
+    def deploy_behind(self, name: str, manifest: Manifest) -> Service:
+        """An app on the kernel's sockets that a proxy on F-Stack can reach too."""
+        if self.obstacle:
+            return self.target.deploy(name, manifest)
+        return self._deploy(name, manifest, "0.0.0.0:0")
+
+    def gateway(self, name: str, manifest: Manifest) -> Service:
+        """An app whose gateway runs on F-Stack."""
+        tap, config = self._new_tap(name)
+        gateway = {**manifest.get("gateway", {}), "fstack": {"config": config}}
+        service = self._deploy(name, {**manifest, "gateway": gateway}, tap.address)
+        return self._connect(tap, service, service.pids["gateway"][0])
+
+    def behind_nginx(self, name: str, service: Service) -> Service:
+        """F-Stack's nginx, with both its sides on F-Stack. `service` must listen on 0.0.0.0."""
+        tap, config = self._new_tap(name)
+        upstream = f"{tap.kernel_host}:{service.address.rpartition(':')[2]}"
+        text = f'fstack_conf "{config}";\n{servers.proxy_config(name, tap.address, upstream)}'
+        command = servers.nginx_command(self.target, name, text, str(_nginx()))
+        pid = self.target.start(name, ["stdbuf", "--output=L", *command])
+        self.target.await_output(name, r"(Successed to register) dpdk interface")
+        proxy = Service(f"http://{tap.address}", {"proxy": [pid]})
+        return service.behind(self._connect(tap, proxy, pid))
+
+    def _deploy(self, name: str, manifest: Manifest, listen: str) -> Service:
+        assert isinstance(self.target, Local)
+        return self.target.deploy(name, manifest, listen)
+
+    def _new_tap(self, name: str) -> tuple[Tap, str]:
+        self.turn(Service(""))
+        tap = Tap(len(self._pollers))
+        self.callback(tap.clean_up)
+        return tap, self.target.write(f"{name}.ini", tap.config())
+
+    def _connect(self, tap: Tap, service: Service, poller: int) -> Service:
+        self._pollers[service.url] = poller
+        # A stopped process would not hear that it is to end.
+        self.callback(_signal, poller, signal.SIGCONT)
+        tap.plug()
+        return service
