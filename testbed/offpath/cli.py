@@ -12,13 +12,19 @@ import typer
 
 from offpath import __version__, apps
 from offpath.bfb import command as bfb
+from offpath.cluster import command as cluster
 from offpath.errors import OffpathError, UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(bfb.app, name="bfb")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-TargetName = Annotated[str, typer.Option("--target", help="Where to run: auto, local or vm.")]
+TargetName = Annotated[
+    str, typer.Option("--target", help="Where to run: auto, local, vm or an inventory file.")
+]
+Deployed = Annotated[
+    str, typer.Option("--target", help="An inventory file, for the app deployed on it.")
+]
 RunDirectory = Annotated[Path, typer.Argument(help="The folder of a run.", readable=False)]
 ManifestFile = Annotated[Path, typer.Argument(help="An app manifest.", readable=False)]
 
@@ -153,26 +159,31 @@ def up(
 
 
 @app.command()
-def check(file: ManifestFile) -> None:
-    """Validate an app manifest, and print it as JSON with the defaults filled in."""
+def check(
+    file: Annotated[Path, typer.Argument(help="A manifest or an inventory.", readable=False)],
+) -> None:
+    """Validate an app manifest or an inventory, and print it as JSON with the defaults filled in."""
     _print_json(apps.check(file))
 
 
 @app.command()
-def status(as_json: AsJson = False) -> None:
+def status(as_json: AsJson = False, target: Deployed = "auto") -> None:
     """Show the running app's processes and pools."""
-    from offpath.targets.vm import desk
+    from offpath.targets import desk
 
-    found = desk.ask("status") or apps.status()
+    service = cluster.service_on(target)
+    found = service.status() if service else desk.ask("status") or apps.status()
     if as_json:
         _print_json(found)
         return
     print(found["url"] or "no routes", "(ready)" if found["ready"] else "(not ready)")
     if (gateway := found.get("gateway")) and gateway["max"] > 1:
         print(apps.describe_workers(gateway))
-    guest = ["guest"] if any("guest" in process for process in found["processes"]) else []
+    for machine, cause in found.get("silent", {}).items():
+        print(f"{machine}: {cause}")
+    where = [key for key in ("guest", "machine") if any(key in it for it in found["processes"])]
     for part, columns in [
-        ("processes", ["name", "role", "node", *guest, "pid", "restarts"]),
+        ("processes", ["name", "role", "node", *where, "pid", "restarts"]),
         ("pools", ["tenant", "node", "total", "in_use"]),
     ]:
         print()
@@ -183,18 +194,21 @@ def status(as_json: AsJson = False) -> None:
 def weight(
     tenant: Annotated[str, typer.Argument(help="A tenant of the running app.")],
     weight: Annotated[int, typer.Argument(help="Its new weight.")],
+    target: Deployed = "auto",
 ) -> None:
     """Change a tenant's share of each link while the app runs."""
-    from offpath.targets.vm import desk
+    from offpath.targets import desk
 
-    if not desk.ask("weight", tenant, weight):
+    if service := cluster.service_on(target):
+        service.set_weight(tenant, weight)
+    elif not desk.ask("weight", tenant, weight):
         apps.set_weight(tenant, weight)
 
 
 @app.command()
 def reload() -> None:
     """Read the running app's manifest again, and change its routes while it serves."""
-    from offpath.targets.vm import desk
+    from offpath.targets import desk
 
     if not desk.ask("reload"):
         apps.reload()
@@ -255,6 +269,9 @@ def dashboard(
         provisioning.export(export, experiment or [])
     else:
         serve.serve(runs or [], experiment or [], port, prometheus_port)
+
+
+app.command()(cluster.deploy)
 
 
 @app.command()

@@ -1,11 +1,14 @@
 """Where experiments run. They reach processes and files only through a `Target`."""
 
+from pathlib import Path
+
 from offpath.errors import UsageError
+from offpath.targets.inventory import Remote
 from offpath.targets.local import Local
-from offpath.targets.target import Place, Reply, Service, Target
+from offpath.targets.target import Place, Reply, Service, Target, Unsupported
 from offpath.targets.vm import Vm
 
-__all__ = ["Local", "Place", "Reply", "Service", "Target", "Vm", "find"]
+__all__ = ["Local", "Place", "Remote", "Reply", "Service", "Target", "Unsupported", "Vm", "find"]
 
 
 def find(name: str) -> type[Target]:
@@ -13,4 +16,6 @@ def find(name: str) -> type[Target]:
         return Local
     if name.lower() == Vm.name:
         return Vm
-    raise UsageError(f"there is no target {name!r}; use auto, local or vm")
+    if Path(name).is_file() or "/" in name or name.lower().endswith(".toml"):
+        return Remote.of(Path(name))
+    raise UsageError(f"there is no target {name!r}; use auto, local, vm or an inventory's file")

@@ -7,16 +7,32 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from offpath.apps import Manifest
+from offpath.errors import OffpathError
 
 Fidelity = Literal["hardware", "software", "emulated", "simulated"]
+
+#: No process id reaches 2^22, so in a target's ids the bits above say which machine has it.
+PID_BITS = 22
+
+
+def own_pid(pid: int) -> int:
+    """A target's id of a process, as the machine that runs it knows it."""
+    return pid % (1 << PID_BITS)
+
+
+class Unsupported(OffpathError):
+    """The target lacks what an experiment needs, which is then skipped."""
 
 
 @dataclass(frozen=True)
 class Place:
-    """One side of a worker. Workers are counted from 0, in the order of a manifest's `nodes`."""
+    """One side of a worker. Workers are counted from 0, in the order of a manifest's `nodes`.
+
+    `Target.ingress` is the one place that is no worker's.
+    """
 
     node: int
-    side: Literal["host", "dpu"] = "host"
+    side: Literal["host", "dpu", "ingress"] = "host"
 
 
 @dataclass(frozen=True)
@@ -50,11 +66,18 @@ class Target(ABC):
     """One session on a target. All that it has started ends when its `with` block does."""
 
     name: ClassVar[str]
-    fidelity: ClassVar[Fidelity]
+    #: Of what the session has run so far.
+    fidelity: Fidelity
     #: The fabric that an app gets unless its manifest names another.
-    fabric: ClassVar[Literal["soft", "verbs"]]
-    #: Whether a worker has a `dpu` side.
-    has_dpu: ClassVar[bool]
+    fabric: Literal["soft", "tcp", "verbs", "doca"]
+    #: Whether a worker has a `dpu` side, and an app's engines run there.
+    has_dpu: bool
+    #: Where a proxy in front of an app belongs. `None` is where clients run.
+    ingress: Place | None = None
+    #: Whether clients can reach a worker as directly as they reach the ingress.
+    clients_reach_workers = True
+    #: The file that describes it.
+    file: ClassVar[Path | None] = None
 
     def __init__(self, logs: Path) -> None:
         #: Where each process's output goes, as `NAME.log`.
@@ -104,12 +127,23 @@ class Target(ABC):
         """
 
     @abstractmethod
-    def run(self, command: Sequence[str], interrupt_after: float | None = None) -> str:
+    def run(
+        self,
+        command: Sequence[str],
+        interrupt_after: float | None = None,
+        place: Place | None = None,
+    ) -> str:
         """Runs a command to its end, or to a SIGINT after that many seconds. Returns its output."""
 
     @abstractmethod
     def deploy(self, name: str, manifest: Manifest) -> Service:
         """Brings an app up and waits until it is ready."""
+
+    def deploy_on_hosts(self, name: str, manifest: Manifest) -> Service:
+        """Like `deploy`, with each engine on its worker's host."""
+        if self.has_dpu:
+            raise Unsupported(f"the {self.name} target runs engines only on its DPUs")
+        return self.deploy(name, manifest)
 
     @abstractmethod
     def set_weight(self, name: str, tenant: str, weight: int) -> None:

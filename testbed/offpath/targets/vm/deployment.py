@@ -2,42 +2,30 @@
 
 import json
 import secrets
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
-from offpath.apps import Manifest, as_toml
-from offpath.errors import OffpathError, UsageError
+from offpath.apps import Manifest, as_toml, check
+from offpath.errors import OffpathError
+from offpath.targets import parts
+from offpath.targets.relay import Relay
+from offpath.targets.spread import SpreadApp
 from offpath.targets.target import Place
 from offpath.targets.vm import placement
 from offpath.targets.vm.cluster import OUTSIDE_ADDRESS, Cluster, fabric_address, link_address
-from offpath.targets.vm.job import Job, await_jobs
-from offpath.targets.vm.metrics import Relay
+from offpath.targets.vm.job import Job
 from offpath.targets.vm.windows import Window
 
 Site = dict[str, Any]
 
-#: How long a guest gets to answer for its part. One that is rebooting does not.
-ANSWER_S = 20.0
-READY = ("offpath: serving", "offpath: running")
 
+class Deployment(SpreadApp):
+    label = "guest"
 
-def _merged_pools(reports: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A host knows how many of a pool's buffers are taken, and its DPU how many are posted."""
-    pools: dict[tuple[str, str], dict[str, Any]] = {}
-    for pool in (pool for report in reports for pool in report["pools"]):
-        merged = pools.setdefault((pool["node"], pool["tenant"]), pool)
-        merged |= {key: value for key, value in pool.items() if value is not None}
-        if merged["taken"] is not None and merged["posted"] is not None:
-            merged["in_use"] = max(0, merged["taken"] - merged["posted"])
-    return list(pools.values())
-
-
-class Deployment:
     def __init__(self, cluster: Cluster, name: str, manifest: Manifest, listen: str) -> None:
         """Reserves what a checked `manifest` needs. Its gateway will answer at `listen`."""
-        self._cluster, self._name, self._listen = cluster, name, listen
+        self._cluster, self.name, self._listen = cluster, name, listen
         self._manifest = placement.adapt(manifest)
         self._file = cluster.scratch / f"{name}.toml"
         self._gateway_node = placement.gateway_node(manifest)
@@ -57,6 +45,10 @@ class Deployment:
         except BaseException:
             self.stop()
             raise
+
+    @property
+    def jobs(self) -> list[Job]:
+        return list(self.parts.values())
 
     def _draw_sites(self) -> dict[Place | None, Site]:
         cluster, nodes = self._cluster, dict[str, dict[str, str]]()
@@ -94,21 +86,11 @@ class Deployment:
                 command += ["--listen", f"{OUTSIDE_ADDRESS}:{port}"]
                 guest.forward(self._listen, port)
                 self._cleanup.callback(guest.stop_forwarding, self._listen)
-            log = self._cluster.logs / f"{self._name}@{guest.name}.log"
+            log = self._cluster.logs / f"{self.name}@{guest.name}.log"
             self.parts[place] = Job(
                 guest, command, log, secret=json.dumps(site), is_service=site["role"] != "host"
             )
-
-        parts = {part.guest.name: part for part in self.parts.values()}
-        self.metrics = self._cleanup.enter_context(closing(Relay(self._name, parts)))
-
-    def await_ready(self, meanwhile: Callable[[], None] = lambda: None) -> None:
-        def is_ready() -> bool:
-            meanwhile()
-            outputs = [part.output() for part in self.parts.values()]
-            return all(any(line in output for line in READY) for output in outputs)
-
-        await_jobs(self._name, list(self.parts.values()), "come up", is_ready)
+        self.metrics = self._cleanup.enter_context(closing(Relay(self.name, self.askers)))
 
     def stop(self) -> None:
         self._cleanup.close()
@@ -120,54 +102,17 @@ class Deployment:
         while self.windows:
             self.windows.popitem()[1].tenant = None
 
-    def _ask_all(self, *arguments: str) -> list[tuple[int, str]]:
-        def ask(part: Job) -> tuple[int, str]:
-            try:
-                return part.beside(["offpathd", *arguments], ANSWER_S)
-            except OffpathError:
-                return 1, "the guest does not answer"
-
-        with ThreadPoolExecutor(len(self.parts)) as threads:
-            return list(threads.map(ask, self.parts.values()))
-
-    def status(self) -> dict[str, Any]:
-        """As `offpathd status`, over every guest that answers. A `pid` is that in its `guest`."""
-        answers = zip(self.parts.values(), self._ask_all("status"), strict=True)
-        reports = {part.guest.name: json.loads(text) for part, (code, text) in answers if code == 0}
-        return {
-            "url": self.url,
-            "ready": sum(report["ready"] for report in reports.values()) == len(self.parts),
-            "processes": [
-                {**process, "guest": guest}
-                for guest, report in reports.items()
-                for process in report["processes"]
-            ],
-            "pools": _merged_pools(list(reports.values())),
-            "gateway": next(filter(None, (report["gateway"] for report in reports.values())), None),
-            "weights": {k: v for report in reports.values() for k, v in report["weights"].items()},
-        }
-
-    def reload(self, manifest: Manifest) -> None:
-        """Changes to the routes of a checked `manifest`, or raises with the old ones in place."""
-        old, self._manifest = self._manifest, placement.adapt(manifest)
+    def _change(self, manifest: Manifest) -> None:
+        self._manifest = manifest
         self._write_manifest()
-        if failures := [answer for answer in self._ask_all("reload") if answer[0] != 0]:
-            self._manifest = old
-            self._write_manifest()
-            self._ask_all("reload")
-            code, text = failures[0]
-            cause = text.removeprefix("offpath: ").strip()
-            raise (UsageError if code == UsageError.exit_code else OffpathError)(cause)
+
+    def reload(self, file: Path) -> None:
+        old = self._manifest
+        self._change(placement.adapt(check(file)))
+        parts.reload(self.askers, undo=lambda: self._change(old))
 
     def set_weight(self, tenant: str, weight: int) -> None:
-        answers = self._ask_all("weight", "--", tenant, str(weight))
-        for code, text in answers:
-            if code == UsageError.exit_code:
-                raise UsageError(text.removeprefix("offpath: ").strip())
-        for part, (code, text) in zip(self.parts.values(), answers, strict=True):
-            if code != 0:
-                cause = text.removeprefix("offpath: ").strip()
-                raise OffpathError(f"{part.guest.name} kept the old weight ({cause}); try again")
+        super().set_weight(tenant, weight)
         # A guest that reboots reads the manifest again.
         self._manifest["tenants"][tenant.strip().lower()]["weight"] = weight
         self._write_manifest()

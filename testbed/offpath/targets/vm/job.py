@@ -4,22 +4,21 @@ import shlex
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from offpath import installation
 from offpath.errors import OffpathError
+from offpath.targets import jobs
+from offpath.targets.parts import ANSWER_S
 from offpath.targets.vm import image
-from offpath.targets.vm.guest import PATIENCE_S, Guest, tail
-
-T = TypeVar("T")
+from offpath.targets.vm.guest import PATIENCE_S, Guest
 
 POLL_S = 0.02
 GRACE_S = 15.0
 
 
-class Job:
+class Job(jobs.Job):
     def __init__(
         self,
         guest: Guest,
@@ -35,7 +34,8 @@ class Job:
 
         The guest starts a service again whenever it boots.
         """
-        self.guest, self.log, self._read = guest, log, 0
+        super().__init__(guest.name, log, PATIENCE_S)
+        self.guest = guest
         self._folder = Path(tempfile.mkdtemp(dir=guest.folder / "jobs"))
         self._inside = f"/run/guest/jobs/{self._folder.name}"
         binaries = image.binaries(guest.hardware.image.architecture)
@@ -73,7 +73,6 @@ class Job:
         return pid
 
     def poll(self) -> int | None:
-        """Its exit status, once it has ended."""
         self.guest.check()
         return self._number("status")
 
@@ -83,18 +82,14 @@ class Job:
             time.sleep(POLL_S)
         return status
 
-    def output(self) -> str:
-        return self.log.read_text(errors="replace")
+    def is_log_complete(self) -> bool:
+        return self._number("status") is not None
 
-    def new_lines(self) -> list[str]:
-        """The lines that it has finished since the last call."""
-        has_ended = self._number("status") is not None
-        with self.log.open("rb") as log:
-            log.seek(self._read)
-            new = log.read()
-        new = new if has_ended else new[: new.rfind(b"\n") + 1]
-        self._read += len(new)
-        return new.decode(errors="replace").splitlines()
+    def ask(self, arguments: Sequence[str]) -> tuple[int, str]:
+        try:
+            return self.beside(["offpathd", *arguments], ANSWER_S)
+        except OffpathError:
+            return 1, "the guest does not answer"
 
     def beside(self, command: Sequence[str], patience: float) -> tuple[int, str]:
         """Runs a short command in the job's environment, as `Guest.attempt` does."""
@@ -113,17 +108,3 @@ class Job:
             self.signal(number)
             if self.wait(GRACE_S) is not None:
                 return
-
-
-def await_jobs(name: str, jobs: Sequence[Job], what: str, probe: Callable[[], T | None]) -> T:
-    """Waits for `probe` to find something, for as long as all of `jobs` run."""
-    give_up = time.monotonic() + PATIENCE_S
-    while True:
-        ended = [job for job in jobs if job.poll() is not None]
-        if found := probe():
-            return found
-        if ended or time.monotonic() > give_up:
-            how = "ended before it could" if ended else f"took over {PATIENCE_S:.0f} s to"
-            tails = [f"its last output on {it.guest.name}:\n{tail(it.log)}" for it in ended or jobs]
-            raise OffpathError(f"{name} {how} {what}; " + "\n".join(tails))
-        time.sleep(POLL_S)

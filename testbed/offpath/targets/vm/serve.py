@@ -10,14 +10,11 @@ from pathlib import Path
 
 from offpath import apps
 from offpath.errors import OffpathError, UsageError
+from offpath.targets.desk import Desk
 from offpath.targets.local import LOOPBACK, Local
 from offpath.targets.vm import placement
 from offpath.targets.vm.cluster import Cluster
-from offpath.targets.vm.deployment import READY, Deployment
-from offpath.targets.vm.desk import Desk
-
-#: How often the guests' output is passed on.
-RELAY_S = 0.2
+from offpath.targets.vm.deployment import Deployment
 
 
 def _loopback(listen: str) -> tuple[str, int]:
@@ -42,28 +39,6 @@ def _reserve(holder: socket.socket, address: tuple[str, int]) -> str:
     return "{}:{}".format(*holder.getsockname())
 
 
-def _relay(app: Deployment) -> None:
-    for part in app.parts.values():
-        for line in part.new_lines():
-            # The addresses in a part's own announcement are the guest's.
-            if not line.startswith(READY):
-                print(f"[{part.guest.name}] {line}", file=sys.stderr, flush=True)
-
-
-def _attend(app: Deployment, desk: Desk) -> None:
-    app.start()
-    app.await_ready(meanwhile=lambda: _relay(app))
-    desk.open()
-    state = f"serving {app.url}" if app.url else "running; the app has no routes"
-    print(f"offpath: {state}", flush=True)
-    while True:
-        desk.answer(app, within=RELAY_S)
-        ended = [part.guest.name for part in app.parts.values() if part.poll() is not None]
-        _relay(app)
-        if ended:
-            raise OffpathError(f"the app's part on {ended[0]} has ended; its output is above")
-
-
 def serve(file: Path, listen: str | None) -> None:
     """Until SIGINT, SIGTERM or SIGHUP."""
     manifest = placement.adapt(apps.check(file))
@@ -80,7 +55,7 @@ def serve(file: Path, listen: str | None) -> None:
         app = Deployment(cluster, "app", manifest, listen)
         print(f"offpath: booting {len(app.sites)} guests", file=sys.stderr, flush=True)
         try:
-            _attend(app, desk)
+            app.attend(desk)
         except KeyboardInterrupt:
             # Functions get their SIGTERM. A guest that is still booting has none to wait for.
             if len(app.parts) == len(app.sites):

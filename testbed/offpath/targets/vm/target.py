@@ -1,6 +1,5 @@
 """The `vm` target as experiments see it. Clients, and whatever has no place, run outside it."""
 
-import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,19 +8,18 @@ from typing import Any, NoReturn
 
 from offpath import apps
 from offpath.errors import OffpathError
+from offpath.targets.jobs import await_jobs, await_output
 from offpath.targets.local import Local
-from offpath.targets.target import Place, Reply, Service, Target
+from offpath.targets.target import PID_BITS, Place, Reply, Service, Target, own_pid
 from offpath.targets.vm import accelerator, hardware, serve
 from offpath.targets.vm.cluster import Cluster, Shape, fabric_address
 from offpath.targets.vm.deployment import Deployment
 from offpath.targets.vm.guest import Guest
 from offpath.targets.vm.image import Image
-from offpath.targets.vm.job import Job, await_jobs
+from offpath.targets.vm.job import Job
 from offpath.targets.vm.windows import RESERVED, SECTION
 
 SHAPE = Shape(windows=[[SECTION - RESERVED] * 12] * 2, extra_memory_mib=1536)
-#: No process id reaches 2^22, so the bits above say which guest an id belongs to.
-PID_BITS = 22
 TICKS_PER_SECOND = 100
 
 
@@ -100,7 +98,14 @@ class Vm(Target):
             await_jobs(name, [job], f"listen on {listens_on}", lambda: not guest.attempt(probe)[0])
         return self._id(guest, job.pid)
 
-    def run(self, command: Sequence[str], interrupt_after: float | None = None) -> str:
+    def run(
+        self,
+        command: Sequence[str],
+        interrupt_after: float | None = None,
+        place: Place | None = None,
+    ) -> str:
+        if place:
+            raise OffpathError("in its guests the vm target can only `start` a command")
         return self._outside.run(command, interrupt_after)
 
     def prepare(self, name: str, manifest: apps.Manifest) -> Deployment:
@@ -128,11 +133,7 @@ class Vm(Target):
         if name not in self.apps and name not in self._jobs:
             return self._outside.await_output(name, pattern)
         jobs = list(self.apps[name].parts.values()) if name in self.apps else [self._jobs[name]]
-
-        def search() -> re.Match[str] | None:
-            return next(filter(None, (re.search(pattern, job.output()) for job in jobs)), None)
-
-        return await_jobs(name, jobs, f"print {pattern!r}", search)[1]
+        return await_output(name, jobs, pattern)
 
     def stop(self, name: str) -> None:
         if name in self.apps:
@@ -148,7 +149,7 @@ class Vm(Target):
     def cpu_seconds(self, pids: Sequence[int]) -> float:
         total = self._outside.cpu_seconds([pid for pid in pids if pid >> PID_BITS == 0])
         for number, guest in enumerate(self._numbered, 1):
-            own = [pid % (1 << PID_BITS) for pid in pids if pid >> PID_BITS == number]
+            own = [own_pid(pid) for pid in pids if pid >> PID_BITS == number]
             if not own:
                 continue
             status, output = guest.attempt("cat " + " ".join(f"/proc/{pid}/stat" for pid in own))

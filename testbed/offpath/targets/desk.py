@@ -1,4 +1,4 @@
-"""How `offpath status`, `weight` and `reload` reach an app that `offpath up` runs in guests."""
+"""How `offpath status`, `weight` and `reload` reach an app that `offpath up` runs on other machines."""
 
 import fcntl
 import json
@@ -8,13 +8,15 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from offpath import apps
 from offpath.errors import OffpathError, UsageError
-from offpath.targets.vm.deployment import ANSWER_S, Deployment
+from offpath.targets.parts import ANSWER_S
 
-SOCKET_FILE = "vm"
+if TYPE_CHECKING:
+    from offpath.targets.spread import SpreadApp
+
+SOCKET_FILE = "desk"
 #: The one that `offpathd` takes, so that a state directory has one app on whichever target.
 LOCK_FILE = "lock"
 CURE = "set OFFPATH_STATE_DIR to another directory"
@@ -43,7 +45,7 @@ def _address() -> Iterator[str]:
 
 
 def ask(*request: object) -> dict[str, Any] | None:
-    """The app's status after `request`, or None if no app runs in guests."""
+    """The app's status after `request`, or None if no app runs on other machines."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
             with _address() as address:
@@ -96,7 +98,7 @@ class Desk:
         (self._folder / SOCKET_FILE).chmod(0o600)
         self._listener.listen()
 
-    def answer(self, app: Deployment, within: float) -> None:
+    def answer(self, app: "SpreadApp", within: float) -> None:
         """Serves one request, if one comes in that many seconds."""
         if not select.select([self._listener], [], [], within)[0]:
             return
@@ -109,7 +111,7 @@ class Desk:
                     case ["weight", str(tenant), int(weight)]:
                         app.set_weight(tenant, weight)
                     case ["reload"]:
-                        app.reload(apps.check(self._manifest))
+                        app.reload(self._manifest)
                 answer = {"pid": os.getpid(), **app.status()}
             except OffpathError as error:
                 answer = {"error": str(error), "is_usage": isinstance(error, UsageError)}

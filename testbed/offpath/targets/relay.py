@@ -1,4 +1,4 @@
-"""Lets Prometheus, which cannot reach into the guests, scrape an app's part in each."""
+"""Lets Prometheus, which cannot reach other machines, scrape an app's part on each."""
 
 import json
 import threading
@@ -10,21 +10,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from offpath.errors import OffpathError
 from offpath.live import rendezvous
 from offpath.targets.local import LOOPBACK
-from offpath.targets.vm.job import Job
+from offpath.targets.parts import Ask
 
-#: Each scrape starts a process under emulation.
+#: Each scrape starts a process, perhaps under emulation.
 INTERVAL_S = 5
 
 
 class Relay:
-    def __init__(self, app: str, parts: Mapping[str, Job]) -> None:
-        """`parts` are by guest, and each is served at `/GUEST`."""
+    def __init__(self, app: str, parts: Mapping[str, Ask]) -> None:
+        """`parts` are by machine, and each is served at `/MACHINE`."""
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:
-                code, text = 1, "the guest does not answer\n"
+                code, text = 1, "the machine does not answer\n"
                 with suppress(KeyError, OffpathError):
-                    code, text = parts[self.path[1:]].beside(["offpathd", "metrics"], INTERVAL_S)
+                    code, text = parts[self.path[1:]](["metrics"])
                 with suppress(OSError):
                     self.send_response(HTTPStatus.SERVICE_UNAVAILABLE if code else HTTPStatus.OK)
                     self.send_header("Content-Type", "text/plain; version=0.0.4")

@@ -1,0 +1,61 @@
+"""`offpath deploy`, and the `--target` of the commands that speak to a running app."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from offpath.errors import UsageError
+
+if TYPE_CHECKING:
+    from offpath.cluster.service import Service
+
+
+def service_on(target: str) -> "Service | None":
+    """The deployed app, if `target` names an inventory."""
+    from offpath import targets
+    from offpath.cluster.service import Service
+
+    found = targets.find(target)
+    return Service(found.inventory) if issubclass(found, targets.Remote) else None
+
+
+def _folders(assignments: list[str]) -> dict[str, Path]:
+    folders = {}
+    for assignment in assignments:
+        architecture, _, folder = assignment.partition("=")
+        if architecture.lower() not in {"amd64", "arm64"} or not folder:
+            raise UsageError(f"--programs takes amd64=DIR or arm64=DIR, not {assignment!r}")
+        if not Path(folder, "offpathd").expanduser().is_file():
+            raise UsageError(f"--programs: there is no offpathd in {folder}")
+        folders[architecture.lower()] = Path(folder).expanduser()
+    return folders
+
+
+def deploy(
+    inventory: Annotated[Path, typer.Argument(help="The cluster's inventory.", readable=False)],
+    app: Annotated[
+        Path | None, typer.Option(help="A manifest, in place of `cluster.app`.", readable=False)
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="MACHINE", help="Leave the others alone.")
+    ] = None,
+    new_host_key: Annotated[
+        list[str] | None, typer.Option(metavar="MACHINE", help="Accept the key that it has now.")
+    ] = None,
+    programs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ARCH=DIR", help="Your own build, such as one with DOCA."),
+    ] = None,
+) -> None:
+    """Provision the machines of an inventory over SSH, and start its app."""
+    from offpath.cluster import deploy
+
+    outcome = deploy.deploy(
+        inventory,
+        app=app,
+        only=only or [],
+        new_host_keys=new_host_key or [],
+        programs=_folders(programs or []),
+    )
+    print(f"offpath: {outcome}")

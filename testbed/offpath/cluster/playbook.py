@@ -1,0 +1,83 @@
+"""Plays `hosts/ansible/` on some machines."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from offpath import installation
+from offpath.cluster.ssh import AT_ONCE, CONNECT_S, Login
+from offpath.errors import OffpathError
+
+#: How long Ansible's shared connections outlive it, if it is killed.
+PERSIST_S = 30
+
+
+def program() -> str:
+    if found := installation.which("ansible-playbook"):
+        return found
+    raise OffpathError("ansible-playbook is not installed; `./offpath deploy` installs it")
+
+
+def _yaml(value: object) -> str:
+    """With each text marked so that Ansible never takes it for a template."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{json.dumps(k)}: {_yaml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_yaml, value)) + "]"
+    if isinstance(value, str | Path):
+        return f"!unsafe {json.dumps(str(value), ensure_ascii=False)}"
+    return json.dumps(value)
+
+
+def _connection(login: Login) -> dict[str, object]:
+    return {
+        "ansible_host": login.address,
+        "ansible_port": login.port,
+        "ansible_user": login.user,
+        # DPUs that are reached through their hosts all have one address.
+        "ansible_control_path": f"%(directory)s/{login.machine.name}",
+        "ansible_ssh_args": shlex.join(
+            [*login.options(), "-o", "ControlMaster=auto", "-o", f"ControlPersist={PERSIST_S}"]
+        ),
+    }
+
+
+def play(variables: Mapping[Login, Mapping[str, object]], work: Path) -> bool:
+    """Returns whether it succeeded on every machine. `work` is a private, short-named folder."""
+    hosts = {it.machine.name: {**_connection(it), **own} for it, own in variables.items()}
+    (work / "hosts.yml").write_text(_yaml({"all": {"hosts": hosts}}), encoding="utf-8")
+    (work / "ansible.cfg").touch()
+    sockets = work / "ssh"
+    settings = {
+        # Neither the user's settings nor those of the working directory apply.
+        "CONFIG": work / "ansible.cfg",
+        "HOME": work / "ansible",
+        "SSH_CONTROL_PATH_DIR": sockets,
+        "REMOTE_TEMP": "/tmp",
+        "PIPELINING": "true",
+        "SSH_TRANSFER_METHOD": "piped",
+        "PYTHON_INTERPRETER": "python3",
+        "FORKS": AT_ONCE,
+        "TIMEOUT": CONNECT_S,
+        "DISPLAY_OK_HOSTS": "false",
+        "DISPLAY_SKIPPED_HOSTS": "false",
+        "CALLBACK_RESULT_FORMAT": "yaml",
+        "NOCOWS": "true",
+    }
+    environment = installation.environment() | {f"ANSIBLE_{k}": str(v) for k, v in settings.items()}
+    if not environment.get("LC_ALL", "").lower().endswith(("utf-8", "utf8")):
+        environment["LC_ALL"] = "C.UTF-8"
+    command = ["setpriv", "--pdeathsig", "TERM", "--", program(), "--inventory", "hosts.yml"]
+    command.append(str(installation.root() / "hosts/ansible/site.yml"))
+    sys.stderr.flush()
+    try:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": sys.stderr.fileno()}
+        return subprocess.call(command, cwd=work, env=environment, **streams) == os.EX_OK
+    finally:
+        for socket in sockets.glob("*"):
+            leave = ["ssh", "-F", "none", "-S", str(socket), "-O", "exit", socket.name]
+            subprocess.run(leave, stdin=subprocess.DEVNULL, capture_output=True)

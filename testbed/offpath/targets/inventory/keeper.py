@@ -1,0 +1,113 @@
+"""Runs on each machine for one session, and ends all that it has started when the session does.
+
+Requests and answers are lines of JSON on its standard streams. The session is over when its input
+ends or falls silent, so a runner that is killed or cut off leaves nothing behind. Like `station`,
+it may use only the standard library of Python 3.10.
+"""
+
+import base64
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NoReturn
+
+from offpath.targets import station
+from offpath.targets.station import Station
+
+#: The runner speaks every second.
+SILENCE_S = 20
+#: Where `offpath deploy` puts our programs on Debian, and where Debian keeps nginx.
+FOLDERS = ["/usr/lib/offpath", "/usr/sbin"]
+MOST_NEWS = 1 << 20
+
+
+def _environment() -> dict[str, str]:
+    path = [FOLDERS[0], os.environ.get("PATH", os.defpath), *FOLDERS[1:]]
+    return {**os.environ, "PATH": os.pathsep.join(path)}
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+class Keeper(Station):
+    """A request names one of its methods."""
+
+    describe = staticmethod(station.describe)
+    cpu_seconds = staticmethod(station.cpu_seconds)
+
+    def __init__(self, scratch: Path) -> None:
+        super().__init__(scratch, scratch / "logs", _environment)
+        self._sent: dict[str, int] = {}
+
+    def fetch(self, url: str, headers: Mapping[str, str], form: str | None) -> tuple[int, str]:
+        status, body = station.fetch(url, headers, form)
+        return status, _text(body)
+
+    def append(self, name: str, data: str) -> None:
+        with (self.scratch / name).open("ab") as file:
+            file.write(base64.b64decode(data))
+
+    def are_free(self, ports: Sequence[int]) -> bool:
+        try:
+            for port in ports:
+                socket.create_server(("", port)).close()
+        except OSError:
+            return False
+        return True
+
+    def news(self, names: Sequence[str]) -> dict[str, tuple[str, int | None]]:
+        """What these have printed since the last time, and the status of each that is done."""
+        found = {}
+        for name in filter(self.processes.__contains__, names):
+            status = self.processes[name].poll()
+            with self.log(name).open("rb") as log:
+                log.seek(self._sent.get(name, 0))
+                new = log.read(MOST_NEWS)
+                self._sent[name] = log.tell()
+            found[name] = _text(new), status if len(new) < MOST_NEWS else None
+        return found
+
+
+def _leave(*_: object) -> NoReturn:
+    sys.exit()
+
+
+def serve(scratch: str) -> NoReturn:
+    endings = [signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM]
+    keeper, lock = Keeper(Path(scratch)), threading.Lock()
+    # Its threads stay, as they must: a process is told to end when the one that started it does.
+    threads = ThreadPoolExecutor(64)
+
+    def answer(number: int, method: str, arguments: Sequence[Any]) -> None:
+        try:
+            reply = {"number": number, "result": getattr(keeper, method)(*arguments)}
+        except Exception as error:
+            reply = {"number": number, "error": str(error) or repr(error)}
+        with lock:
+            # A login script may have printed half a line.
+            print(f"\n{json.dumps(reply)}", flush=True)
+
+    keeper.scratch.mkdir(mode=0o700)
+    try:
+        for ending in endings:
+            signal.signal(ending, _leave)
+        signal.alarm(SILENCE_S)
+        for line in sys.stdin.buffer:
+            signal.alarm(SILENCE_S)
+            threads.submit(answer, *json.loads(line))
+    finally:
+        for ending in endings:
+            signal.signal(ending, lambda *_: None)
+        threads.shutdown(wait=False, cancel_futures=True)
+        keeper.close()
+        shutil.rmtree(scratch, ignore_errors=True)
+        # A thread may be stuck writing to a connection that is lost.
+        os._exit(0)

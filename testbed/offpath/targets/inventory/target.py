@@ -1,0 +1,245 @@
+"""An inventory as experiments see it. Whatever has no place runs on its client node."""
+
+import base64
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn
+
+from offpath import apps
+from offpath.cluster import archive, ssh
+from offpath.cluster.inventory import Inventory, Machine, host_and_port, machines_in
+from offpath.cluster.ssh import Unreachable
+from offpath.errors import OffpathError
+from offpath.targets import station
+from offpath.targets.inventory import serve
+from offpath.targets.inventory.deployment import Deployment
+from offpath.targets.inventory.link import Job
+from offpath.targets.inventory.session import Session, machines_for_experiments
+from offpath.targets.jobs import await_output
+from offpath.targets.target import PID_BITS, Place, Reply, Service, Target, Unsupported, own_pid
+
+#: What `systemd-detect-virt` calls a machine whose every instruction is emulated.
+EMULATORS = {"qemu", "bochs"}
+
+
+class Remote(Target):
+    name = "inventory"
+    fidelity = "software"
+    inventory: ClassVar[Inventory]
+
+    @classmethod
+    def of(cls, file: Path) -> type["Remote"]:
+        """The target that this inventory describes."""
+        inventory = Inventory(file)
+        return type(cls.__name__, (cls,), {"inventory": inventory, "file": inventory.file})
+
+    def __init__(self, logs: Path) -> None:
+        super().__init__(logs)
+        inventory, cluster = self.inventory, self.inventory.cluster
+        self._workers, self._client = inventory.with_role("worker"), inventory.client
+        self._ingress = next(iter(inventory.with_role("ingress")), self._client)
+        self.ingress, self.fabric = Place(0, "ingress"), cluster["fabric"]
+        if self.fabric == "doca" and cluster["engines"] == "host":
+            self.fabric = "verbs"
+        dpus = [inventory.dpu_of(worker) for worker in self._workers[:2]]
+        self.has_dpu = cluster["engines"] == "auto" and all(
+            dpu and (dpu.table["model"] == "virtual") != (self.fabric == "doca") for dpu in dpus
+        )
+        self.clients_reach_workers = "fabric" in self._client.ports
+        self._apps: dict[str, Deployment] = {}
+        self._jobs: dict[str, Job] = {}
+        self._written: dict[str, str] = {}
+        self._session = Session(inventory, machines_for_experiments(inventory), logs)
+        if any(it["virtualisation"] in EMULATORS for it in self._session.surveys.values()):
+            self.fidelity = "emulated"
+
+    def __exit__(self, *failure: object) -> None:
+        with closing(self):
+            if isinstance(failure[1], Exception) and not isinstance(failure[1], Unreachable):
+                self._session.check()
+
+    def close(self) -> None:
+        with closing(self._session):
+            # So that none is waited for below.
+            with suppress(Unreachable):
+                self._session.check()
+            for name in [*reversed(self._jobs), *reversed(self._apps)]:
+                with suppress(OffpathError):
+                    self.stop(name)
+
+    @classmethod
+    def serve(cls, file: Path, listen: str | None) -> NoReturn:
+        serve.serve(cls.inventory, file, listen)
+        sys.exit(0)
+
+    @classmethod
+    def machine(cls) -> dict[str, Any]:
+        inventory = cls.inventory
+        with closing(Session(inventory, machines_for_experiments(inventory), Path())) as session:
+            session.warn_of_service()
+            digests = session.call_all("run", ["sh", "-c", 'sha256sum <"$(command -v offpathd)"'])
+        machines = {
+            machine.name: session.descriptions[machine]
+            | {
+                "roles": list(machine.roles),
+                "model": machine.table.get("model"),
+                "flavour": found["flavour"] or "stock",
+                "virtualisation": found["virtualisation"],
+                "rdma_nics": found.every("rnic"),
+                "offpathd_sha256": digests[machine].split()[0],
+            }
+            for machine, found in session.surveys.items()
+        }
+        cluster = {key: inventory.cluster[key] for key in ("name", "fabric", "engines")}
+        return station.describe() | {"cluster": cluster | {"machines": machines}}
+
+    def _at(self, place: Place | None) -> Machine:
+        if place is None or place.side == "ingress":
+            return self._ingress if place else self._client
+        if place.node >= len(self._workers):
+            raise Unsupported(f"it needs {place.node + 1} workers, and the inventory has fewer")
+        worker = self._workers[place.node]
+        machine = self.inventory.dpu_of(worker) if place.side == "dpu" else worker
+        if machine not in self._session.machines:
+            raise Unsupported(f"it needs a DPU on {worker.name}")
+        return machine
+
+    def _inner_ip(self, machine: Machine) -> str:
+        """Where workers and the ingress reach it."""
+        return machine.ip("fabric") or self._session.surveys[machine].ssh_ip
+
+    def _ip_for_clients(self, machine: Machine) -> str:
+        shared = [it for it in ("external", "fabric") if it in self._client.ports]
+        found = filter(None, map(machine.ip, shared))
+        return next(found, self._session.surveys[machine].ssh_ip)
+
+    def _address(self, ip: str) -> str:
+        return host_and_port(ip, self._session.reserve_ports(1)[0])
+
+    def _id(self, machine: str, pid: int) -> int:
+        return list(self.inventory.machines).index(machine) << PID_BITS | pid
+
+    def has(self, program: str) -> bool:
+        return any(self._session.call_all("has", program).values())
+
+    def reserve_address(self, place: Place | None = None) -> str:
+        machine = self._at(place)
+        is_inner = place and place.side != "ingress"
+        return self._address(self._inner_ip(machine) if is_inner else self._ip_for_clients(machine))
+
+    def write(self, name: str, text: str) -> str:
+        if self._written.get(name) != text:
+            self._session.call_all("write", name, text)
+            self._written[name] = text
+        return f"{self._session.scratch}/{name}"
+
+    def start(
+        self,
+        name: str,
+        command: Sequence[str],
+        listens_on: str | None = None,
+        place: Place | None = None,
+    ) -> int:
+        link = self._session[self._at(place)]
+        job = self._jobs[name] = link.start(command, self.logs / f"{name}.log", listens_on)
+        return self._id(job.machine, job.pid)
+
+    def run(
+        self,
+        command: Sequence[str],
+        interrupt_after: float | None = None,
+        place: Place | None = None,
+    ) -> str:
+        return str(self._session[self._at(place)].call("run", command, interrupt_after))
+
+    def _prepare(self, name: str, manifest: apps.Manifest, **cluster: object) -> Deployment:
+        """With the folders that its functions run in."""
+        if name in self._apps:
+            raise OffpathError(f"an app named {name} is already up; stop it first")
+        manifest = deepcopy(manifest)
+        self._at(Place(len(manifest.get("nodes", ["worker"])) - 1))
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, f"{name}.toml")
+            file.write_text(apps.as_toml(manifest), encoding="utf-8")
+            app = self._apps[name] = Deployment(self._session, name, file, **cluster)
+            names: dict[Path, str] = {}
+            for function in manifest["functions"].values():
+                if (own := Path(function.get("directory", ""))).is_absolute() and own.is_dir():
+                    function["directory"] = app.path_of(names.setdefault(own, str(len(names))))
+            file.write_text(apps.as_toml(manifest), encoding="utf-8")
+            private = self.inventory.private_paths()
+            app.folders = {
+                it: archive.pack(archive.listing(own, private)) for own, it in names.items()
+            }
+            app.folders |= {"app": archive.pack({"app.toml": file})}
+        return app
+
+    def _uses_hardware(self, app: Deployment) -> bool:
+        """Whether its messages cross real RDMA NICs, with no stand-in for a DPU."""
+        seats, gateway = app.placement["nodes"].values(), app.placement["gateway"]
+        ends = {seat["dpu"] or seat["host"] for seat in seats}
+        ends |= {gateway["machine"]} if gateway else set()
+        machines = self.inventory.named(list(ends))
+        return (
+            app.placement["network"]["fabric"] in {"verbs", "doca"}
+            and len(machines_in(app.placement)) > 1
+            and all(self._session.surveys[it].has("rnic") for it in machines)
+            and all(it.table.get("model") != "virtual" for it in machines)
+        )
+
+    def _deploy(self, name: str, manifest: apps.Manifest, **cluster: object) -> Service:
+        app = self._prepare(name, manifest, **cluster)
+        if gateway := app.placement["gateway"]:
+            machine = self.inventory.machines[gateway["machine"]]
+            app.metrics_ip = self._ip_for_clients(machine)
+            is_inner = machine is not self._ingress
+            app.listen_on(self._address(self._inner_ip(machine) if is_inner else app.metrics_ip))
+        app.start()
+        app.await_ready()
+        if self.fidelity == "software" and self._uses_hardware(app):
+            self.fidelity = "hardware"
+        pids = {"supervisor": [self._id(job.machine, job.pid) for job in app.jobs]}
+        for it in filter(lambda process: process["pid"], app.status()["processes"]):
+            pids.setdefault(it["role"], []).append(self._id(it["machine"], it["pid"]))
+        return Service(app.url or "", pids, app.metrics if gateway else None)
+
+    def deploy(self, name: str, manifest: apps.Manifest) -> Service:
+        return (
+            self._deploy(name, manifest) if self.has_dpu else self.deploy_on_hosts(name, manifest)
+        )
+
+    def deploy_on_hosts(self, name: str, manifest: apps.Manifest) -> Service:
+        return self._deploy(name, manifest, engines="host")
+
+    def set_weight(self, name: str, tenant: str, weight: int) -> None:
+        self._apps[name].set_weight(tenant, weight)
+
+    def await_output(self, name: str, pattern: str) -> str:
+        jobs = self._apps[name].jobs if name in self._apps else [self._jobs[name]]
+        return await_output(name, jobs, pattern)
+
+    def stop(self, name: str) -> None:
+        (self._apps.pop(name) if name in self._apps else self._jobs[name]).stop()
+
+    def fetch(self, url: str, headers: Mapping[str, str] = {}, form: str | None = None) -> Reply:
+        status, body = self._session[self._client].call("fetch", url, dict(headers), form)
+        return Reply(status, base64.b64decode(body))
+
+    def cpu_seconds(self, pids: Sequence[int]) -> float:
+        by_machine = defaultdict(list)
+        for pid in pids:
+            by_machine[list(self.inventory.machines.values())[pid >> PID_BITS]].append(own_pid(pid))
+
+        def ask(machine: Machine) -> float:
+            if (seconds := self._session[machine].call("cpu_seconds", by_machine[machine])) is None:
+                raise OffpathError(
+                    f"a measured process on {machine.name} has died; see {self.logs}"
+                )
+            return float(seconds)
+
+        return sum(ssh.on_all(list(by_machine), ask).values())
