@@ -7,20 +7,46 @@
     self,
     nixpkgs,
   }: let
-    forEachSystem = nixpkgs.lib.genAttrs ["x86_64-linux" "aarch64-linux"];
+    forEachSystem = output:
+      nixpkgs.lib.genAttrs ["x86_64-linux" "aarch64-linux"] (system: output nixpkgs.legacyPackages.${system});
+    own = output: pkgs: output.${pkgs.stdenv.hostPlatform.system};
+
+    example = self.lib.mkLab {inventory = ./hosts/inventories/nadino.toml;};
   in {
-    packages = forEachSystem (system:
-      import ./pkgs {
-        pkgs = nixpkgs.legacyPackages.${system};
-        revision = self.rev or self.dirtyRev or null;
-      });
+    lib = {
+      mkLab = import ./hosts/lab.nix {inherit self nixpkgs;};
+      readInventory = import ./modules/lib/inventory.nix;
+    };
 
-    apps = forEachSystem (system:
-      import ./pkgs/apps.nix {
-        pkgs = nixpkgs.legacyPackages.${system};
-        inherit (self.packages.${system}) offpath;
-      });
+    packages = forEachSystem (pkgs: import ./pkgs {inherit pkgs self;} // own example.packages pkgs);
+    overlays.default = import ./pkgs/overlay.nix self;
+    apps = forEachSystem (pkgs: import ./pkgs/apps.nix pkgs (own self.packages pkgs));
+    devShells = forEachSystem (pkgs: {default = import ./pkgs/shell.nix pkgs (own self.packages pkgs);});
+    formatter = forEachSystem (pkgs: pkgs.alejandra);
+    checks = forEachSystem (pkgs: import ./tests/nixos {inherit self nixpkgs pkgs;});
 
-    nixosModules.dashboard = nixpkgs.lib.modules.importApply ./modules/dashboard.nix self;
+    nixosModules = let
+      withPackages = module: {imports = [(nixpkgs.lib.modules.importApply ./modules/packages.nix self) module];};
+    in
+      builtins.mapAttrs (_: withPackages) {
+        default = ./modules;
+        dashboard = ./modules/dashboard.nix;
+        worker = ./hosts/worker.nix;
+        ingress = ./hosts/ingress.nix;
+        client = ./hosts/client.nix;
+        control = ./hosts/control.nix;
+        bluefield2 = ./dpu-images/bluefield2.nix;
+        bluefield3 = ./dpu-images/bluefield3.nix;
+        virtual = ./dpu-images/virtual.nix;
+      };
+
+    templates = rec {
+      default = lab;
+      lab = {
+        path = ./templates/lab;
+        description = "Images for your own machines and BlueFields";
+        welcomeText = "Describe your machines in `inventory.toml`, and put your SSH public key there.";
+      };
+    };
   };
 }

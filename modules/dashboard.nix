@@ -1,7 +1,8 @@
 # Prometheus and Grafana for a control node, from the same files as `offpath dashboard`.
-self: {
+{
   config,
   lib,
+  offpathPackages,
   pkgs,
   ...
 }: let
@@ -32,7 +33,7 @@ in {
 
     package = mkOption {
       type = types.package;
-      default = self.packages.${pkgs.stdenv.hostPlatform.system}.offpath;
+      default = offpathPackages.offpath;
       defaultText = lib.literalExpression "offpath.packages.\${system}.offpath";
       description = "The `offpath` command, whose experiments get panels.";
     };

@@ -1,9 +1,14 @@
 {
   pkgs,
-  revision,
+  self,
 }: rec {
   stack = pkgs.callPackage ./stack.nix {};
+  daemons = stack.override {withBenchmarks = false;};
+  units = pkgs.callPackage ./units.nix {};
   testbed = pkgs.python3Packages.callPackage ./testbed.nix {};
-  offpath = pkgs.callPackage ./offpath.nix {inherit stack testbed revision;};
+  offpath = pkgs.callPackage ./offpath.nix {
+    inherit stack testbed;
+    revision = self.rev or self.dirtyRev or null;
+  };
   default = offpath;
 }

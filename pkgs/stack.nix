@@ -1,35 +1,60 @@
 # The daemons, the C library, the examples and the benchmarks.
 {
   lib,
+  dpdk,
+  numactl,
+  openssl,
+  pkg-config,
   rdma-core,
   rustPlatform,
-}:
-rustPlatform.buildRustPackage {
-  pname = "offpath-stack";
-  inherit ((lib.importTOML ../Cargo.toml).workspace.package) version;
+  # Without them it is what a deployment needs, which is quicker to build for a DPU.
+  withBenchmarks ? true,
+  # The user's own copies: what ./doca.nix makes, and a folder with lib/libfstack.a.
+  docaSdk ? null,
+  fstackPrefix ? null,
+}: let
+  withDoca = docaSdk != null;
+  withFstack = fstackPrefix != null;
+in
+  rustPlatform.buildRustPackage {
+    pname =
+      if withBenchmarks
+      then "offpath-stack"
+      else "offpath-daemons";
+    inherit ((lib.importTOML ../Cargo.toml).workspace.package) version;
 
-  src = lib.fileset.toSource {
-    root = ../.;
-    fileset = lib.fileset.unions [../Cargo.toml ../Cargo.lock ../stack ../examples];
-  };
-  cargoLock.lockFile = ../Cargo.lock;
-  cargoBuildFlags = ["--workspace"];
-  # `ci/test` runs them. Here they would link every test again with whole-program optimisation.
-  doCheck = false;
+    src = lib.fileset.toSource {
+      root = ../.;
+      fileset = lib.fileset.unions [../Cargo.toml ../Cargo.lock ../stack ../examples];
+    };
+    cargoLock.lockFile = ../Cargo.lock;
+    cargoBuildFlags = lib.optional withBenchmarks "--workspace";
+    buildFeatures = lib.optional withDoca "doca" ++ lib.optional withFstack "fstack";
+    # `ci/test` runs them. Here they would link every test again with whole-program optimisation.
+    doCheck = false;
 
-  postInstall = ''
-    install -Dm644 stack/ffi/include/offpath.h -t $out/include
-  '';
+    nativeBuildInputs = lib.optional withDoca rustPlatform.bindgenHook ++ lib.optional withFstack pkg-config;
+    buildInputs =
+      lib.optionals withDoca [docaSdk rdma-core]
+      # pkg-config follows libdpdk.pc to all that DPDK was built with.
+      ++ lib.optionals withFstack ([dpdk numactl openssl] ++ dpdk.buildInputs);
+    env =
+      lib.optionalAttrs withDoca {DOCA_DIR = "${docaSdk}";}
+      // lib.optionalAttrs withFstack {FSTACK_DIR = "${fstackPrefix}";};
 
-  # They load rdma-core at run time, so the linker has not recorded it.
-  postFixup = ''
-    patchelf --add-rpath ${lib.makeLibraryPath [rdma-core]} $out/bin/offpathd $out/bin/offpath-load
-  '';
+    postInstall = ''
+      install -Dm644 stack/ffi/include/offpath.h -t $out/include
+    '';
 
-  meta = {
-    description = "Offpath's data plane";
-    license = lib.licenses.asl20;
-    platforms = lib.platforms.linux;
-    mainProgram = "offpathd";
-  };
-}
+    # They load rdma-core at run time, so the linker has not recorded it.
+    postFixup = ''
+      patchelf --add-rpath ${lib.makeLibraryPath [rdma-core]} $out/bin/offpathd $out/bin/offpath-load
+    '';
+
+    meta = {
+      description = "Offpath's data plane";
+      license = lib.licenses.asl20;
+      platforms = lib.platforms.linux;
+      mainProgram = "offpathd";
+    };
+  }

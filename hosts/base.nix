@@ -1,0 +1,43 @@
+# What every system of a lab has, on a node or on a DPU.
+{
+  config,
+  lib,
+  modulesPath,
+  pkgs,
+  ...
+}: let
+  inherit (lib) mkDefault;
+  cfg = config.services.offpath;
+in {
+  imports = [../modules "${modulesPath}/profiles/minimal.nix"];
+
+  services.offpath = {
+    enable = true;
+    dpdk.enable = mkDefault true;
+    iommu.enable = mkDefault true;
+    k3s.enable = mkDefault (cfg.facts.control != null);
+    network.enable = mkDefault true;
+    rdma = {
+      enable = mkDefault true;
+      softRoce.enable = mkDefault true;
+    };
+    ssh.enable = mkDefault true;
+  };
+
+  networking = {
+    # After a machine's own name, and before NixOS's default.
+    hostName = lib.mkOverride 1100 "offpath-${cfg.role}";
+    # Its rules would be on the path of every packet that an experiment times.
+    firewall.enable = mkDefault false;
+  };
+
+  users = {
+    mutableUsers = mkDefault false;
+    # An inventory with no key gets a warning instead.
+    allowNoPasswordLogin = true;
+  };
+
+  boot.initrd.systemd.enable = true;
+  environment.systemPackages = with pkgs; [ethtool numactl wrk];
+  system.stateVersion = mkDefault "26.05";
+}

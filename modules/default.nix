@@ -1,0 +1,16 @@
+{
+  imports = [
+    ./dashboard.nix
+    ./doca.nix
+    ./dpdk.nix
+    ./fstack.nix
+    ./hugepages.nix
+    ./inventory.nix
+    ./iommu.nix
+    ./k3s.nix
+    ./network.nix
+    ./rdma.nix
+    ./service.nix
+    ./ssh.nix
+  ];
+}

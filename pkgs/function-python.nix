@@ -1,0 +1,15 @@
+# A `python3` that can import `offpath.function`, without the testbed's large dependencies.
+{
+  python3,
+  runCommand,
+  daemons,
+}: let
+  library = python3.pkgs.toPythonModule (runCommand "offpath-function" {} ''
+    mkdir -p $out/${python3.sitePackages}
+    cp -r ${../testbed/offpath} $out/${python3.sitePackages}/offpath
+  '');
+in
+  python3.buildEnv.override {
+    extraLibs = [library];
+    makeWrapperArgs = ["--set-default" "OFFPATH_BIN_DIR" "${daemons}/bin"];
+  }

@@ -1,0 +1,12 @@
+self: final: _: let
+  packages = import ./. {
+    inherit self;
+    pkgs = final;
+  };
+in {
+  inherit (packages) offpath;
+  offpath-daemons = packages.daemons;
+  offpath-stack = packages.stack;
+  offpath-testbed = packages.testbed;
+  offpath-units = packages.units;
+}
