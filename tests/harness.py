@@ -2,10 +2,12 @@
 
 import ctypes
 import http.client
+import itertools
 import json
 import os
 import shutil
 import socket
+import ssl
 import struct
 import subprocess
 import sys
@@ -17,10 +19,17 @@ from pathlib import Path
 import tomli_w
 
 from offpath import apps, installation
+from offpath.lab import fstack
 
 ROOT = Path(__file__).resolve().parents[1]
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 BINARIES = ["offpathd", "offpath-echo", "offpath-boutique", "offpath-wordcount", "liboffpath.so"]
+#: `ci/check-fstack` sets this, in a network namespace, to put every app's gateway on F-Stack.
+ON_FSTACK = bool(os.environ.get("OFFPATH_TEST_FSTACK"))
+TAP_NUMBERS = itertools.count()
+#: The name in the certificates.
+SERVER_NAME = "gateway.test"
+P256 = "ec_paramgen_curve:prime256v1"
 
 
 def offpath(*arguments, env=None, **options):
@@ -84,6 +93,24 @@ class Stage:
     def example(self, name):
         return self.path / "examples" / name / "app.toml"
 
+    def private(self, text=""):
+        """A file for the gateway alone, in a folder of its own."""
+        file = Path(tempfile.mkdtemp(dir=self.path)) / "Secret"
+        file.parent.chmod(0o755)
+        file.write_bytes(text.encode())
+        file.chmod(0o644)
+        return file
+
+    def tls(self, *key_options):
+        """A `[gateway.tls]` table, with a new key and a certificate that it has signed itself."""
+        certificate, key = self.private(), self.private()
+        command = ["openssl", "req", "-x509", "-nodes", "-days", "1", "-out", certificate]
+        command += ["-subj", f"/CN={SERVER_NAME}", "-addext", f"subjectAltName=DNS:{SERVER_NAME}"]
+        command += ["-keyout", key, "-newkey", *(key_options or ["ec", "-pkeyopt", P256])]
+        subprocess.run(command, check=True, capture_output=True)
+        key.chmod(0o644)
+        return {"certificate": str(certificate), "key": str(key)}
+
     def probes(self, functions, **settings):
         """A manifest in which each function is a probe, with the route `/NAME/*`."""
         command = ["python3", str(self.path / "functions/probe.py")]
@@ -109,10 +136,12 @@ class App:
         self.folder = Path(tempfile.mkdtemp(dir=stage.path))
         self.folder.chmod(0o777)
         self.state = state or self.folder / "state"
+        self.tls, self.tap = None, fstack.Tap(next(TAP_NUMBERS)) if ON_FSTACK else None
+        if self.tap:
+            (self.folder / "fstack.ini").write_text(self.tap.config(idle_sleep_us=100))
+            listen, as_nobody = self.tap.address, False
         if isinstance(manifest, dict):
-            (self.folder / "app.toml").write_text(tomli_w.dumps(manifest))
-            manifest = self.folder / "app.toml"
-            manifest.chmod(0o644)
+            manifest = self.write(manifest)
         command = [stage.path / "offpathd", "up", manifest, "--listen", listen]
         if site:
             (self.folder / "site.json").write_text(json.dumps(site))
@@ -134,11 +163,25 @@ class App:
                 **popen,
             )
 
+    def write(self, manifest):
+        """Puts `manifest` where the app reads it, and has clients trust its certificate."""
+        gateway = manifest.get("gateway", {})
+        if "tls" in gateway:
+            self.tls = ssl.create_default_context(cafile=gateway["tls"]["certificate"])
+        if self.tap:
+            manifest = {**manifest, "gateway": {**gateway, "fstack": {"config": "fstack.ini"}}}
+        file = self.folder / "app.toml"
+        file.write_text(tomli_w.dumps(manifest))
+        file.chmod(0o644)
+        return file
+
     def __enter__(self):
         try:
             eventually(lambda: "offpath: serving" in self.log or self.process.poll() is not None)
             assert self.process.poll() is None, self.log
-            self.address = self.status()["url"].removeprefix("http://")
+            self.address = self.status()["url"].partition("://")[2]
+            if self.tap:
+                self.tap.plug()
         except BaseException:
             self.process.kill()
             raise
@@ -147,6 +190,8 @@ class App:
     def __exit__(self, *_):
         self.process.terminate()
         self.process.wait(20)
+        if self.tap:
+            self.tap.clean_up()
         print(self.log)
 
     @property
@@ -166,11 +211,20 @@ class App:
         eventually(lambda: set(self.in_use()) == {0})
 
     def connect(self, timeout=20):
-        return http.client.HTTPConnection(self.address, timeout=timeout)
+        if not self.tls:
+            return http.client.HTTPConnection(self.address, timeout=timeout)
+        connection = http.client.HTTPSConnection(SERVER_NAME, timeout=timeout, context=self.tls)
+        # No resolver knows the certificate's name.
+        connection._create_connection = lambda *_: self.plain_socket(timeout)
+        return connection
+
+    def plain_socket(self, timeout=20):
+        host, port = self.address.split(":")
+        return socket.create_connection((host, int(port)), timeout=timeout)
 
     def socket(self):
-        host, port = self.address.split(":")
-        return socket.create_connection((host, int(port)), timeout=20)
+        plain = self.plain_socket()
+        return self.tls.wrap_socket(plain, server_hostname=SERVER_NAME) if self.tls else plain
 
     def request(self, path, body=None, headers=None, method=None):
         with closing(self.connect()) as connection:

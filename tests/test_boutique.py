@@ -4,6 +4,7 @@ from urllib.parse import urlencode
 import pytest
 
 from harness import App
+from offpath.lab import Lab, fstack
 from offpath.targets import Local
 from offpath_experiments.nadino import boutique
 
@@ -118,8 +119,9 @@ def test_a_shopper_s_text_stays_text(browser):
 
 
 def test_every_series_of_the_experiments_runs_the_same_shop(tmp_path):
-    with Local(tmp_path) as target:
-        for series, service in boutique.deploy(target).items():
+    with Local(tmp_path) as target, fstack.Rig(target) as rig:
+        for series, service in boutique.deploy(Lab(target, {}, 1, print), rig).items():
+            rig.turn(service)
             for form in boutique.CART:
                 assert target.fetch(f"{service.url}/cart", boutique.SHOPPER, form).status == 303
             page = target.fetch(f"{service.url}/cart/checkout", boutique.SHOPPER, urlencode(ORDER))

@@ -75,6 +75,8 @@ def test_a_quick_run_of_nadino_fills_the_run_directory(run):
 @pytest.mark.parametrize("name", ["fig16", "table2"])
 def test_boutique_is_measured_on_every_data_plane(run, name):
     series = {"engine", "spright", "nightcore", "http", "fuyao", "fuyao-k"} | SK_MSG
+    if not any("F-Stack" in missing for missing in read(run, name)[0]["missing"]):
+        series |= {"engine-f", "spright-f", "fuyao-f"}
     assert_swept(run, name, series=series, chain=["home", "cart", "product"], clients=None)
     result, samples = read(run, name)
     assert all(sample["cpu_data_plane"] > 0 for sample in samples)
@@ -86,6 +88,18 @@ def test_boutique_is_measured_on_every_data_plane(run, name):
     fewer = Samples(sample for sample in samples if sample["series"] != "sk-msg")
     assert len(list(experiment.judge(fewer))) == len(result["claims"])
     assert "SK_MSG" not in str(experiment.tabulate(fewer))
+
+
+@takes_the_run
+def test_fig13_measures_each_ingress_or_says_why_not(run):
+    result, _ = read(run, "fig13")
+    on_fstack = set() if result["missing"] else {"gateway-f", "f-ingress"}
+    assert_swept(run, "fig13", series={"gateway", "k-ingress"} | on_fstack, clients=None)
+    if reason := apps.ask("probe")["fstack"]:
+        assert result["missing"] == {"F-Ingress, Offpath gateway on F-Stack": f"{reason}."}
+        assert f"{reason}." in read(run, "fig16")[0]["missing"].values()
+    measured = [claim["measured"] != "not measured" for claim in result["claims"]]
+    assert measured == [True, True, bool(on_fstack), bool(on_fstack)]
 
 
 @takes_the_run

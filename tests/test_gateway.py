@@ -1,4 +1,4 @@
-"""The gateway on real sockets. The parser's own cases are in stack/http/tests."""
+"""The gateway on real sockets, plain and under TLS. The parser's cases are in stack/http/tests."""
 
 import http.client
 import os
@@ -16,13 +16,15 @@ from harness import App, eventually
 BUFFER = 8 << 20
 
 
-@pytest.fixture(scope="module")
-def app(stage):
+@pytest.fixture(scope="module", params=["plain", "tls"])
+def app(stage, request):
     manifest = stage.probes(
         {"f": {}},
         gateway={"client_timeout": "700ms", "idle_timeout": "1500ms"},
         tenants={"default": {"buffers": 16, "buffer_size": BUFFER}},
     )
+    if request.param == "tls":
+        manifest["gateway"]["tls"] = stage.tls()
     manifest["functions"]["echo"] = {"command": ["offpath-echo"]}
     manifest["routes"] += [
         {"path": "/echo", "function": "echo", "methods": ["get", "post"]},
@@ -92,7 +94,9 @@ def test_requests_in_one_write_are_answered_in_order(wire):
 
 
 def test_a_client_that_has_finished_sending_is_still_answered(wire):
-    wire.send(get("/f/sleep?0.1") + get("/echo?last")).socket.shutdown(socket.SHUT_WR)
+    wire.send(get("/f/sleep?0.1") + get("/echo?last"))
+    # A TLS socket's own method would stop decrypting too.
+    socket.socket.shutdown(wire.socket, socket.SHUT_WR)
     assert [wire.read().body, wire.read().body] == [b"slept 0.1", b"last"]
     assert wire.is_closed()
 

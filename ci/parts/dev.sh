@@ -9,7 +9,7 @@ setup_dev() {
   setup_stack
   once dev make_dev .venv/bin/pytest pyproject.toml ci/constraints.txt
   local missing=() program
-  for program in clang-tidy curl git shellcheck verilator; do has "$program" || missing+=("$program"); done
+  for program in clang-tidy curl git openssl shellcheck verilator; do has "$program" || missing+=("$program"); done
   [[ -e /usr/include/infiniband/verbs.h ]] || missing+=(libibverbs-dev)
   [[ -e /usr/include/rdma/rdma_cma.h ]] || missing+=(librdmacm-dev)
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
