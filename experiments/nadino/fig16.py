@@ -43,37 +43,36 @@ def _sk_msg_throttles(samples: Samples) -> Claim:
 
 def judge(samples: Samples) -> Iterator[Claim]:
     loaded = Samples(sample for sample in samples if sample["clients"] >= LEAST_CLIENTS)
+    lead = partial(loaded.ratio, "rps")
     yield claims.ratio(
         "The engine serves more requests than SPRIGHT",
         (2.4, 4.1),
-        loaded.ratio("rps", "engine", "spright"),
-        f"Geometric mean over the chains and the loads from {LEAST_CLIENTS} clients up.",
+        lead("engine", "spright"),
+        f"Geometric mean over the chains and the loads from {LEAST_CLIENTS} clients up."
+        + boutique.spright_f(loaded, lead),
     )
     yield claims.ratio(
         "The engine serves more requests than NightCore",
         (5.1, 20.9),
-        loaded.ratio("rps", "engine", "nightcore"),
+        lead("engine", "nightcore"),
         "NightCore-style crosses no node for a call, and shares our gateway and library.",
     )
-    yield boutique.fuyao_f(
-        "The engine serves more requests than FUYAO-F",
-        (2.1, 4.1),
-        loaded.ratio("rps", "engine", "fuyao"),
-        loaded.ratio("rps", "engine", "fuyao-k"),
-    )
+    yield boutique.fuyao_f("The engine serves more requests than FUYAO-F", (2.1, 4.1), loaded, lead)
     for series, (name, paper) in MORE_CPU.items():
+        text = f"{name}'s data plane uses more CPU than the engine on the host, by up to"
+        if not loaded.where(series=series):
+            yield boutique.no_fuyao(text, f"{paper}×")
+            continue
         yield claims.ratio(
-            f"{name}'s data plane uses more CPU than the engine on the host, by up to",
+            text,
             paper,
             _most_cpu(loaded, series),
             "Ingress, gateway and engines at equal numbers of clients, not equal throughput.",
         )
     yield _sk_msg_throttles(samples)
-    yield claims.needs_hardware(
-        "Above 20 clients the engine serves more on the DPU than on the host",
-        "1.3–1.8×",
-        "a BlueField",
-    )
+    busy = Samples(sample for sample in samples if sample["clients"] > LEAST_CLIENTS)
+    text = "Above 20 clients the engine serves more on the DPU than on the host"
+    yield boutique.on_dpu(text, (1.3, 1.8), busy, partial(busy.ratio, "rps"))
 
 
 def tabulate(samples: Samples) -> Table:

@@ -7,7 +7,7 @@ from functools import partial
 from offpath.lab import Experiment, Table
 from offpath.results import claims, plots
 from offpath.results.claims import Claim
-from offpath.results.estimates import significant
+from offpath.results.estimates import Estimate, significant
 from offpath.results.samples import Samples
 
 from . import PAPER, boutique, sk_msg
@@ -41,23 +41,34 @@ def _stated(top: str, bottom: str) -> str:
 
 
 def judge(samples: Samples) -> Iterator[Claim]:
+    def lag(ours: str, baseline: str) -> Estimate:
+        return samples.ratio("latency_ms", baseline, ours)
+
     # SPRIGHT and FUYAO-K change places from cell to cell, so the table has two orders.
     for middle in ("spright", "fuyao-k"):
         rising = {"engine": "engine", middle: ROWS[middle], "nightcore": ROWS["nightcore"]}
         text = f"Latency is in the table's order, around {ROWS[middle]}"
-        yield claims.order(text, samples, "latency_ms", rising)
+        if samples.where(series=middle):
+            yield claims.order(text, samples, "latency_ms", rising)
+        else:
+            yield boutique.no_fuyao(text, " < ".join(rising.values()))
     for series, row in ROWS.items():
+        text = f"{row} takes longer than the engine on the host"
+        if not samples.where(series=series):
+            yield boutique.no_fuyao(text, _stated(row, ON_HOST))
+            continue
         yield claims.ratio(
-            f"{row} takes longer than the engine on the host",
+            text,
             _span(PUBLISHED[row], PUBLISHED[ON_HOST]),
-            samples.ratio("latency_ms", series, "engine"),
-            "The range of the paper's nine cells, and the geometric mean of ours.",
+            lag("engine", series),
+            "The range of the paper's nine cells, and the geometric mean of ours."
+            + (boutique.spright_f(samples, lag) if series == "spright" else ""),
         )
     yield boutique.fuyao_f(
         "FUYAO-F takes longer than the engine on the host",
         _span(PUBLISHED["FUYAO-F"], PUBLISHED[ON_HOST]),
-        samples.ratio("latency_ms", "fuyao", "engine"),
-        samples.ratio("latency_ms", "fuyao-k", "engine"),
+        samples,
+        lag,
     )
     yield claims.ratio(
         "The engine's latency grows from 20 to 80 clients",
@@ -65,7 +76,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
         samples.where(series="engine").ratio("latency_ms", 80, 20, by="clients"),
     )
     text = "The engine takes longer on the host than on the DPU, except at light load"
-    yield claims.needs_hardware(text, _stated(ON_HOST, "NADINO (DNE)"), "a BlueField")
+    yield boutique.on_dpu(text, _span(PUBLISHED[ON_HOST], PUBLISHED["NADINO (DNE)"]), samples, lag)
 
 
 def tabulate(samples: Samples) -> Table:

@@ -119,7 +119,7 @@ class Tap:
 def _private_network() -> Iterator[None]:
     """Puts this thread, and so all that it starts, in a new namespace with only loopback."""
     libc = ctypes.CDLL(None, use_errno=True)
-    with open("/proc/thread-self/ns/net") as home:
+    with Path("/proc/thread-self/ns/net").open() as home:
         if libc.unshare(CLONE_NEWNET) != 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         try:
@@ -180,7 +180,7 @@ class Rig(ExitStack):
     def deploy_behind(self, name: str, manifest: Manifest) -> Service:
         """An app on the kernel's sockets that a proxy on F-Stack can reach too."""
         if self.obstacle:
-            return self.target.deploy(name, manifest)
+            return self.target.deploy_on_hosts(name, manifest)
         return self._deploy(name, manifest, "0.0.0.0:0")
 
     def gateway(self, name: str, manifest: Manifest) -> Service:
