@@ -162,7 +162,7 @@ def up(
 def check(
     file: Annotated[Path, typer.Argument(help="A manifest or an inventory.", readable=False)],
 ) -> None:
-    """Validate an app manifest or an inventory, and print it as JSON with the defaults filled in."""
+    """Validate a manifest or an inventory, and print it as JSON with the defaults filled in."""
     _print_json(apps.check(file))
 
 
@@ -288,8 +288,10 @@ def doctor(as_json: AsJson = False) -> None:
 
 
 def main() -> None:
-    # As with Ctrl-C, whatever has been started is then stopped on the way out.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # As with Ctrl-C, whatever has been started is then stopped on the way out. A script's
+    # background job starts with SIGINT ignored.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="offpath")
     except (OffpathError, OSError) as error:
