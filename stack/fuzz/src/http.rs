@@ -1,11 +1,14 @@
 //! A client's bytes go through a [`Session`] to a function that replies with whatever the client
 //! put in the body, so one input exercises the parsers of both directions.
 
+use offpath_http::bearer::Authorization;
 use offpath_http::envelope::{self, finish_response};
 use offpath_http::{Application, Phase, Refusal, Request, Session, Workspace};
 
 const MAX_HEAD: u16 = 512;
 const BUFFER_SIZE: usize = 400;
+/// The route that needs a token.
+const GUARDED: usize = 1;
 /// The longest line of a chunked body, which is the most that a session may leave unread.
 const MAX_UNREAD: usize = 4096;
 
@@ -17,10 +20,21 @@ struct Function {
 
 impl Application for Function {
     fn route(&self, _method: &str, path: &str) -> Result<(usize, usize), Refusal> {
-        if path == "/missing" { Err(Refusal::new(404, "no")) } else { Ok((0, BUFFER_SIZE)) }
+        match path {
+            "/missing" => Err(Refusal::new(404, "no")),
+            "/guarded" => Ok((GUARDED, BUFFER_SIZE)),
+            _ => Ok((0, BUFFER_SIZE)),
+        }
     }
 
-    fn submit(&mut self, _route: usize, request: Request) -> Result<(), Refusal> {
+    fn admit(&mut self, route: usize, authorization: Authorization) -> Result<(), Refusal> {
+        if route == GUARDED {
+            authorization.demand(|token| token == b"t")?;
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, route: usize, request: Request) -> Result<(), Refusal> {
         let payload = request.concat();
         assert!(payload.len() <= BUFFER_SIZE);
         let request = envelope::Request::parse(&payload).expect("an envelope");
@@ -28,8 +42,9 @@ impl Application for Function {
         assert!(!request.target.bytes().any(|byte| byte <= b' '));
         for (name, value) in request.headers.iter() {
             assert!(!name.is_empty() && !value.iter().any(|byte| b"\0\r\n".contains(byte)));
-            let is_framing = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
-            assert!(!is_framing("content-length") && !is_framing("transfer-encoding"));
+            let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+            assert!(!is("content-length") && !is("transfer-encoding"));
+            assert!(route != GUARDED || !is("authorization"));
         }
         // Under `/headers` the body comes back where header lines belong, and under `/raw` it is
         // the whole envelope.
