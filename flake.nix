@@ -22,7 +22,7 @@
     overlays.default = import ./pkgs/overlay.nix self;
     apps = forEachSystem (pkgs: import ./pkgs/apps.nix pkgs (own self.packages pkgs));
     devShells = forEachSystem (pkgs: {default = import ./pkgs/shell.nix pkgs (own self.packages pkgs);});
-    formatter = forEachSystem (pkgs: pkgs.alejandra);
+    formatter = forEachSystem (pkgs: pkgs.callPackage ./pkgs/formatter.nix {});
     checks = forEachSystem (pkgs: import ./tests/nixos {inherit self nixpkgs pkgs;});
 
     nixosModules = let

@@ -48,6 +48,4 @@ in {
       serviceConfig.ExecSearchPath = scripts;
     };
   };
-
-  environment.systemPackages = [pkgs.mlxbf-bootctl];
 }

@@ -1,5 +1,5 @@
 # A DPU for `qemu-system-aarch64 -M virt`: Soft-RoCE for an RNIC, and devdax for its host's memory.
-{pkgs, ...}: {
+{
   imports = [./dpu.nix];
 
   services.offpath.role = "virtual";
@@ -8,5 +8,4 @@
     kernelParams = ["console=ttyAMA0"];
     kernelModules = ["of_pmem" "dax_pmem" "device_dax"];
   };
-  environment.systemPackages = [pkgs.ndctl];
 }
