@@ -3,9 +3,11 @@
   lib,
   writeShellApplication,
   python3,
+  ansible,
   haproxy,
   llvmPackages,
   nginx,
+  openssh,
   stdenv,
   util-linux,
   wrk,
@@ -18,20 +20,26 @@
   python = python3.withPackages (_: [testbed]);
   data = lib.fileset.toSource {
     root = ../.;
-    fileset = lib.fileset.unions [../dashboards ../examples ../stack/sched/rtl ../Cargo.lock ../flake.lock];
+    fileset = lib.fileset.unions [../dashboards ../examples ../hosts/ansible ../stack/sched/rtl ../Cargo.lock ../flake.lock];
   };
   # The wrapped clang would add this machine's flags to the RISC-V kernels'.
   simulation = [llvmPackages.clang-unwrapped llvmPackages.lld stdenv.cc yosys];
+  tools = [ansible haproxy nginx util-linux wrk] ++ simulation;
 in
   writeShellApplication {
     name = "offpath";
-    runtimeInputs = [python haproxy nginx util-linux wrk] ++ simulation;
+    runtimeInputs = [python] ++ tools;
     runtimeEnv =
       {
         OFFPATH_BIN_DIR = "${stack}/bin";
         OFFPATH_ROOT = "${data}";
       }
       // lib.optionalAttrs (revision != null) {OFFPATH_REVISION = revision;};
-    text = ''exec python3 -P -m offpath "$@"'';
+    text = ''
+      # The machine's own ssh comes first, as its configuration may be in a dialect.
+      export PATH=$PATH:${lib.makeBinPath [openssh]}
+      exec python3 -P -m offpath "$@"
+    '';
+    passthru = {inherit tools;};
     meta = {inherit (testbed.meta) description license platforms;};
   }
