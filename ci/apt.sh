@@ -25,21 +25,45 @@ closure() {
   apt-get -qq "${apt[@]}" install --simulate --no-install-recommends "$@" | awk '/^Inst/ { print $2 }'
 }
 
-# extract WORK ROOT PACKAGE...: unpacks instead of installing, which takes no root and starts no
-# service. As on an installed system, /bin, /lib and /sbin lead into /usr.
-extract() {
-  local debs=$1/debs root=$2 folder deb
+# foreign_apt WORK ARCHITECTURE: the same, for an empty system of any architecture.
+foreign_apt() {
+  private_apt "$1" -o "APT::Architecture=$2" -o "APT::Architectures=$2" -o Dir::State::status=/dev/null
+}
+
+# newest_kernel ARCHITECTURE SERIES: its package.
+newest_kernel() {
+  apt-cache "${apt[@]}" pkgnames "linux-image-$2." | grep -E "[0-9]-$1\$" | sort -V | tail -1 ||
+    die "apt has no Linux $2 for $1; it takes Debian 12's or 13's sources"
+}
+
+# download WORK PACKAGE...: prints their files. These are kept, as guests and images share many.
+download() {
+  local cache=$PWD/target/debs
+  mkdir -p "$cache" &&
+    (cd "$cache" && flock . apt-get -qq "${apt[@]}" download "${@:2}" >&2) &&
+    (cd "$1/debs" && apt-get -qq "${apt[@]}" download --print-uris "${@:2}") |
+    while read -r _ file _; do echo "$cache/$file"; done
+}
+
+# extract_deb DEB ROOT [TAR_OPTION...]: unpacks instead of installing, which takes no root and
+# starts no service. As on an installed system, /bin, /lib and /sbin lead into /usr.
+extract_deb() {
+  local folder
   for folder in bin lib lib64 sbin; do
-    mkdir -p "$root/usr/$folder"
-    [[ -e $root/$folder ]] || ln -s "usr/$folder" "$root/$folder"
+    [[ -e $2/$folder ]] || { mkdir -p "$2/usr/$folder" && ln -s "usr/$folder" "$2/$folder"; }
   done
-  (cd "$debs" && apt-get -qq "${apt[@]}" download "${@:3}")
-  for deb in "$debs"/*.deb; do
-    dpkg-deb --fsys-tarfile "$deb" | tar --extract --keep-directory-symlink --no-same-owner \
-      --directory "$root" --exclude=./usr/share/{doc,locale,man} \
-      --exclude='*/kernel/'{sound,drivers/{gpu,media,net/ethernet,net/wireless,scsi}}
-    rm "$deb"
-  done
+  dpkg-deb --fsys-tarfile "$1" | tar --extract --keep-directory-symlink --no-same-owner \
+    --directory "$2" --exclude=./usr/share/{locale,man} \
+    --exclude='*/kernel/'{sound,drivers/{gpu,media,net/wireless}} "${@:3}"
+}
+
+# extract WORK ROOT PACKAGE...: without what only real hardware needs.
+extract() {
+  local debs deb
+  debs=$(download "$1" "${@:3}")
+  while read -r deb; do
+    extract_deb "$deb" "$2" --exclude=./usr/share/doc --exclude='*/kernel/drivers/'{net/ethernet,scsi}
+  done <<<"$debs"
 }
 
 # unpack PACKAGE...: for this machine, with what they need and it lacks.

@@ -5,19 +5,16 @@ GUESTS=$PWD/target/vm
 
 # fetch_guest ARCHITECTURE SERIES PACKAGE...: a kernel and a userland, from this machine's sources.
 fetch_guest() {
-  local architecture=$1 folder=$GUESTS/$1 series=$2 apt packages image
+  local architecture=$1 folder=$GUESTS/$1 series=$2 packages image
   local work=$folder/apt kernel=$folder/kernel-$series
   shift 2
   [[ -e $folder/packages && $(<"$folder/packages") == "$*" ]] || rm -rf "$folder/root"
   [[ -d $folder/root && -d $kernel ]] && return
   say "fetching the $architecture guest"
   rm -rf "$work"
-  private_apt "$work" -o "APT::Architecture=$architecture" -o "APT::Architectures=$architecture" \
-    -o Dir::State::status=/dev/null
+  foreign_apt "$work" "$architecture"
   if [[ ! -d $kernel ]]; then
-    image=$(apt-cache "${apt[@]}" pkgnames "linux-image-$series." |
-      grep -E "[0-9]-$architecture\$" | sort -V | tail -1) ||
-      die "apt has no Linux $series for $architecture; the guests need Debian 12's or 13's sources"
+    image=$(newest_kernel "$architecture" "$series")
     extract "$work" "$work/kernel" "$image"
     mv "$work/kernel" "$kernel"
   fi

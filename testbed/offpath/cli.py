@@ -14,9 +14,11 @@ from offpath import __version__, apps
 from offpath.bfb import command as bfb
 from offpath.cluster import command as cluster
 from offpath.errors import OffpathError, UsageError
+from offpath.image import command as image
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(bfb.app, name="bfb")
+app.add_typer(image.app, name="image")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TargetName = Annotated[

@@ -4,8 +4,11 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from typing import Literal
 
 from offpath.errors import OffpathError
+
+Architecture = Literal["amd64", "arm64"]
 
 
 def root() -> Path:
@@ -13,7 +16,10 @@ def root() -> Path:
     return Path(os.environ.get("OFFPATH_ROOT") or Path(__file__).resolve().parents[2])
 
 
-def binaries() -> Path:
+def binaries(architecture: Architecture = "amd64") -> Path:
+    """This machine's own, or those that it has cross-compiled for a DPU."""
+    if architecture == "arm64":
+        return root() / "target/aarch64-unknown-linux-gnu/release"
     return Path(os.environ.get("OFFPATH_BIN_DIR") or root() / "target/release")
 
 

@@ -1,0 +1,1 @@
+"""The Debian flavour of the images."""

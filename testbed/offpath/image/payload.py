@@ -1,0 +1,54 @@
+"""Offpath's own files, as they are installed on Debian: in an image, or by `offpath deploy`."""
+
+from pathlib import Path
+
+import offpath
+from offpath import installation
+from offpath.errors import OffpathError
+from offpath.image.tree import Tree
+from offpath.installation import Architecture
+
+HOME = "usr/lib/offpath"
+UNITS = "usr/lib/systemd/system"
+LIBRARY = "liboffpath.so"
+_EVERYWHERE = ["offpathd", "offpath-load"]
+_EXAMPLES = ["offpath-boutique", "offpath-boutique-http", "offpath-echo", "offpath-wordcount"]
+#: No function runs on a DPU.
+PROGRAMS = {"amd64": [*_EVERYWHERE, "offpath-bench-channel", *_EXAMPLES], "arm64": _EVERYWHERE}
+_PYTHON = ["__init__.py", "errors.py", "installation.py", "function/*.py"]
+
+
+def units() -> Path:
+    return installation.root() / "pkgs/systemd"
+
+
+def binaries(architecture: Architecture) -> dict[str, Path]:
+    """By name."""
+    folder = installation.binaries(architecture)
+    names = [*PROGRAMS[architecture], *([LIBRARY] if architecture == "amd64" else [])]
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        part = "stack" if architecture == "amd64" else "dpu"
+        raise OffpathError(f"{missing[0]} is not built for {architecture}; run `ci/setup {part}`")
+    return {name: folder / name for name in names}
+
+
+def stage(architecture: Architecture, into: Path) -> None:
+    tree = Tree(into)
+    for name, file in binaries(architecture).items():
+        tree.copy(file, f"{HOME}/{name}")
+        tree.link(f"usr/{'lib' if name == LIBRARY else 'bin'}/{name}", f"/{HOME}/{name}")
+    if architecture == "amd64":
+        tree.copy(installation.root() / "stack/ffi/include/offpath.h", "usr/include/")
+        package = Path(offpath.__file__).parent
+        for file in (file for pattern in _PYTHON for file in package.glob(pattern)):
+            tree.copy(file, f"usr/lib/python3/dist-packages/offpath/{file.relative_to(package)}")
+    for name, place in {
+        "offpath.service": f"{UNITS}/",
+        "offpath.path": f"{UNITS}/",
+        "sysusers.conf": "usr/lib/sysusers.d/offpath.conf",
+        "tmpfiles.conf": "usr/lib/tmpfiles.d/offpath.conf",
+        "70-offpath.rules": "usr/lib/udev/rules.d/",
+        "fstack.conf": "usr/share/offpath/",
+        "sk-msg.conf": "usr/share/offpath/",
+    }.items():
+        tree.copy(units() / name, place)
