@@ -30,7 +30,7 @@ struct Call {
 }
 
 /// One function's.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Gate {
     open: u32,
     limit: u32,
@@ -40,11 +40,14 @@ struct Gate {
     answered_up_to: Nanos,
     /// The shortest call since the limit was cut.
     quickest: Nanos,
+    /// Until then calls may still be waiting behind expired ones.
+    drained_at: Nanos,
 }
 
 impl Gate {
-    const OPEN: Self =
-        Self { open: 0, limit: u32::MAX, limited_until: 0, answered_up_to: 0, quickest: NEVER };
+    fn new() -> Self {
+        Self { limit: u32::MAX, ..Self::default() }
+    }
 
     fn enter(&mut self, now: Nanos, patience: Nanos) -> Option<Call> {
         if self.open >= self.limit {
@@ -65,16 +68,20 @@ impl Gate {
                 let took = now - call.began;
                 self.answered_up_to = self.answered_up_to.max(call.began);
                 self.quickest = self.quickest.min(took);
-                // The limit can double before that shows. A function may also be slow by nature.
-                let has_room = took < call.patience / 4 || took - took / 5 < self.quickest;
-                self.limit = self.limit.saturating_add(has_room.into());
+                let is_slow_by_nature = now > self.drained_at && took - took / 5 < self.quickest;
+                // A queue twice as long as this call's would then still do.
+                let has_room = took < call.patience / 4 || is_slow_by_nature;
+                if has_room && self.limit < 2 * (call.ahead + 1) {
+                    self.limit += 1;
+                }
             }
             // A call that later ones have overtaken hung by itself.
             Err(Error::Deadline)
                 if call.ahead >= SHORTEST_QUEUE && call.began >= self.answered_up_to =>
             {
-                self.limit = self.limit.min(call.ahead / 2);
-                (self.limited_until, self.quickest) = (now + call.patience, NEVER);
+                self.limit = self.limit.min(call.ahead / SHORTEST_QUEUE);
+                (self.limited_until, self.drained_at) = (now + call.patience, now + call.patience);
+                self.quickest = NEVER;
             }
             Err(_) => {}
         }
@@ -91,7 +98,7 @@ pub(crate) struct Gated<U> {
 
 impl<U> Gated<U> {
     pub fn new(inner: U, plan: &Plan) -> Self {
-        Self { inner, gates: vec![Gate::OPEN; plan.functions.len()], calls: Slab::new() }
+        Self { inner, gates: vec![Gate::new(); plan.functions.len()], calls: Slab::new() }
     }
 
     fn end(&mut self, key: u64, now: Nanos, status: Status) -> u64 {
@@ -163,14 +170,17 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Nanos = 1000;
+    const PATIENCE: Nanos = 200;
 
-    /// Offers a call at each tick for a hundred deadlines. `finish` says when the function ends one
+    /// Offers a call at each tick for a hundred deadlines, while the pool has room.
+    /// `finish` says when the function ends one
     /// that begins now, late or not. Returns the second half's successes and expiries.
-    fn offer(mut finish: impl FnMut(Nanos) -> Nanos) -> (u64, u64) {
-        let (mut gate, mut open, mut counts) = (Gate::OPEN, VecDeque::new(), (0, 0));
+    fn offer(pool: usize, mut finish: impl FnMut(Nanos) -> Nanos) -> (u64, u64) {
+        let (mut gate, mut open, mut counts) = (Gate::new(), VecDeque::new(), (0, 0));
         for now in 1..=100 * PATIENCE {
-            open.extend(gate.enter(now, PATIENCE).map(|call| (call, finish(now))));
+            if open.len() < pool {
+                open.extend(gate.enter(now, PATIENCE).map(|call| (call, finish(now))));
+            }
             open.retain(|(call, ends): &(Call, Nanos)| {
                 let (is_done, is_late) = (*ends <= now, call.began + PATIENCE <= now);
                 if is_done || is_late {
@@ -185,24 +195,26 @@ mod tests {
     }
 
     #[test]
-    fn a_function_that_is_offered_ten_times_its_capacity_answers_in_time() {
-        let mut free_at = 0;
-        let counts = offer(|now| {
-            free_at = now.max(free_at) + 10;
-            free_at
-        });
-        assert_eq!(counts, (5 * PATIENCE, 0));
+    fn an_overloaded_function_works_flat_out_and_answers_in_time() {
+        for cost in [2, 5, 10, 20, 40] {
+            let mut free_at = 0;
+            let counts = offer((4 * PATIENCE / cost) as usize, |now| {
+                free_at = now.max(free_at) + cost;
+                free_at
+            });
+            assert_eq!(counts, (50 * PATIENCE / cost, 0), "{cost}");
+        }
     }
 
     #[test]
     fn calls_that_hang_by_themselves_cost_the_others_nothing() {
-        let counts = offer(|now| if now % 100 == 0 { NEVER } else { now + 50 });
+        let counts = offer(usize::MAX, |now| if now % 100 == 0 { NEVER } else { now + 20 });
         assert_eq!(counts, (50 * PATIENCE - PATIENCE / 2, PATIENCE / 2));
     }
 
     #[test]
     fn a_function_that_is_slow_by_nature_gets_all_its_load_back_after_an_outage() {
-        let counts = offer(|now| if now < 5 * PATIENCE { NEVER } else { now + 600 });
+        let counts = offer(usize::MAX, |now| if now < 5 * PATIENCE { NEVER } else { now + 120 });
         assert_eq!(counts, (50 * PATIENCE, 0));
     }
 }

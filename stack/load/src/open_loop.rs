@@ -22,6 +22,9 @@ use crate::tcp::{READ_SIZE, Stream};
 const PATIENCE: Nanos = 10 * SECOND;
 /// Well within the ports that one address has.
 const MAX_CONNECTIONS: usize = 16_000;
+/// Requests sent between two looks at the responses. A client that has fallen behind would otherwise
+/// see no connection become idle, open one for each request, and fall further behind.
+const BATCH: u64 = 64;
 
 #[derive(Args)]
 pub struct Options {
@@ -155,7 +158,8 @@ pub fn client(options: &Options) -> Result<Report> {
     let (mut next, mut latencies) = (0, Histogram::<u64>::new(3)?);
     let mut now = began;
     while now < counted.end || (client.open > 0 && now < counted.end + PATIENCE) {
-        while due(next) <= now && clock::now() < counted.end {
+        let batch_end = next + BATCH;
+        while next < batch_end && due(next) <= now && now < counted.end {
             match client.send(due(next)) {
                 Ok(()) => report.offered += u64::from(counted.contains(&now)),
                 Err(_) => report.lost += 1,
