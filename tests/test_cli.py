@@ -34,7 +34,7 @@ def test_the_launcher_serves_an_app_from_any_folder(tmp_path):
 
 def test_list():
     listed = json.loads(offpath("list", "--json").stdout)
-    names = ["fig6", "fig9", "fig11", "fig12", "fig15", "fig16", "fig17", "table2"]
+    names = ["fig6", "fig9", *(f"fig{number}" for number in range(11, 18)), "table2"]
     ids = [experiment["id"] for experiment in listed if experiment["id"].startswith("nadino/")]
     assert ids == [f"nadino/{name}" for name in names]
 
@@ -73,7 +73,8 @@ def test_bench_measures_every_path_beside_its_peers():
         "engines",
         *["roundtrip"] * 2,
         "idle",
+        *["overload"] * 5,
     ]
-    for result in results[:-1]:
+    for result in results[:-6]:
         assert min(result["ours"], result["peer"]) > 0
         assert result["result"]["low"] <= result["result"]["value"] <= result["result"]["high"]

@@ -22,7 +22,7 @@ from offpath.targets import Local
 
 IS_ROOT = os.geteuid() == 0
 SK_MSG = {"sk-msg"} if IS_ROOT else set()
-NADINO = ["fig6", "fig9", "fig11", "fig12", "fig13", "fig15", "fig16", "fig17", "table2"]
+NADINO = ["fig6", "fig9", "fig11", "fig12", "fig13", "fig14", "fig15", "fig16", "fig17", "table2"]
 #: Whichever test comes first waits for the run that they share.
 takes_the_run = pytest.mark.timeout(900)
 
@@ -100,6 +100,21 @@ def test_fig13_measures_each_ingress_or_says_why_not(run):
         assert f"{reason}." in read(run, "fig16")[0]["missing"].values()
     measured = [claim["measured"] != "not measured" for claim in result["claims"]]
     assert measured == [True, True, bool(on_fstack), bool(on_fstack)]
+
+
+@takes_the_run
+def test_fig14_follows_each_ingress_as_clients_come_and_go(run):
+    result, samples = read(run, "fig14")
+    on_fstack = {"gateway-f", "f-ingress"} if not result["missing"] else set()
+    assert set(samples.distinct("series")) == {"gateway", "k-ingress"} | on_fstack
+    assert all("F-Stack" in reason for reason in result["missing"].values())
+    for series in ("gateway", "k-ingress"):
+        own = samples.where(series=series)
+        busy, idle = own.where(clients=2), own.where(clients=0)
+        assert busy.mean("rps").value > 2 * idle.mean("rps").value
+        assert busy.mean("cpu").value > idle.mean("cpu").value
+    assert samples.where(series="k-ingress").distinct("workers") == [4]
+    assert samples.where(series="gateway", clients=2).mean("useful").value > 0
 
 
 @takes_the_run

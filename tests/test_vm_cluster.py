@@ -119,6 +119,45 @@ def test_every_variant_carries_payloads_intact(vm, network):
     assert_idle(vm.apps["echo"])
 
 
+def test_gateway_workers_come_and_go_on_verbs_and_no_connection_notices(vm, tmp_path):
+    def manifest(**workers):
+        echo = example("echo")
+        echo["gateway"]["workers"] = {"max": 2, "add_above": 100, **workers}
+        return echo
+
+    def reload(**workers):
+        (tmp_path / "app.toml").write_text(apps.as_toml(manifest(**workers)))
+        app.reload(tmp_path / "app.toml")
+
+    address, app = vm.deploy("echo", manifest(retire_below=0)).address, vm.apps["echo"]
+    connections = [http.client.HTTPConnection(address, timeout=HANG_S) for _ in range(8)]
+
+    def ask_until(probe):
+        def ask():
+            for _ in range(5):
+                for number, connection in enumerate(connections):
+                    connection.request("GET", f"/echo?{number}")
+                for number, connection in enumerate(connections):
+                    assert connection.getresponse().read() == b"%d" % number
+            return probe()
+
+        eventually(ask, RECOVERY_S)
+        return [connection.sock for connection in connections]
+
+    def second_has_sent():
+        page = app.parts[None].ask(["metrics"])[1]
+        return re.search(r'sent_messages_total\{node="ingress.2".*\} [1-9]', page)
+
+    sockets = ask_until(lambda: True)
+    reload(min=2, retire_below=0)
+    assert ask_until(second_has_sent) == sockets
+    reload(retire_below=50)
+    assert ask_until(lambda: "gateway.2" not in str(app.status()["processes"])) == sockets
+    for connection in connections:
+        connection.close()
+    assert_idle(app)
+
+
 def test_the_python_example_runs_on_the_hosts(vm):
     service = vm.deploy("words", example("python"))
     assert vm.fetch(f"{service.url}/count", form="one two\nthree").body == b"3\n"

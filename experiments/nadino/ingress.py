@@ -52,8 +52,12 @@ def on_fstack(lab: Lab, rig: fstack.Rig) -> dict[str, Service]:
     }
 
 
-def warm_up(lab: Lab, series: str, service: Service, clients: int) -> None:
+def check(lab: Lab, series: str, service: Service) -> None:
     reply = lab.target.fetch(service.url + PATH)
     if (reply.status, reply.body) != (200, TEXT.encode()):
         raise OffpathError(f"{series} gave a wrong echo, with status {reply.status}")
+
+
+def warm_up(lab: Lab, series: str, service: Service, clients: int) -> None:
+    check(lab, series, service)
     wrk.load(lab.target, service, PATH, clients, lab.parameters["warm_up"], may_redirect=False)

@@ -11,6 +11,7 @@ from typing import Any
 from offpath import apps, installation
 from offpath.errors import OffpathError, UsageError
 from offpath.lab import Lab, load, servers, wrk
+from offpath.lab import overload as open_loop
 from offpath.lab.progress import progress
 from offpath.results import estimates
 from offpath.results.estimates import Estimate, significant
@@ -24,6 +25,7 @@ SMALL, LARGE = 64, 1 << 20
 SMALLEST_PAGE = 4096
 PARAMETERS = {"repeats": 15, "seconds": 1.0}
 QUICK = {"repeats": 2, "seconds": 0.2}
+CAPACITY, OFFERED = 2_000, 20_000
 ROUND_TRIP = r"round trip: (\S+) ns"
 
 
@@ -83,6 +85,13 @@ def _beside(samples: Samples, peer: str, name: str, at_least: float) -> Result:
         peer=samples.where(series=peer).mean("rps").value,
         result=samples.ratio("rps", "ours", peer),
         at_least=at_least,
+    )
+
+
+def _alone(name: str, comparison: str, unit: str, values: Sequence[float], **goal: float) -> Result:
+    mean = estimates.mean(values)
+    return Result(
+        name=name, comparison=comparison, unit=unit, ours=mean.value, peer=None, result=mean, **goal
     )
 
 
@@ -194,20 +203,40 @@ def idle(lab: Lab) -> Iterator[Result]:
         used, began = lab.target.cpu_seconds(pids), time.monotonic()
         time.sleep(lab.parameters["seconds"])
         percents.append(100 * (lab.target.cpu_seconds(pids) - used) / (time.monotonic() - began))
-    result = estimates.mean(percents)
     comparison = f"share of one core for Boutique's {len(pids)} processes"
-    yield Result(
-        name="idle",
-        comparison=comparison,
-        unit="%",
-        ours=result.value,
-        peer=None,
-        result=result,
-        at_most=2,
-    )
+    yield _alone("idle", comparison, "%", percents, at_most=2)
 
 
-BENCHMARKS = {it.__name__: it for it in (boutique, echo, engines, roundtrip, idle)}
+def overload(lab: Lab) -> Iterator[Result]:
+    """The shorter deadline is less than the time that a full pool of requests takes to serve."""
+    seconds = lab.parameters["seconds"]
+    services = {
+        it: lab.target.deploy(it, open_loop.app(CAPACITY, computes=True, deadline=it))
+        for it in ("5s", "100ms")
+    }
+    reports: dict[str, list[open_loop.Report]] = {deadline: [] for deadline in services}
+    memory = []
+    for point in lab.sweep(series=services):
+        service = services[point["series"]]
+        report = open_loop.offer(lab.target, service, OFFERED, seconds, warm_up=seconds)
+        reports[point["series"]].append(report)
+        if point["series"] == "5s":
+            memory.append(open_loop.resident_kib(service.pids["gateway"]))
+    both = [report for own in reports.values() for report in own]
+    offered = [it.offered / it.seconds for it in both]
+    comparison = f"offered, open-loop, to a function that can serve {CAPACITY:,}/s"
+    yield _alone("overload", comparison, "/s", offered, at_least=0.99 * OFFERED)
+    for deadline, own in reports.items():
+        served = [it.rate(200) for it in own]
+        yield _alone("overload", f"served within {deadline}", "/s", served, at_least=0.9 * CAPACITY)
+    shed = [100 * it.shed for it in both]
+    yield _alone("overload", "of the rest, shed with 503", "%", shed, at_least=99)
+    growth = [100 * it / memory[0] for it in memory]
+    comparison = "gateway's memory, of that after the first sample"
+    yield _alone("overload", comparison, "%", growth, at_most=105)
+
+
+BENCHMARKS = {it.__name__: it for it in (boutique, echo, engines, roundtrip, idle, overload)}
 
 
 def run(names: Sequence[str], quick: bool) -> list[Result]:
