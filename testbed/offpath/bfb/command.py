@@ -61,8 +61,8 @@ def inspect(
         return
     images = found.pop("images")
     for key, value in found.items():
-        text = ", ".join(value) if isinstance(value, list) else str(value or "")
-        print(f"{key.replace('_', ' '):12} {text if text.isprintable() else ascii(text)}".rstrip())
+        text = (", ".join(value) if isinstance(value, list) else value and str(value)) or "none"
+        print(f"{key.replace('_', ' '):12} {text if text.isprintable() else ascii(text)}")
     print(f"\n{'image':18} {'id':>2}  version  {'bytes':>10}")
     for image in images:
         print("{name:18} {id:2}  {version:7}  {size:10}".format_map(image))

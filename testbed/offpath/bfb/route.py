@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 from offpath.bfb.rshim import Rshim
+from offpath.cluster.inventory import Inventory
+from offpath.cluster.ssh import Login
 from offpath.errors import UsageError
 
 DEFAULT_FOLDER = "/dev/rshim0"
-_PATIENCE = ["-oConnectTimeout=10", "-oServerAliveInterval=15", "-oServerAliveCountMax=4"]
+_PATIENCE = ["-oConnectTimeout=20", "-oServerAliveInterval=15", "-oServerAliveCountMax=4"]
 _HOST = re.compile(r"(?:(\w[\w.-]*)@)?(?:(\w[\w.-]*)|\[([\w:.%]+)\])(?::(\d{1,5}))?", re.ASCII)
 
 
@@ -30,4 +32,16 @@ def to(folder: str | None, host: str | None, ssh_config: Path | None) -> Rshim:
 
 
 def in_inventory(path: Path, node: str | None) -> Rshim:
-    raise NotImplementedError
+    inventory = Inventory(path)
+    hosts = [dpu.host for dpu in inventory.with_role("dpu") if dpu.host and dpu.table["rshim"]]
+    names = ", ".join(host.name for host in hosts) or "none"
+    if node is None and len(hosts) != 1:
+        raise UsageError(f"name one node with --node; those of {path} with an rshim are: {names}")
+    [machine] = hosts if node is None else inventory.named([node])
+    host = machine.host or machine
+    if host not in hosts:
+        raise UsageError(f"{host.name} has no DPU with an rshim; those that do are: {names}")
+    login = Login(inventory, host)
+    # This learns or checks the host key, and explains a refusal.
+    login.run([*login.command(), "true"])
+    return Rshim(host.table["dpu"]["rshim"], host.name, login.command())
