@@ -16,6 +16,7 @@ import tomli_w
 
 from bfb_files import firmware, stand_in_base, stand_in_kernel, write_stream
 from harness import eventually, offpath
+from hosts import Hosts
 from offpath import installation
 from offpath.bfb.installer import EMMC
 from offpath.bfb.pack import pack
@@ -228,25 +229,24 @@ def test_over_ssh(files, card, tmp_path):
     assert f"cannot reach root@127.0.0.1:{port} over SSH" in done.stderr
 
 
-def test_by_naming_a_dpu_of_an_inventory(files, tmp_path):
-    def run(*flags):
-        inventory = ["--inventory", tmp_path / "lab.toml", "--yes", "--no-wait"]
-        env = {"XDG_STATE_HOME": str(tmp_path)}
-        return offpath("bfb", "flash", files / "bf2", *inventory, *flags, env=env)
-
-    with MockRshim(tmp_path / "rshim1") as rshim, sshd(tmp_path) as (port, config):
-        dpu = {"model": "bluefield2", "rshim": str(rshim.folder)}
+def test_by_naming_a_dpu_of_an_inventory_as_a_user_with_sudo(files, tmp_path):
+    with Hosts(tmp_path) as hosts:
+        left = hosts.add("left", management="10.99.0.11/24")
+        # The mock's mount does not reach into this machine. Plain files show what it writes.
+        left.put("/srv/rshim1/misc", "DEV_INFO        BlueField-2(Rev 1)\n", 0o600)
+        left.put("/srv/rshim1/boot", "", 0o600)
+        hosts.boot()
+        dpu = {"model": "bluefield2", "rshim": "/srv/rshim1", "fabric": {"address": "10.1.0.1/24"}}
         nodes = {
-            "left": {"ssh_port": port, "dpu": dpu | {"fabric": {"address": "10.10.0.1/24"}}},
-            "right": {"ssh_port": port + 1, "fabric": {"address": "10.10.0.2/24"}},
+            "left": {"address": "10.99.0.11", "dpu": dpu},
+            "right": {"address": "10.99.0.12", "fabric": {"address": "10.1.0.2/24"}},
         }
-        nodes = {name: node | {"address": "127.0.0.1"} for name, node in nodes.items()}
-        tables = {"cluster": {"name": "lab"}, "ssh": {"config": str(config)}, "nodes": nodes}
-        (tmp_path / "lab.toml").write_text(tomli_w.dumps(tables))
-        assert (
-            "right has no DPU with an rshim; those that do are: left" in run("--node=right").stderr
-        )
-        done = run("--node", "Left-DPU")
+        ssh = {"user": "admin", "identity": str(hosts.identity)}
+        inventory = tmp_path / "lab.toml"
+        inventory.write_text(tomli_w.dumps({"cluster": {}, "ssh": ssh, "nodes": nodes}))
+        command = ["bfb", "flash", files / "bf2", "--inventory", inventory, "--yes", "--no-wait"]
+        done = hosts.offpath(*command, "--node=right")
+        assert "right has no DPU with an rshim; those that do are: left" in done.stderr
+        done = hosts.offpath(*command, "--node=Left-DPU")
         assert done.returncode == 0, done.stderr
-        assert rshim.received == (files / "bf2").read_bytes()
-        assert f"{rshim.folder} on left" in done.stdout
+        assert left.path("/srv/rshim1/boot").read_bytes() == (files / "bf2").read_bytes()
