@@ -13,10 +13,11 @@ from offpath.cluster.service import Service
 from offpath.cluster.survey import Survey
 from offpath.errors import OffpathError, UsageError
 from offpath.image import payload
+from offpath.installation import Architecture
 
 HUGE_PAGE = 2 << 20
 #: Debian's names for what `uname -m` prints.
-ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+ARCHITECTURES: dict[str, Architecture] = {"x86_64": "amd64", "aarch64": "arm64"}
 STOCK = "stock"
 
 
@@ -41,8 +42,8 @@ def _examine(inventory: Inventory, machine: Machine) -> Survey:
         for network, port in machine.ports.items():
             if ip_of(address) == found.ssh_ip and port["interface"] == interface:
                 raise UsageError(
-                    f"{name} is reached through {interface}, which is also its `{network}.interface`;"
-                    " leave that key out, so that the port keeps the settings that it has"
+                    f"{name} is reached through {interface}, which is also its"
+                    f" `{network}.interface`; leave that key out, so that the port stays as it is"
                 )
     return found
 
@@ -59,8 +60,8 @@ class Provisions:
             self._app.write_bytes(archive.app(app, inventory.private_paths()))
             self._app_digest = _digest(self._app.read_bytes())
 
-    def _files(self, architecture: str) -> Path:
-        """Those of our images, for a machine that has none."""
+    def _files(self, architecture: Architecture) -> Path:
+        """Those of our images, for a machine that has none, with the user's own programs."""
         tree, packed = self._work / architecture, self._work / f"{architecture}.tar"
         if not packed.exists():
             payload.stage(architecture, tree)
@@ -69,7 +70,7 @@ class Provisions:
                 k: v for k, v in archive.listing(tree).items() if v.is_symlink() or v.is_file()
             }
             if own := self._programs.get(architecture):
-                programs = [it for it in files if str(Path(it).parent) == "usr/lib/offpath"]
+                programs = [it for it in files if str(Path(it).parent) == payload.HOME]
                 found = {it: (own / Path(it).name).resolve() for it in programs}
                 files |= {name: path for name, path in found.items() if path.is_file()}
             packed.write_bytes(archive.pack(files))
@@ -78,7 +79,9 @@ class Provisions:
     def variables(self, machine: Machine, found: Survey) -> dict[str, object]:
         """For the roles. Those that end in `now`, and those that ask something, are what it has."""
         inventory, flavour = self._inventory, _flavour(found)
-        files = self._files(ARCHITECTURES[found["architecture"]]) if flavour == STOCK else None
+        architecture = ARCHITECTURES[found["architecture"]]
+        lacks_files = flavour == STOCK or (flavour == "debian" and architecture in self._programs)
+        files = self._files(architecture) if lacks_files else None
         identity = {"inventory.toml": inventory.as_toml(), "machine": f"{machine.name}\n"}
         wanted = {"cluster-key": machine.serves, "k3s-token": machine.roles != ["client"]}
         secrets = [secret_file(inventory, name) for name, is_due in wanted.items() if is_due]
@@ -117,9 +120,7 @@ class Provisions:
             for machine, found in surveys.items()
         }
         if not playbook.play(variables, self._work):
-            raise OffpathError(
-                "provisioning failed, as shown above; run it again once that is mended"
-            )
+            raise OffpathError("provisioning failed, as shown above; mend that and run it again")
 
 
 def _awaits_its_link(machine: Machine, surveys: Mapping[Machine, Survey]) -> bool:

@@ -69,14 +69,18 @@ def play(variables: Mapping[Login, Mapping[str, object]], work: Path) -> bool:
         "NOCOWS": "true",
     }
     environment = installation.environment() | {f"ANSIBLE_{k}": str(v) for k, v in settings.items()}
+    # Those of its own libraries, which no user can act on.
+    environment.setdefault("PYTHONWARNINGS", "ignore")
     if not environment.get("LC_ALL", "").lower().endswith(("utf-8", "utf8")):
         environment["LC_ALL"] = "C.UTF-8"
     command = ["setpriv", "--pdeathsig", "TERM", "--", program(), "--inventory", "hosts.yml"]
     command.append(str(installation.root() / "hosts/ansible/site.yml"))
     sys.stderr.flush()
     try:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": sys.stderr.fileno()}
-        return subprocess.call(command, cwd=work, env=environment, **streams) == os.EX_OK
+        status = subprocess.call(
+            command, cwd=work, env=environment, stdin=subprocess.DEVNULL, stdout=sys.stderr
+        )
+        return status == os.EX_OK
     finally:
         for socket in sockets.glob("*"):
             leave = ["ssh", "-F", "none", "-S", str(socket), "-O", "exit", socket.name]

@@ -14,6 +14,8 @@ STATE_DIRECTORY = "/run/offpath"
 #: As long as a part gives its functions, which is enough under emulation.
 START_S = 120.0
 POLL_S = 0.5
+#: The first starts may fail for an address that a port is still getting.
+RESTARTS = 3
 LOG_LINES = 10
 
 
@@ -52,10 +54,12 @@ class Service:
         """The machines whose part is not ready, and whether systemd has seen it fail."""
         found = parts.reports(self._parts)[0]
         late = [name for name in self._parts if not found.get(name, {}).get("ready")]
-        show = ["systemctl", "show", "--value", "--property=NRestarts", "offpath.service"]
-        return {
-            name: name not in found and self._run(name, show)[1].strip() != "0" for name in late
-        }
+        return {name: name not in found and self._has_failed(name) for name in late}
+
+    def _has_failed(self, machine: str) -> bool:
+        show = ["systemctl", "show", "--property=ActiveState,NRestarts", "offpath.service"]
+        unit = dict(line.partition("=")[::2] for line in self._run(machine, show)[1].splitlines())
+        return unit.get("ActiveState") == "failed" or int(unit.get("NRestarts", 0)) >= RESTARTS
 
     def await_ready(self) -> None:
         give_up = time.monotonic() + START_S

@@ -15,8 +15,8 @@ echo "machine $(cat /etc/offpath/machine 2>/dev/null)"
 echo "flavour $(cat /etc/offpath/flavour 2>/dev/null)"
 echo "virtualisation $(systemd-detect-virt --vm 2>/dev/null)"
 echo "hugepages $(cat /proc/sys/vm/nr_hugepages 2>/dev/null)"
-echo "app_digest $(cat /var/lib/offpath/app.digest 2>/dev/null)"
-echo "digest $(cat /var/lib/offpath/started.digest 2>/dev/null)"
+echo "app_digest $(cat /var/lib/offpath/app/.digest 2>/dev/null)"
+echo "digest $(cat /var/lib/offpath/app/.started 2>/dev/null)"
 flag python has python3
 flag apt has apt-get
 flag offpathd has offpathd

@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# A small stock Debian for the tests' own machines, which they boot in namespaces. It needs root.
+
+make_hosts() {
+  say "fetching the test hosts' system"
+  local folder=$PWD/target/hosts apt packages
+  local root=$folder/root mirror=$folder/root/srv/mirror
+  has mmdebstrap || apt_install mmdebstrap
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  mmdebstrap --quiet --variant=apt --dpkgopt=force-unsafe-io \
+    --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --include=dbus,ibverbs-providers,iproute2,librdmacm1,openssh-server,python3-apt,sudo,systemd \
+    bookworm "$root" 'deb http://deb.debian.org/debian bookworm main'
+  # They have no way out, so what `offpath deploy` installs comes from a mirror on their own disk.
+  private_apt "$folder/apt" -o "Dir::Etc::SourceList=$root/etc/apt/sources.list" \
+    -o Dir::Etc::SourceParts=/dev/null -o "Dir::State::status=$root/var/lib/dpkg/status"
+  mapfile -t packages < <(closure nginx wrk)
+  mkdir -p "$mirror"
+  (cd "$mirror" && apt-get -qq "${apt[@]}" download "${packages[@]}" && dpkg-scanpackages . >Packages 2>/dev/null)
+  echo 'deb [trusted=yes] file:/srv/mirror ./' >"$root/etc/apt/sources.list"
+  rm -r "$folder/apt" "$root"/etc/ssh/ssh_host_*
+  : >"$root/etc/machine-id"
+  touch "$folder/complete"
+}
+
+setup_hosts() {
+  has ip || apt_install iproute2
+  once hosts make_hosts target/hosts/complete ci/parts/hosts.sh
+}

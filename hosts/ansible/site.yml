@@ -1,0 +1,18 @@
+---
+# What `offpath deploy` plays. It gives each machine the variables that begin with `offpath_`, and
+# testbed/offpath/cluster/deploy.py says what they hold.
+- name: Provision a cluster
+  hosts: all
+  gather_facts: false
+  become: "{{ ansible_user != 'root' }}"
+  force_handlers: true
+  roles:
+    - role: software
+      when: offpath_files is not none
+    - role: machine
+    - role: network
+    - role: secrets
+    - role: app
+      when: offpath_serves
+    - role: service
+      when: offpath_serves
