@@ -16,7 +16,7 @@ apt_install() {
 private_apt() {
   mkdir -p "$1/lists/partial" "$1/debs"
   apt=(-o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1" -o Debug::NoLocking=1
-    -o "APT::Sandbox::User=$(id -un)" "${@:2}")
+    -o Dir::Cache::pkgcache=pkgcache.bin -o "APT::Sandbox::User=$(id -un)" "${@:2}")
   apt-get -qq "${apt[@]}" update
 }
 

@@ -34,9 +34,13 @@ def _write_ram_image(folder: Path, order: Order, tree: Tree, linux: Kernel) -> N
         script = f"#!ipxe\nkernel kernel initrd=initrd {order.cmdline}\ninitrd initrd\nboot\n"
         (folder / "netboot.ipxe").write_text(script)
     if order.base and role.device:
-        parts = {"base": order.base, "kernel": kernel, "initrd": initrd}
         pack.pack(
-            **parts, device=role.device, cmdline=order.cmdline, out=folder / f"{role.name}.bfb"
+            base=order.base,
+            kernel=kernel,
+            initrd=initrd,
+            device=role.device,
+            cmdline=order.cmdline,
+            out=folder / f"{role.name}.bfb",
         )
 
 

@@ -127,7 +127,8 @@ class Order:
                 raise UsageError(f"{program} is not a program for {self.role.architecture}")
 
     def _check_deb(self, deb: Path) -> None:
-        stream.open_input(deb).close()
+        if not deb.is_file():
+            raise UsageError(f"there is no file {deb}")
         try:
             found = tools.run("dpkg-deb", "--field", deb.absolute(), "Architecture")
         except OffpathError:

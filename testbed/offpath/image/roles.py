@@ -11,7 +11,7 @@ from offpath.installation import Architecture
 
 def _dpdk(*libraries: str) -> list[str]:
     """Their packages' names end in the number of DPDK's ABI."""
-    return [f"?name(^librte-{library}-?[0-9]+$)" for library in libraries]
+    return [f'?name("^librte-{library}-?[0-9]+$")' for library in libraries]
 
 
 EVERYWHERE = [

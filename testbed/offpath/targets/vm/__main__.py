@@ -16,7 +16,7 @@ from pathlib import Path
 from offpath import installation
 from offpath.errors import OffpathError, UsageError
 from offpath.targets.vm.guest import Guest
-from offpath.targets.vm.hardware import Hardware, Nic, Share, can_share
+from offpath.targets.vm.hardware import Board, Hardware, Nic, Share, can_share
 from offpath.targets.vm.image import Image
 from offpath.targets.vm.job import Job
 
@@ -28,13 +28,14 @@ def run(command: Sequence[str], scratch: Path) -> int:
     folders = {installation.root(), scratch}
     if can_share(here) and not here.is_relative_to(installation.root()):
         folders.add(here)
-    hardware = Hardware(
-        image=image,
+    board = Board(
+        architecture=image.architecture,
         memory_mib=2048,
         cores=min(2, len(os.sched_getaffinity(0))),
         nics=[Nic("fabric", "52:54:00:01:00:01", ADDRESS, None)],
-        shares=[Share(folder, is_writable=True) for folder in folders],
     )
+    shares = [Share(folder, is_writable=True) for folder in folders]
+    hardware = Hardware(board=board, image=image, shares=shares)
     initramfs, console = scratch / "initramfs", scratch / "console"
     initramfs.write_bytes(image.initramfs())
     passed = {k: v for k, v in os.environ.items() if k.startswith(("RUST_", "OFFPATH_"))}

@@ -12,7 +12,7 @@ from offpath.errors import OffpathError
 from offpath.targets.target import Place
 from offpath.targets.vm import image, switch
 from offpath.targets.vm.guest import Guest
-from offpath.targets.vm.hardware import Hardware, Nic, Share
+from offpath.targets.vm.hardware import Board, Hardware, Nic, Share
 from offpath.targets.vm.windows import MIB, Window
 
 #: Where QEMU delivers the connections that it forwards.
@@ -96,19 +96,19 @@ class Cluster:
         if place:
             cable = self._cables[place.node][is_dpu]
             nics.append(Nic("pcie", _mac(2, place), link_address(place), cable))
-        folders = {image.binaries(system.architecture)}
+        folders = {installation.binaries(system.architecture)}
         if not is_dpu:
             nics.append(Nic("outside", _mac(3, place), OUTSIDE_ADDRESS, None))
             folders |= {installation.root(), *self._shape.folders}
         outermost = [it for it in folders if folders.isdisjoint(it.parents)]
         writable = [Share(it, is_writable=True) for it in (self.scratch, self.logs)]
-        return Hardware(
-            image=system,
+        board = Board(
+            architecture=system.architecture,
             memory_mib=BASE_MEMORY_MIB + self._shape.extra_memory_mib,
             nics=nics,
-            shares=[*map(Share, outermost), *writable],
             windows=self.windows[place.node] if place else (),
         )
+        return Hardware(board=board, image=system, shares=[*map(Share, outermost), *writable])
 
     def guest(self, place: Place | None) -> Guest:
         """It may still be booting, so ask for all that are needed before using any."""

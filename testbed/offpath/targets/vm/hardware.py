@@ -10,8 +10,9 @@ from pathlib import Path
 
 from offpath import installation
 from offpath.errors import OffpathError
+from offpath.installation import Architecture
 from offpath.targets.vm import accelerator, devicetree
-from offpath.targets.vm.image import SETUP, Architecture, Image
+from offpath.targets.vm.image import SETUP, Image
 from offpath.targets.vm.windows import MIB, Window
 
 QEMU: dict[Architecture, str] = {"amd64": "qemu-system-x86_64", "arm64": "qemu-system-aarch64"}
@@ -65,12 +66,11 @@ def _export(tag: str, path: Path, is_writable: bool) -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hardware:
-    image: Image
+class Board:
+    architecture: Architecture
     memory_mib: int
     cores: int = 1
     nics: Sequence[Nic]
-    shares: Sequence[Share]
     windows: Sequence[Window] = ()
 
     @property
@@ -94,11 +94,7 @@ class Hardware:
         arguments += ["-m", f"{self.memory_mib}M{slots}", *self._backends()]
         for index in range(len(self.windows)):
             arguments += ["-device", f"nvdimm,memdev=window{index}"]
-        # On a busy machine an emulated kernel takes its timers for broken, and misjudges the TSC's
-        # rate so badly that its clock runs several times too fast. The HPET's rate is known.
-        clock = "" if accel == "kvm" else "tsc=unstable clocksource=hpet"
-        options = f"console=ttyS0 no_timer_check {clock} {KERNEL_OPTIONS}"
-        return [*arguments, "-append", options]
+        return arguments
 
     def _arm(self, tree: Path) -> list[str]:
         """Each window is a NUMA node that `mem=` hides and the device tree brings back."""
@@ -115,28 +111,50 @@ class Hardware:
         starts = accumulate(sizes, initial=ARM_MEMORY_AT + self.memory_mib * MIB)
         regions = zip(starts, sizes, strict=False)
         tree.write_bytes(devicetree.with_pmem_regions(tree.read_bytes(), regions))
-        options = f"console=ttyAMA0 mem={self.memory_mib}M numa=off {KERNEL_OPTIONS}"
-        return [*board, "-dtb", str(tree), "-append", options]
+        return [*board, "-dtb", str(tree)]
 
     def _common(self) -> list[str]:
-        program, kernel = qemu(self.image.architecture), str(self.image.kernel)
         bare = ["-nodefaults", "-no-user-config", "-display", "none"]
-        return [program, *bare, "-smp", str(self.cores), "-kernel", kernel]
+        return [qemu(self.architecture), *bare, "-smp", str(self.cores)]
 
-    def command(self, folder: Path, initramfs: Path) -> list[str]:
-        """QEMU's command line. The guest sees `folder` as /run/guest."""
-        is_arm = self.image.architecture == "arm64"
+    @property
+    def kernel_options(self) -> str:
+        """What Linux must be told about this board."""
+        if self.architecture == "arm64":
+            return f"console=ttyAMA0 mem={self.memory_mib}M numa=off {KERNEL_OPTIONS}"
+        # On a busy machine an emulated kernel takes its timers for broken, and misjudges the TSC's
+        # rate so badly that its clock runs several times too fast. The HPET's rate is known.
+        clock = "" if accelerator.choose() == "kvm" else "tsc=unstable clocksource=hpet"
+        return f"console=ttyS0 no_timer_check {clock} {KERNEL_OPTIONS}"
+
+    def command(self, folder: Path) -> list[str]:
+        """QEMU's command line, but for what it is to boot."""
+        is_arm = self.architecture == "arm64"
         command = [*self._common(), *(self._arm(folder / "dtb") if is_arm else self._x86())]
-        command += ["-initrd", str(initramfs)]
-        command += _export("image", self.image.userland, False) + _export("guest", folder, True)
-        for index, share in enumerate(self.shares):
-            command += _export(f"share{index}", share.path, share.is_writable)
         for nic in self.nics:
             backend = "user,restrict=on,ipv6=off"
             if nic.cable:
                 backend = f"dgram,local.type=fd,local.str={nic.cable.fileno()}"
             device = f"virtio-net-pci,netdev={nic.name},mac={nic.mac},rx_queue_size=1024,romfile="
             command += ["-netdev", f"{backend},id={nic.name}", "-device", device]
+        return command
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """A board that boots one of the vm target's own systems."""
+
+    board: Board
+    image: Image
+    shares: Sequence[Share]
+
+    def command(self, folder: Path, initramfs: Path) -> list[str]:
+        """QEMU's command line. The guest sees `folder` as /run/guest."""
+        command = [*self.board.command(folder), "-kernel", str(self.image.kernel)]
+        command += ["-initrd", str(initramfs), "-append", self.board.kernel_options]
+        command += _export("image", self.image.userland, False) + _export("guest", folder, True)
+        for index, share in enumerate(self.shares):
+            command += _export(f"share{index}", share.path, share.is_writable)
         return command
 
     def setup(self, hostname: str) -> str:
@@ -146,10 +164,10 @@ class Hardware:
         for index, share in sorted(enumerate(self.shares), key=lambda it: it[1].path):
             options = "cache=none" if share.is_writable else "ro,cache=loose"
             lines.append(["share", f"share{index}", str(share.path), options])
-        for index, nic in enumerate(self.nics):
+        for index, nic in enumerate(self.board.nics):
             mtu = FABRIC_MTU if nic.name == "fabric" else 1500
             lines.append(["network", f"eth{index}", nic.name, f"{nic.address}/24", str(mtu)])
         lines.append(["rdma", "link", "add", "rxe0", "type", "rxe", "netdev", "fabric"])
-        if self.windows:
-            lines.append(["name_windows", str(len(self.windows))])
+        if self.board.windows:
+            lines.append(["name_windows", str(len(self.board.windows))])
         return "".join(f"{shlex.join(line)}\n" for line in lines)

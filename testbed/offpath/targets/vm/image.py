@@ -1,23 +1,18 @@
 """What a guest boots: the Debian packages that `ci/setup` has unpacked, and an initramfs."""
 
-import lzma
 import os
-import re
-import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
 
 from offpath import installation
 from offpath.errors import OffpathError
-
-Architecture = Literal["amd64", "arm64"]
+from offpath.image import cpio
+from offpath.image.kernel import SERIES, Kernel
+from offpath.installation import Architecture
 
 SETUP = "run `ci/setup vm` in the checkout"
-#: The x86 guests may have another. Debian's 6.1 for arm64 has no devdax.
-SERIES = "6.12"
 #: Those that a kernel has built in, or lacks, are passed over.
 MODULES = [
     *["virtio_pci", "virtio_net", "virtio_console", "9pnet_virtio", "9p"],
@@ -29,12 +24,6 @@ WINDOW_BUS = {"amd64": "nfit", "arm64": "of_pmem"}
 
 def folder() -> Path:
     return installation.root() / "target/vm"
-
-
-def binaries(architecture: Architecture) -> Path:
-    if architecture == "amd64":
-        return installation.binaries()
-    return installation.root() / "target/aarch64-unknown-linux-gnu/release"
 
 
 @dataclass(frozen=True)
@@ -54,51 +43,23 @@ class Image:
 
     @property
     def release(self) -> str:
-        return self.kernel.name.removeprefix("vmlinuz-")
+        return Kernel(self.kernel).release
 
     def check_binaries(self) -> None:
-        if not (binaries(self.architecture) / "offpathd").is_file():
+        if not (installation.binaries(self.architecture) / "offpathd").is_file():
             raise OffpathError(f"offpathd is not built for {self.architecture}; {SETUP}")
 
-    def _modules(self) -> dict[str, bytes]:
-        """Each after those that it depends on."""
-        tree = self.kernel.parents[1] / "lib/modules" / self.release
-        paths = {it.name.split(".")[0].replace("-", "_"): it for it in tree.rglob("*.ko*")}
-        ordered: dict[str, bytes] = {}
-
-        def add(name: str) -> None:
-            if name in ordered or name not in paths:
-                return
-            code = paths[name].read_bytes()
-            code = lzma.decompress(code) if paths[name].suffix == ".xz" else code
-            for needed in re.findall(rb"\0depends=([\w,-]+)\0", code):
-                for other in needed.decode().replace("-", "_").split(","):
-                    add(other)
-            ordered[name] = code
-
-        for name in [*MODULES, WINDOW_BUS[self.architecture]]:
-            add(name)
-        return ordered
-
-    def _entries(self) -> Iterator[tuple[str, int, bytes]]:
-        program = stat.S_IFREG | 0o755
+    def _entries(self) -> Iterator[cpio.Entry]:
         for name in ("busybox", "modules"):
-            yield name, stat.S_IFDIR | 0o755, b""
-        yield "busybox/busybox", program, (self.userland / "bin/busybox").read_bytes()
-        yield "busybox/sh", stat.S_IFLNK | 0o777, b"busybox"
-        yield "init", program, files(__package__).joinpath("init.sh").read_bytes()
-        yield "launch", program, files(__package__).joinpath("launch.sh").read_bytes()
-        for index, (name, code) in enumerate(self._modules().items()):
-            yield f"modules/{index:02}-{name}.ko", stat.S_IFREG | 0o644, code
-        yield "TRAILER!!!", 0, b""
+            yield name, cpio.FOLDER, b""
+        yield "busybox/busybox", cpio.PROGRAM, (self.userland / "bin/busybox").read_bytes()
+        yield "busybox/sh", cpio.LINK, b"busybox"
+        yield "init", cpio.PROGRAM, files(__package__).joinpath("init.sh").read_bytes()
+        yield "launch", cpio.PROGRAM, files(__package__).joinpath("launch.sh").read_bytes()
+        modules = Kernel(self.kernel).modules([*MODULES, WINDOW_BUS[self.architecture]])
+        for index, (name, code) in enumerate(modules.items()):
+            yield f"modules/{index:02}-{name}.ko", cpio.FILE, code
 
     def initramfs(self) -> bytes:
-        """A cpio archive in the `newc` format. The rest of the userland is mounted over 9p."""
-        archive = bytearray()
-        for inode, (name, mode, data) in enumerate(self._entries(), 1):
-            fields = [inode, mode, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0]
-            header = "070701" + "".join(f"{field:08x}" for field in fields) + name + "\0"
-            for part in (header.encode(), data):
-                archive += part
-                archive += bytes(-len(archive) % 4)
-        return bytes(archive)
+        """The rest of the userland is mounted over 9p."""
+        return b"".join(cpio.newc(self._entries()))

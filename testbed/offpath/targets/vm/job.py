@@ -11,8 +11,8 @@ from offpath import installation
 from offpath.errors import OffpathError
 from offpath.targets import jobs
 from offpath.targets.parts import ANSWER_S
-from offpath.targets.vm import image
-from offpath.targets.vm.guest import PATIENCE_S, Guest
+from offpath.targets.vm.guest import Guest
+from offpath.targets.vm.qemu import PATIENCE_S
 
 POLL_S = 0.02
 GRACE_S = 15.0
@@ -38,7 +38,7 @@ class Job(jobs.Job):
         self.guest = guest
         self._folder = Path(tempfile.mkdtemp(dir=guest.folder / "jobs"))
         self._inside = f"/run/guest/jobs/{self._folder.name}"
-        binaries = image.binaries(guest.hardware.image.architecture)
+        binaries = installation.binaries(guest.hardware.image.architecture)
         variables = {
             "PATH": f"{binaries}:/usr/sbin:/usr/bin:/busybox",
             "PYTHONPATH": str(installation.root() / "testbed"),

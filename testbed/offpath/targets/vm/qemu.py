@@ -1,0 +1,95 @@
+"""One running QEMU, with its monitor on a private socket and its console in a file."""
+
+import json
+import socket
+import subprocess
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from offpath import installation
+from offpath.errors import OffpathError
+
+#: Long enough for several guests to boot at once on one busy core.
+PATIENCE_S = 240.0
+LOG_TAIL = 2000
+
+
+def tail(file: Path) -> str:
+    return file.read_text(errors="replace")[-LOG_TAIL:].strip() if file.exists() else ""
+
+
+class Qemu:
+    def __init__(
+        self, name: str, command: Sequence[str], fds: Sequence[int], console: Path
+    ) -> None:
+        self.name, self._console = name, console
+        self._monitor, monitor = socket.socketpair()
+        self._replies = self._monitor.makefile("rb")
+        self._monitor_lock = threading.Lock()
+        command = [*command, "-name", name, "-serial", "stdio"]
+        command += ["-chardev", f"socket,id=monitor,fd={monitor.fileno()}"]
+        command += ["-mon", "chardev=monitor,mode=control"]
+        with monitor, console.open("ab") as log:
+            # It ends even if this process is killed outright, and Ctrl-C does not reach it.
+            self.process = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "KILL", "--", *command],
+                env=installation.environment(),
+                pass_fds=[*fds, monitor.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            )
+        self._monitor.settimeout(PATIENCE_S)
+        self._is_greeted = False
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        for it in (self._replies, self._monitor):
+            it.close()
+
+    def _lost(self, how: str) -> OffpathError:
+        return OffpathError(f"guest {self.name} {how}; its console said:\n{tail(self._console)}")
+
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            raise self._lost("has stopped")
+
+    def _exchange(self, command: str, arguments: dict[str, Any]) -> Any:
+        self._monitor.sendall(json.dumps({"execute": command, "arguments": arguments}).encode())
+        for answer in map(json.loads, self._replies):
+            if "error" in answer:
+                raise OffpathError(f"QEMU refused {command}: {answer['error']['desc']}")
+            if "return" in answer:
+                return answer["return"]
+        raise self._lost("has stopped")
+
+    def monitor(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
+        """One QMP command."""
+        self.check()
+        with self._monitor_lock:
+            if not self._is_greeted:
+                self._exchange("qmp_capabilities", {})
+                self._is_greeted = True
+            return self._exchange(command, arguments or {})
+
+    def set_link(self, nic: str, is_up: bool) -> None:
+        """Pulls a cable, or plugs it back in."""
+        self.monitor("set_link", {"name": nic, "up": is_up})
+
+    def reset(self) -> None:
+        """Reboots it without warning, as its reset line would."""
+        self.monitor("system_reset")
+
+    def forward(self, address: str, port: int) -> None:
+        """Leads connections to `address` on this machine to a port of the guest."""
+        line = f"hostfwd_add outside tcp:{address}-:{port}"
+        if self.monitor("human-monitor-command", {"command-line": line}):
+            raise OffpathError(f"cannot listen on {address} (choose another with --listen)")
+
+    def stop_forwarding(self, address: str) -> None:
+        line = f"hostfwd_remove outside tcp:{address}"
+        self.monitor("human-monitor-command", {"command-line": line})
