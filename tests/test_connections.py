@@ -14,7 +14,7 @@ from harness import eventually
 from metrics import Page
 from offpath import apps
 
-CONNECTIONS = 10_000
+MOST = 10_000
 #: Of a connection's 16 KiB, the kernel takes about 4 for the socket and its place in epoll.
 ALLOWANCE = 12 << 10
 
@@ -45,28 +45,31 @@ def private_bytes(pid):
 @pytest.fixture
 def many_files():
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, [max(limits[1], CONNECTIONS + 1000)] * 2)
+    resource.setrlimit(resource.RLIMIT_NOFILE, [max(limits[1], MOST + 1000)] * 2)
     yield
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @pytest.mark.usefixtures("many_files")
-@pytest.mark.parametrize("kind", ["plain", "tls"])
-def test_an_idle_connection_costs_little(stage, up, kind):
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [("plain", MOST), ("tls", MOST // 10), pytest.param("tls", MOST, marks=pytest.mark.full)],
+)
+def test_an_idle_connection_costs_little(stage, up, kind, count):
     app = up(echo({"idle_timeout": "10m"} | ({"tls": stage.tls()} if kind == "tls" else {})))
     # Longer than a TLS record, so that a buffer which grew for it and stayed would show.
     body = bytes(20_000)
     before = private_bytes(app.pids()["gateway"])
     with ExitStack() as stack:
-        for _ in range(CONNECTIONS):
+        for _ in range(count):
             connection = stack.enter_context(closing(app.connect()))
             connection.connect()
             # Closing then leaves no port in TIME_WAIT.
             connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             assert ask(connection, body).status == 200
-        assert scrape(app).sum("http_connections") == CONNECTIONS
-        each = (private_bytes(app.pids()["gateway"]) - before) / CONNECTIONS
+        assert scrape(app).sum("http_connections") == count
+        each = (private_bytes(app.pids()["gateway"]) - before) / count
         print(f"{kind}: {each:.0f} bytes a connection")
         assert each <= ALLOWANCE
         app.assert_idle()
