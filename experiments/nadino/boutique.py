@@ -71,8 +71,8 @@ than the kernel's sockets, so they are compared only with one another. Each poll
 and is paused while another series has its turn.
 
 On an inventory, wrk runs on the client node, nginx and the engine's gateway on the ingress node, \
-and the functions on the workers. Its fabric takes the soft one's place. Only the series on the DPU \
-has its engines there; all others have theirs on the hosts."""
+and the functions on the workers. Its fabric takes the soft one's place. Only the series on the \
+DPU has its engines there; all others have theirs on the hosts."""
 
 
 def _spright(rig: fstack.Rig, shop: apps.Manifest) -> Service:

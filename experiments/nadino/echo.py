@@ -13,7 +13,7 @@ from offpath.results.samples import Sample, Samples
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TARGETS = ("local", "vm")
+TARGETS = ("local", "vm", "inventory")
 SIZE = ("size", "Payload (bytes)")
 LATENCY = ("latency_us", "Mean latency (µs)")
 RATE = ("rps", "Requests a second")

@@ -7,6 +7,7 @@ from offpath.lab import Experiment, Lab, load
 from offpath.results import claims
 from offpath.results.claims import Claim
 from offpath.results.samples import Sample, Samples
+from offpath.targets import Unsupported
 
 from . import PAPER, echo
 
@@ -38,6 +39,8 @@ Here functions are, which adds the same hops to every series and so draws the ra
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
+    if lab.target.fabric == "tcp":
+        raise Unsupported("one-sided writes need RDMA, and the inventory's fabric is `tcp`")
     lab = load.adapted(lab)
     echoes = {transfer: echo.deploy(lab, transfer, transfer=transfer) for transfer in SERIES}
     return echo.sweep(lab, echoes, echo.every_load(lab))

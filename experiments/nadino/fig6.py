@@ -67,7 +67,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
     text = "Native latency on the DPU is close to that on the host"
     if alone.where(series="dpu"):
         claim = claims.ratio(text, 1, alone.ratio("latency_us", "dpu", "host"))
-        yield claims.unless_emulated(samples, DEVICE, claim)
+        yield claims.only_on_hardware(samples, DEVICE, claim)
     else:
         yield claims.needs_hardware(text, "1×", DEVICE)
 

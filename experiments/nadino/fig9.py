@@ -9,6 +9,8 @@ from offpath.results import claims, plots
 from offpath.results.claims import Claim
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
+from offpath.targets import Place
+from offpath.targets.target import own_pid
 
 from . import PAPER, sk_msg
 from .sk_msg import SK_MSG
@@ -50,9 +52,9 @@ def _app(series: str, functions: int, seconds: float, cores: int) -> apps.Manife
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    seconds = lab.parameters["seconds"]
+    seconds, worker = lab.parameters["seconds"], Place(0)
     # Masks of cores. Left alone, the kernel may have two pollers take turns on one.
-    allowed = int(lab.target.run(["sh", "-c", "taskset -p $$"]).split()[-1], 16)
+    allowed = int(lab.target.run(["sh", "-c", "taskset -p $$"], place=worker).split()[-1], 16)
     engine = allowed & -allowed
     rest, cores = allowed - engine or allowed, allowed.bit_count()
     for point in lab.sweep(
@@ -60,8 +62,10 @@ def measure(lab: Lab) -> Iterator[Sample]:
     ):
         # Idle pollers would take cores from the series that is being measured.
         name = point["series"]
-        app = lab.target.deploy(name, _app(name, point["functions"], seconds, rest))
-        lab.target.run(["taskset", "-p", f"{engine:x}", str(app.pids["engine"][0])])
+        app = lab.target.deploy_on_hosts(name, _app(name, point["functions"], seconds, rest))
+        lab.target.run(
+            ["taskset", "-p", f"{engine:x}", str(own_pid(app.pids["engine"][0]))], place=worker
+        )
         rate = int(lab.target.await_output(name, r"round trips: (\d+)\n")) / seconds
         lab.target.stop(name)
         yield point | {"cores": cores, "rate": rate, "rtt_us": 1e6 * point["functions"] / rate}
@@ -132,7 +136,7 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §3.5.4.",
     method=METHOD,
     needs=[PROGRAM, "taskset"],
-    missing={"Comch-E, Comch-P": "need a BlueField."},
+    missing={"Comch-E, Comch-P": "need a BlueField, and are not measured on one yet."},
     parameters={"functions": [1, 2, 4, 6, 8, 10], "seconds": 0.45, "repeats": 5},
     quick={"functions": [1, 2, 4, 8], "seconds": 0.1, "repeats": 4},
     axes={"functions": "Functions"},

@@ -81,6 +81,7 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §3.",
     method=METHOD,
     needs=[*nic.NEEDS, "cc"],
+    stays_here=True,
     parameters={"switches": 100_000, "repeats": 9},
     quick={"switches": 20_000, "repeats": 5},
     missing={"BlueField-2": "It needs that device's Arm cores."},

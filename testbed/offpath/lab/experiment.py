@@ -71,7 +71,9 @@ class Experiment:
     #: Programs that the target must have.
     needs: Sequence[str] = ()
     #: The names of the targets that it can run on.
-    targets: Sequence[str] = ("local",)
+    targets: Sequence[str] = ("local", "inventory")
+    #: Whether it has no use for an inventory's machines, as one that is `simulated` never has.
+    stays_here: bool = False
     #: In place of the target's, for one that measures a model.
     fidelity: Fidelity | None = None
     parameters: Mapping[str, Any]

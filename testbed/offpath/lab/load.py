@@ -173,14 +173,17 @@ def through_engines(
     target: Target, name: str, tenants: Mapping[str, Tenant], **network: str
 ) -> Clients:
     """With these settings of the manifest's `[network]`."""
-    return Clients(target, target.deploy(name, app(tenants, **network)))
+    # DOCA has no one-sided writes, so whatever compares transfers runs on the hosts' verbs.
+    is_beyond_doca = target.fabric == "doca" and "transfer" in network
+    deploy = target.deploy_on_hosts if is_beyond_doca else target.deploy
+    return Clients(target, deploy(name, app(tenants, **network)))
 
 
 def native(target: Target, name: str, size: int, side: Literal["host", "dpu"]) -> Command:
     """Straight on the target's fabric, between that side of two workers."""
     server, client = Place(1, side), Place(0, side)
     options = [
-        f"--fabric={target.fabric}",
+        f"--fabric={'verbs' if target.fabric == 'doca' else target.fabric}",
         f"--address={target.reserve_address(server)}",
         f"--key-file={target.write(f'{name}.key', secrets.token_hex(32))}",
         f"--buffer-size={size}",

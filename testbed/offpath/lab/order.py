@@ -31,6 +31,18 @@ class Order:
         seed = DEFAULT_SEED if self.seed is None else self.seed
         return runner.run(experiments, target, self.out, self.quick, seed, changes)
 
+    def _target_of(self, run: Run) -> type[targets.Target]:
+        """A run never decides which machines are logged in to."""
+        if run.manifest["target"] != targets.Remote.name:
+            return targets.find(run.manifest["target"])
+        target = targets.find(self.target)
+        if not target.file:
+            file = run.manifest.get("inventory", "an inventory")
+            raise UsageError(
+                f"the run in {run.directory} began on {file}; give that --target again"
+            )
+        return target
+
     def resume(self) -> tuple[Path, bool]:
         """Options that are left out are the run's own, and those that are given must be."""
         directory = self.out or store.latest_directory()
@@ -38,14 +50,14 @@ class Order:
             return self.start()
         run = Run.open(directory)
         manifest = run.manifest
-        target = targets.find(manifest["target"])
+        target = self._target_of(run)
         experiments = runner.select(self.names or _unfinished(run), target)
         changes, earlier = (
             settings.parse(self.assignments, experiments),
             manifest.get("settings", {}),
         )
         for option, differs in {
-            "--target": self.target.lower() not in {"auto", target.name},
+            "--target": not target.file and self.target.lower() not in {"auto", target.name},
             "--quick": self.quick and not manifest["quick"],
             "--seed": self.seed not in {None, manifest["seed"]},
             "--set": any(earlier.get(key) != value for key, value in changes.items()),

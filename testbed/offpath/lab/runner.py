@@ -18,7 +18,7 @@ from offpath.results import datafile, provenance, report, store
 from offpath.results.columns import Columns
 from offpath.results.samples import Sample, Samples
 from offpath.results.store import Run
-from offpath.targets import Target
+from offpath.targets import Local, Target, Unsupported
 
 _DISK_IS_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
@@ -52,6 +52,7 @@ def run(
     """Returns the report's path, and whether every experiment ran to its end."""
     facts = {
         "target": target.name,
+        **({"inventory": str(target.file)} if target.file else {}),
         "quick": quick,
         "seed": seed,
         "settings": dict(changes),
@@ -122,9 +123,12 @@ def _run_one(
     folder = run.directory / experiment.id
     (folder / "logs").mkdir(parents=True)
     began = time.monotonic()
+    if target.file and (experiment.stays_here or experiment.fidelity == "simulated"):
+        target = Local
     result: dict[str, Any] = {
         "id": experiment.id,
         "status": "ok",
+        "target": target.name,
         "fidelity": experiment.fidelity or target.fidelity,
         "claims": [],
         "title": experiment.title,
@@ -143,15 +147,18 @@ def _run_one(
     try:
         with target(folder / "logs") as session:
             if absent := [program for program in experiment.needs if not session.has(program)]:
-                reason = f"it needs {' and '.join(absent)}; see `offpath doctor`"
-                return {**result, "status": "skipped", "reason": reason}
+                cure = "run `offpath deploy`" if target.file else "see `offpath doctor`"
+                raise Unsupported(f"it needs {' and '.join(absent)}; {cure}")
             parameters, seed = run.manifest["parameters"][experiment.id], run.manifest["seed"]
             with progress(experiment.id) as show:
                 lab = Lab(session, parameters, seed, also_streamed(show), result["missing"])
                 datafile.record(folder / store.DATA, _streamed(experiment, lab, stream, result))
+            result["fidelity"] = experiment.fidelity or session.fidelity
         # From the stored samples, so that all that is shown can be derived from them again.
         samples = Samples(datafile.read(folder / store.DATA))
         result |= analysis.analyse(experiment, samples, folder, analysis.is_custom(run, experiment))
+    except Unsupported as lack:
+        return {**result, "status": "skipped", "reason": str(lack)}
     except (Exception, SystemExit) as error:
         if isinstance(error, OSError) and error.errno in _DISK_IS_FULL:
             raise

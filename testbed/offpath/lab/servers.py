@@ -1,6 +1,6 @@
 """nginx and HAProxy as baselines: no logs, and connections that are never closed."""
 
-from offpath.targets import Service, Target
+from offpath.targets import Place, Service, Target
 
 _NGINX = """\
 daemon off;
@@ -61,25 +61,25 @@ def nginx_command(target: Target, name: str, config: str, program: str = "nginx"
 def nginx_origin(
     target: Target, name: str, body: str = "ok", on_all_addresses: bool = False
 ) -> Service:
-    """nginx answering by itself, with `return 200`. `body` may name its variables."""
-    address = target.reserve_address()
+    """nginx answering by itself on the first worker, with `body`, which may name variables."""
+    address = target.reserve_address(Place(0))
     listen = address.rpartition(":")[2] if on_all_addresses else address
     config = _NGINX.format(name=name, address=listen, upstream="", action=f'return 200 "{body}";')
-    pid = target.start(name, nginx_command(target, name, config), address)
+    pid = target.start(name, nginx_command(target, name, config), address, Place(0))
     return Service(f"http://{address}", {"proxy": [pid]})
 
 
 def behind_nginx(target: Target, name: str, service: Service, workers: int = 1) -> Service:
     """Several workers are processes that the kernel deals connections to."""
-    address, pids = target.reserve_address(), []
+    address, pids = target.reserve_address(target.ingress), []
     for own in [name, *(f"{name}.{number}" for number in range(2, workers + 1))]:
         config = proxy_config(own, address + " reuseport" * (workers > 1), service.address)
-        pids.append(target.start(own, nginx_command(target, own, config), address))
+        pids.append(target.start(own, nginx_command(target, own, config), address, target.ingress))
     return service.behind(Service(f"http://{address}", {"proxy": pids}))
 
 
 def behind_haproxy(target: Target, name: str, service: Service) -> Service:
-    address = target.reserve_address()
+    address = target.reserve_address(target.ingress)
     file = target.write(f"{name}.cfg", _HAPROXY.format(address=address, upstream=service.address))
-    pid = target.start(name, ["haproxy", "-db", "-f", file], address)
+    pid = target.start(name, ["haproxy", "-db", "-f", file], address, target.ingress)
     return service.behind(Service(f"http://{address}", {"proxy": [pid]}))

@@ -113,5 +113,15 @@ def unless_emulated(samples: Samples, device: str, claim: Claim) -> Claim:
     return replace(needs_hardware(claim.text, claim.paper, device), note=note)
 
 
+def only_on_hardware(samples: Samples, device: str, claim: Claim) -> Claim:
+    """For a claim about `device` itself, for which nothing can stand in."""
+    if samples.distinct("fidelity") == ["hardware"]:
+        return claim
+    if "emulated" in samples.distinct("fidelity"):
+        return unless_emulated(samples, device, claim)
+    note = f"With a stand-in for the device: {claim.measured}."
+    return replace(needs_hardware(claim.text, claim.paper, device), note=note)
+
+
 def not_measured(text: str, paper: str, reason: str) -> Claim:
     return Claim(text, paper, "not measured", "inconclusive", reason)

@@ -12,7 +12,7 @@ from offpath.results import claims, store
 FILE = "report.html"
 
 FIDELITIES = {
-    "hardware": "on the devices that the paper used",
+    "hardware": "on the real RDMA NICs or DPUs of the run's machines",
     "software": "real code on stand-in devices",
     "emulated": "under CPU emulation",
     "simulated": "in a model",

@@ -1,4 +1,4 @@
-"""How `offpath status`, `weight` and `reload` reach an app that `offpath up` runs on other machines."""
+"""How `offpath status`, `weight` and `reload` reach an `offpath up` with other machines."""
 
 import fcntl
 import json

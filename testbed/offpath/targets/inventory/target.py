@@ -21,7 +21,16 @@ from offpath.targets.inventory.deployment import Deployment
 from offpath.targets.inventory.link import Job
 from offpath.targets.inventory.session import Session, machines_for_experiments
 from offpath.targets.jobs import await_output
-from offpath.targets.target import PID_BITS, Place, Reply, Service, Target, Unsupported, own_pid
+from offpath.targets.target import (
+    PID_BITS,
+    Fidelity,
+    Place,
+    Reply,
+    Service,
+    Target,
+    Unsupported,
+    own_pid,
+)
 
 #: What `systemd-detect-virt` calls a machine whose every instruction is emulated.
 EMULATORS = {"qemu", "bochs"}
@@ -29,7 +38,7 @@ EMULATORS = {"qemu", "bochs"}
 
 class Remote(Target):
     name = "inventory"
-    fidelity = "software"
+    fidelity: Fidelity = "software"
     inventory: ClassVar[Inventory]
 
     @classmethod
@@ -105,7 +114,7 @@ class Remote(Target):
             raise Unsupported(f"it needs {place.node + 1} workers, and the inventory has fewer")
         worker = self._workers[place.node]
         machine = self.inventory.dpu_of(worker) if place.side == "dpu" else worker
-        if machine not in self._session.machines:
+        if not machine or machine not in self._session.machines:
             raise Unsupported(f"it needs a DPU on {worker.name}")
         return machine
 

@@ -1,0 +1,415 @@
+"""`offpath deploy` and the inventory target, over real SSH to a cluster shaped like NADINO's.
+
+The nodes are stock Debian. Their virtual DPUs have our files already, as an image does; one is
+reached through its host and one directly. The tests share the cluster, and each leaves it usable.
+"""
+
+import csv
+import fcntl
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+import tomli_w
+
+from harness import ROOT, eventually
+from hosts import Hosts
+from offpath.image import payload
+from offpath.targets.inventory.keeper import SILENCE_S
+
+pytestmark = pytest.mark.timeout(600)
+
+NODES = ["client", "ingress", "worker1", "worker2"]
+MACHINES = sorted([*NODES, "worker1-dpu", "worker2-dpu"])
+SERVING = [name for name in MACHINES if name != "client"]
+GATEWAY = "http://10.99.2.13:8080"
+WINDOW = 160 << 20
+#: Neither Jinja, a shell nor ssh may make anything of it.
+ODD_NAME = "my {{ 6 * 7 }} $(id) 100%h 'lab'"
+PROBE = """\
+import os
+from offpath.function import Function, Response
+
+async def handle(request):
+    key = os.path.join(os.environ["CREDENTIALS_DIRECTORY"], "cluster-key")
+    try:
+        open(key).close()
+        verdict = "open"
+    except PermissionError:
+        verdict = "barred"
+    return Response(f"{open('greeting').read()} {os.uname().nodename} {os.getuid() > 0} {verdict}")
+
+Function().serve(handle)
+"""
+
+
+def port(interface, address):
+    return {"interface": interface, "address": f"{address}/24"}
+
+
+class Cluster(Hosts):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.home = folder / ODD_NAME
+        (self.home / "app").mkdir(parents=True)
+        shutil.copy(self.identity, self.home / "app/identity")
+        self.nodes = {}
+        for n in (1, 2):
+            self._add_worker(n)
+        for name, n in {"ingress": 13, "client": 14}.items():
+            self.add(name, management=f"10.99.0.{n}/24", fabric=None, external=None)
+            external = port("external", f"10.99.2.{n}")
+            self.nodes[name] = {"roles": [name], "address": f"10.99.0.{n}", "external": external}
+        self.nodes["ingress"]["fabric"] = port("fabric", "10.99.1.13")
+        self.nodes["client"] |= {"roles": ["client", "control"], "ssh_user": "admin"}
+        self.boot()
+
+    def _add_worker(self, n):
+        link, window = f"link{n}", os.memfd_create("window", os.MFD_ALLOW_SEALING)
+        self.callback(os.close, window)
+        os.ftruncate(window, WINDOW)
+        fcntl.fcntl(window, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        self.add(f"worker{n}", management=f"10.99.0.1{n}/24", fabric=None, **{link: None})
+        direct = {"management": "10.99.0.22/24"} if n == 2 else {}
+        dpu = self.add(f"worker{n}-dpu", fabric=None, **{link: "192.168.100.2/30"}, **direct)
+        payload.stage("amd64", dpu.folder / "files")
+        dpu.put("/etc/offpath/flavour", "debian\n")
+        self.nodes[f"worker{n}"] = {
+            "address": f"10.99.0.1{n}",
+            "hugepages": "64 MiB" if n == 1 else 0,
+            "fabric": port("fabric", f"10.99.1.1{n}") | {"mtu": 1400},
+            "dpu": {
+                "model": "virtual",
+                "fabric": port("fabric", f"10.99.1.2{n}") | {"mtu": 1400},
+                "link": {"interface": link},
+                "windows": [f"/outside/{os.getpid()}/fd/{window}"],
+                **({"address": "10.99.0.22"} if direct else {}),
+            },
+        }
+
+    def inventory(self, changes={}, **cluster):  # noqa: B006
+        nodes = {name: node | changes.get(name, {}) for name, node in self.nodes.items()}
+        ssh = {"identity": "app/identity", "config": "/dev/null"}
+        tables = {"cluster": {"name": "test", **cluster}, "ssh": ssh, "nodes": nodes}
+        (self.home / "inventory.toml").write_text(tomli_w.dumps(tables))
+        return self.home / "inventory.toml"
+
+    def with_app(self):
+        """The service's user cannot open the test's windows, so its engines are on the hosts."""
+        return self.inventory(app="app/probe.toml", engines="host")
+
+    def deploy(self, inventory, *options):
+        """Returns how many tasks changed each machine."""
+        done = self.offpath("deploy", inventory, *options)
+        assert done.returncode == 0, done.stderr
+        self.last = done
+        recap = re.findall(r"^(\S+) +: ok=\d+ +changed=(\d+)", done.stderr, re.MULTILINE)
+        return {name: int(count) for name, count in recap}
+
+    def get(self, url, machine="client"):
+        code = f"import urllib.request as r; print(r.urlopen('{url}', timeout=20).read().decode())"
+        return self[machine].shell(f'python3 -c "{code}"')
+
+    def leftovers(self):
+        """Whatever a session has left on the machines."""
+        found = [
+            (name, command)
+            for name, host in self.all.items()
+            for command in host.commands()
+            if re.search("offpath|nginx|wrk|python", command)
+        ]
+        return found + [
+            it for host in self.all.values() for it in host.path("/tmp").glob("offpath*")
+        ]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Provisioned once, with an app."""
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        app = {
+            "nodes": ["a", "worker1"],
+            "functions": {"probe": {"command": ["python3", "probe.py"], "node": "a"}},
+            "routes": [{"path": "/", "function": "probe"}],
+        }
+        (cluster.home / "app/probe.toml").write_text(tomli_w.dumps(app))
+        (cluster.home / "app/probe.py").write_text(PROBE)
+        (cluster.home / "app/greeting").write_text("{{ hello }}")
+        cluster.first_changes = cluster.deploy(cluster.with_app())
+        cluster.first = cluster.last
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def idle(cluster):
+    """The same with its app stopped, so the tests that need that app come first."""
+    for name in SERVING:
+        cluster[name].shell("systemctl stop offpath.service")
+    assert eventually(lambda: not cluster.leftovers())
+    return cluster
+
+
+def test_deploy_provisions_stock_machines_and_images_and_the_app_serves(cluster):
+    assert sorted(cluster.first_changes) == MACHINES
+    assert all(cluster.first_changes.values())
+    assert cluster.first.stdout.endswith(f"serving {GATEWAY}\n")
+    # Node `a` gets the worker that is left, and its function neither root nor the cluster key.
+    assert cluster.get(GATEWAY) == "{{ hello }} worker2 True barred"
+    assert 'node="ingress"' in cluster.get("http://10.99.0.13:7409/metrics")
+    assert cluster["client"].shell("command -v wrk")
+    assert cluster["ingress"].shell("systemctl is-enabled nginx", check=False) == "disabled"
+    assert cluster["worker1"].shell("systemctl is-enabled offpath.service") == "enabled"
+    assert cluster["worker1"].shell("cat /proc/sys/vm/nr_hugepages") == "32"
+    assert " mtu 1400 " in cluster["worker1-dpu"].shell("ip link show fabric")
+    assert not cluster["worker1-dpu"].path("/var/cache/offpath-files.tar").exists()
+
+
+def test_secrets_are_private_and_only_where_they_are_needed(cluster):
+    state = cluster.folder / "state/offpath/clusters/test"
+    key = (state / "cluster-key").read_text()
+    assert key != (state / "k3s-token").read_text()
+    for file in [
+        state / "cluster-key",
+        *(cluster[it].path("/etc/offpath/secrets/cluster-key") for it in SERVING),
+    ]:
+        assert (file.read_text(), file.stat().st_mode & 0o777, file.stat().st_uid) == (
+            key,
+            0o600,
+            0,
+        )
+    assert not cluster["client"].path("/etc/offpath/secrets/cluster-key").exists()
+    assert key.strip() not in cluster.first.stdout + cluster.first.stderr
+    # The SSH key lies in the app's folder.
+    assert sorted(os.listdir(cluster["worker1"].path("/var/lib/offpath/app"))) == [
+        "app.toml",
+        "greeting",
+        "probe.py",
+        "probe.toml",
+    ]
+
+
+def test_a_second_deploy_changes_nothing(cluster):
+    def processes():
+        status = cluster.offpath("status", "--json", "--target", cluster.with_app())
+        return {
+            (it["machine"], it["name"], it["pid"]) for it in json.loads(status.stdout)["processes"]
+        }
+
+    before = processes()
+    assert {"ingress", "worker1", "worker2"} == {machine for machine, _, _ in before}
+    assert cluster.deploy(cluster.with_app()) == dict.fromkeys(MACHINES, 0)
+    assert processes() == before
+
+
+def test_weight_reaches_the_deployed_app(cluster):
+    target = ["--target", cluster.with_app()]
+    assert cluster.offpath("weight", "default", 7, *target).returncode == 0
+    assert json.loads(cluster.offpath("status", "--json", *target).stdout)["weights"] == {
+        "default": 7
+    }
+
+
+def test_dpus_that_boot_from_ram_are_recognised_through_their_hosts(cluster):
+    names = ["worker1-dpu", "worker2-dpu"]
+    for name in names:
+        cluster[name].power_off()
+        cluster[name].power_on()
+        cluster[name].await_boot()
+    changes = cluster.deploy(cluster.with_app(), *(f"--only={name}" for name in names))
+    assert sorted(changes) == names
+    for name in names:
+        assert f"{name} has a new host key" in cluster.last.stderr
+        assert cluster[name].path("/etc/offpath/machine").read_text() == f"{name}\n"
+        assert cluster[name].shell("systemctl is-active offpath") == "active"
+
+
+def test_a_node_with_another_host_key_is_refused_until_it_is_accepted(cluster):
+    cluster["client"].shell(
+        "rm /etc/ssh/ssh_host_*; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key"
+    )
+    done = cluster.offpath("deploy", cluster.with_app())
+    assert done.returncode == 1
+    assert "the host key of client has changed" in done.stderr
+    assert "PLAY" not in done.stderr
+    assert cluster.deploy(cluster.with_app(), "--only=Client", "--new-host-key=client") == {
+        "client": 0
+    }
+
+    other = cluster.identity.with_suffix(".pub").read_text()
+    pinned = cluster.inventory({"client": {"host_key": other}}, name="pinned")
+    done = cluster.offpath("deploy", pinned, "--only=client", "--new-host-key=client")
+    assert "the host key of client is not the inventory's `host_key`" in done.stderr
+
+
+def test_deploy_does_not_cut_off_the_port_that_it_comes_through(cluster):
+    changes = {"ingress": {"external": port("management", "10.99.2.13")}}
+    done = cluster.offpath("deploy", cluster.inventory(changes))
+    assert done.returncode == 2
+    assert "ingress is reached through management" in done.stderr
+
+
+@pytest.mark.full
+def test_an_app_is_replaced_whole_and_removed_and_one_that_fails_is_reported(cluster):
+    extra = cluster.home / "app/extra"
+    extra.touch()
+    cluster.deploy(cluster.with_app(), "--only=worker2")
+    assert cluster["worker2"].path("/var/lib/offpath/app/extra").exists()
+    extra.unlink()
+    broken = cluster.home / "app/broken.toml"
+    broken.write_text('[functions.lost]\ncommand = ["./absent"]\n')
+    done = cluster.offpath("deploy", cluster.with_app(), "--app", broken, "--only=worker1")
+    assert done.returncode == 1
+    assert re.search('on worker1:.*"./absent" is not an executable', done.stderr, re.DOTALL)
+    cluster.deploy(cluster.with_app(), "--only=worker2")
+    assert not cluster["worker2"].path("/var/lib/offpath/app/extra").exists()
+    cluster.deploy(cluster.inventory(), "--only=worker2")
+    assert not cluster["worker2"].path("/var/lib/offpath/app").exists()
+    assert cluster["worker2"].shell("systemctl is-active offpath", check=False) == "inactive"
+
+
+def test_fig16_brings_back_results(idle, tmp_path):
+    done = idle.offpath(
+        "run", "nadino/fig16", "--quick", "--target", idle.inventory(), "--out", tmp_path
+    )
+    assert done.returncode == 0, done.stderr
+    assert not idle.leftovers()
+    folder = tmp_path / "nadino/fig16"
+    result = json.loads((folder / "result.json").read_text())
+    assert (result["status"], result["target"], result["fidelity"]) == (
+        "ok",
+        "inventory",
+        "software",
+    )
+    assert "need RDMA" in result["missing"]["FUYAO-style"]
+    on_dpu = result["claims"][-1]
+    assert (on_dpu["verdict"], "stand-in" in on_dpu["note"]) == ("needs-hardware", True)
+    with (folder / "data.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert {row["series"] for row in rows} >= {
+        "engine",
+        "engine-dpu",
+        "spright",
+        "nightcore",
+        "http",
+    }
+    for column in ("rps", "cpu_data_plane", "cpu_functions"):
+        assert all(float(row[column]) > 0 for row in rows)
+    assert (folder / "figure.svg").stat().st_size > 0
+    assert "offpath: running" in (folder / "logs/engine-dpu@worker1-dpu.log").read_text()
+    assert not (folder / "logs/engine@worker1-dpu.log").exists()
+    machines = json.loads((tmp_path / "manifest.json").read_text())["machine"]["cluster"][
+        "machines"
+    ]
+    assert {name: it["flavour"] for name, it in machines.items()} == {
+        name: "stock" if name in NODES else "debian" for name in MACHINES
+    }
+    assert "worker2-dpu (virtual)" in (tmp_path / "report.html").read_text()
+
+    again = idle.offpath("run", "--resume", "--out", tmp_path)
+    assert (again.returncode, "give that --target again" in again.stderr) == (2, True)
+
+
+@pytest.mark.full
+def test_an_experiment_that_the_cluster_cannot_run_is_skipped_and_a_model_runs_here(idle, tmp_path):
+    idle.offpath(
+        "run",
+        "nadino/fig12",
+        "osmosis/fig4",
+        "--quick",
+        "--target",
+        idle.inventory(),
+        "--out",
+        tmp_path,
+    )
+    skipped, model = (
+        json.loads((tmp_path / it / "result.json").read_text())
+        for it in ("nadino/fig12", "osmosis/fig4")
+    )
+    assert (skipped["status"], "need RDMA" in skipped["reason"]) == ("skipped", True)
+    assert (model["status"], model["target"], model["fidelity"]) == ("ok", "local", "simulated")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "name", ["fig6", "fig9", "fig11", "fig13", "fig14", "fig15", "fig17", "table2"]
+)
+def test_the_other_experiments_run_too(idle, tmp_path, name):
+    # Each tenant of each app would need a window.
+    inventory = idle.inventory(engines="auto" if name in {"fig6", "fig13"} else "host")
+    done = idle.offpath(
+        "run", f"nadino/{name}", "--quick", "--target", inventory, "--out", tmp_path
+    )
+    assert f"nadino/{name}: ok" in done.stderr, done.stderr
+    assert not idle.leftovers()
+
+
+@contextmanager
+def serving(cluster, app=ROOT / "examples/echo/app.toml"):
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
+    with cluster.start("up", app, "--target", cluster.inventory(), **streams) as up:
+        try:
+            assert up.stdout.readline() == f"offpath: serving {GATEWAY}\n", up.stderr.read()
+            yield up
+        finally:
+            up.kill()
+
+
+def test_up_serves_answers_and_leaves_nothing_after_ctrl_c(idle, tmp_path):
+    app = tmp_path / "app.toml"
+    shutil.copy(ROOT / "examples/echo/app.toml", app)
+    with serving(idle, app) as up:
+        assert idle.get(f"{GATEWAY}/echo?hello") == "hello"
+        assert idle.offpath("weight", "echo", 5).returncode == 0
+        app.write_text(app.read_text().replace('"/echo"', '"/again"'))
+        assert idle.offpath("reload").returncode == 0
+        assert idle.get(f"{GATEWAY}/again?hello") == "hello"
+        status = json.loads(idle.offpath("status", "--json").stdout)
+        assert (status["ready"], status["weights"]) == (True, {"echo": 5})
+        assert {it["role"]: it["machine"] for it in status["processes"]} == {
+            "gateway": "ingress",
+            "agent": "worker1",
+            "function": "worker1",
+            "engine": "worker1-dpu",
+        }
+        os.killpg(up.pid, signal.SIGINT)
+        assert up.wait() == 0
+    assert not idle.leftovers()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_a_run_that_is_interrupted_or_killed(idle, tmp_path, number):
+    arguments = ["run", "nadino/fig13", "--target", idle.inventory(), "--out", tmp_path]
+    with idle.start(*arguments, start_new_session=True) as run:
+        try:
+            eventually(lambda: any("wrk -t1" in it for it in idle["client"].commands()), 60)
+        finally:
+            os.killpg(run.pid, number)
+    # Well before the keepers would give up on a silent runner.
+    assert eventually(lambda: not idle.leftovers(), SILENCE_S / 2)
+
+
+def test_a_node_that_is_cut_off_is_named_and_ends_its_part_by_itself(idle, tmp_path):
+    cable = idle.cable("ingress", "management")
+    with serving(idle) as up:
+        idle.outside.ip(f"link set {cable} down", "neighbour flush dev management")
+        try:
+            for command in (
+                ["deploy"],
+                ["run", "nadino/fig16", "--out", tmp_path / "run", "--target"],
+            ):
+                done = idle.offpath(*command, idle.inventory())
+                assert done.returncode == 1
+                assert done.stderr.startswith(
+                    "offpath: cannot reach ingress (root@10.99.0.13 port 22)"
+                )
+            assert not (tmp_path / "run").exists()
+            assert up.wait(3 * SILENCE_S) == 1
+            assert "lost the connection to ingress" in up.stderr.read()
+            assert eventually(lambda: not idle.leftovers(), SILENCE_S)
+        finally:
+            idle.outside.ip(f"link set {cable} up")
