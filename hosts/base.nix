@@ -8,6 +8,8 @@
 }: let
   inherit (lib) mkDefault;
   cfg = config.services.offpath;
+  # `offpath deploy` keeps such a machine out of k3s.
+  isOnlyClient = cfg.role == "client" && lib.all (it: it.roles == ["client"]) (lib.attrValues cfg.facts.served);
 in {
   imports = [../modules "${modulesPath}/profiles/minimal.nix"];
 
@@ -15,7 +17,7 @@ in {
     enable = true;
     dpdk.enable = mkDefault true;
     iommu.enable = mkDefault true;
-    k3s.enable = mkDefault (cfg.facts.control != null);
+    k3s.enable = mkDefault (cfg.facts.control != null && !isOnlyClient);
     network.enable = mkDefault true;
     rdma = {
       enable = mkDefault true;

@@ -66,21 +66,12 @@ in {
       }
     ];
 
-    environment.etc = lib.mkMerge [
-      {"offpath/flavour".text = "nixos\n";}
-      (lib.mkIf (cfg.machine != null) {
-        "offpath/machine" = {
-          text = "${cfg.machine}\n";
-          mode = "0644";
-        };
-      })
-      (lib.mkIf (cfg.machine != null && inventory != null) {
-        "offpath/inventory.toml" = {
-          source = cfg.inventory;
-          mode = "0644";
-        };
-      })
-    ];
+    # `offpath deploy` takes a link into the store to mean that the machine's settings are built in.
+    environment.etc = {
+      "offpath/flavour".text = "nixos\n";
+      "offpath/machine" = lib.mkIf (cfg.machine != null) {text = "${cfg.machine}\n";};
+      "offpath/inventory.toml" = lib.mkIf (cfg.machine != null && inventory != null) {source = cfg.inventory;};
+    };
 
     # A role's image must not put its own copy back over one that `offpath deploy` delivered later.
     systemd.tmpfiles.settings.offpath-inventory = lib.mkIf (cfg.machine == null && inventory != null) {
