@@ -7,6 +7,7 @@ archive in front of the initramfs, and Linux unpacks the two archives into one r
 import re
 import stat
 
+from offpath import cpio
 from offpath.bfb.stream import Span
 from offpath.errors import UsageError
 
@@ -40,12 +41,8 @@ def archive(kernel: Span, initrd: Span, cmdline: str, disk: str) -> list[Span]:
     parts = _entry(_FOLDER, stat.S_IFDIR | 0o700, Span.of(b""))
     for name, data in files.items():
         parts += _entry(f"{_FOLDER}/{name}", stat.S_IFREG | 0o600, data)
-    return parts + _entry("TRAILER!!!", 0, Span.of(b""))
+    return parts + _entry(cpio.TRAILER, 0, Span.of(b""))
 
 
 def _entry(name: str, mode: int, data: Span) -> list[Span]:
-    """One file in cpio's `newc` format, owned by root and dated 1970."""
-    inode, owner, group, links, time, devices, checksum = 0, 0, 0, 1, 0, [0] * 4, 0
-    fields = [inode, mode, owner, group, links, time, data.size, *devices, len(name) + 1, checksum]
-    header = f"070701{''.join(f'{field:08x}' for field in fields)}{name}\0".encode()
-    return [Span.of(header + bytes(-len(header) % 4)), data, Span.of(bytes(-data.size % 4))]
+    return [Span.of(cpio.header(name, mode, data.size)), data, Span.of(cpio.padding(data.size))]

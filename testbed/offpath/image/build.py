@@ -11,7 +11,7 @@ from pathlib import Path
 from offpath import __version__
 from offpath.bfb import pack
 from offpath.errors import OffpathError
-from offpath.image import disk, initramfs, output, system
+from offpath.image import disk, initramfs, output, payload, system
 from offpath.image.kernel import Kernel
 from offpath.image.order import Order
 from offpath.image.tree import Tree
@@ -72,6 +72,7 @@ def build(order: Order, out: Path) -> None:
     # The binaries were linked against this machine's libraries, so the image is of its release.
     if platform.freedesktop_os_release()["ID"] != "debian" or platform.machine() != "x86_64":
         raise OffpathError("building an image needs Debian on x86-64; elsewhere, use the flake's")
+    payload.units()
     order.check()
     role = order.role
     with output.replacing(out) as folder, tempfile.TemporaryDirectory(prefix="offpath-") as work:

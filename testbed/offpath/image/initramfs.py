@@ -3,8 +3,9 @@
 import tempfile
 from pathlib import Path
 
+from offpath import cpio
 from offpath.errors import UsageError
-from offpath.image import cpio, services, tools
+from offpath.image import services, tools
 from offpath.image.kernel import Kernel
 from offpath.image.tree import Tree
 

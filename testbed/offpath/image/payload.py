@@ -19,7 +19,12 @@ _PYTHON = ["__init__.py", "errors.py", "installation.py", "function/*.py"]
 
 
 def units() -> Path:
-    return installation.root() / "pkgs/systemd"
+    if (folder := installation.root() / "pkgs/systemd").is_dir():
+        return folder
+    # Nix's has no such folder, and its binaries need the store.
+    raise OffpathError(
+        "this installation cannot make files for Debian; run ./offpath in a checkout"
+    )
 
 
 def binaries(architecture: Architecture) -> dict[str, Path]:
@@ -33,7 +38,7 @@ def binaries(architecture: Architecture) -> dict[str, Path]:
 
 
 def stage(architecture: Architecture, into: Path) -> None:
-    tree = Tree(into)
+    tree, sources = Tree(into), units()
     for name, file in binaries(architecture).items():
         tree.copy(file, f"{HOME}/{name}")
         tree.link(f"usr/{'lib' if name == LIBRARY else 'bin'}/{name}", f"/{HOME}/{name}")
@@ -51,4 +56,4 @@ def stage(architecture: Architecture, into: Path) -> None:
         "fstack.conf": "usr/share/offpath/",
         "sk-msg.conf": "usr/share/offpath/",
     }.items():
-        tree.copy(units() / name, place)
+        tree.copy(sources / name, place)

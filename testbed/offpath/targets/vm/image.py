@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from offpath import installation
+from offpath import cpio, installation
 from offpath.errors import OffpathError
-from offpath.image import cpio
 from offpath.image.kernel import SERIES, Kernel
 from offpath.installation import Architecture
 
