@@ -15,7 +15,8 @@ import tomli_w
 
 from harness import App, eventually, is_running, offpath
 from metrics import Page
-from offpath import installation
+from offpath import apps, installation
+from offpath.errors import UsageError
 
 ECHO = {"path": "/echo", "function": "echo"}
 #: With no threshold in reach, `min` decides alone when workers come, and they then stay.
@@ -43,11 +44,8 @@ def echo(workers, node="ingress", **settings):
 
 
 def reload(app, manifest):
-    if isinstance(manifest, str):
-        (app.folder / "app.toml").write_text(manifest)
-    else:
-        app.write(manifest)
-    return offpath("reload", env={"OFFPATH_STATE_DIR": str(app.state)})
+    app.write(manifest)
+    apps.reload(app.state)
 
 
 def workers(app):
@@ -131,7 +129,7 @@ def test_from_one_worker_to_four_and_back_with_a_reload_no_connection_notices(up
     app = up(manifest(FIXED))
     with ExitStack() as clients:
         clients.enter_context(under_wrk(app))
-        assert reload(app, manifest({**FIXED, "min": 4})).returncode == 0
+        reload(app, manifest({**FIXED, "min": 4}))
         await_load_on(app, 4)
         assert list(workers(app)) == ["gateway", "gateway.2", "gateway.3", "gateway.4"]
         pids = [it["pid"] for it in workers(app).values()]
@@ -143,7 +141,7 @@ def test_from_one_worker_to_four_and_back_with_a_reload_no_connection_notices(up
             clients.enter_context(pipelining(app))
 
         routes = [{**ECHO, "path": "/new"}, ECHO]
-        assert reload(app, manifest(SHRINKING, routes=routes)).returncode == 0
+        reload(app, manifest(SHRINKING, routes=routes))
         eventually(lambda: list(workers(app)) == ["gateway"])
         assert [is_running(pid) for pid in pids] == [True, False, False, False]
         assert {get(it, "/new?b") for it in idle} == {(200, b"b")}
@@ -175,7 +173,7 @@ def test_workers_follow_useful_cpu_time_and_not_polling(up):
 
 def test_a_killed_worker_costs_only_its_own_connections_and_returns_with_the_new_routes(up):
     app = up(echo({**FIXED, "min": 2}))
-    assert reload(app, echo({**FIXED, "min": 2}, routes=[{**ECHO, "path": "/new"}])).returncode == 0
+    reload(app, echo({**FIXED, "min": 2}, routes=[{**ECHO, "path": "/new"}]))
     first, second = (it["pid"] for it in workers(app).values())
 
     def connect_past(other):
@@ -216,7 +214,7 @@ def test_a_request_in_flight_outlives_its_route_and_the_retirement_of_its_worker
         connection.endheaders(b"ha")
 
         routes = [{"path": "/new/*", "function": "new"}]
-        assert reload(app, manifest(SHRINKING, routes=routes)).returncode == 0
+        reload(app, manifest(SHRINKING, routes=routes))
         eventually(lambda: app.status()["gateway"]["retiring"] == 1)
         assert app.request("/old/echo").status == 404
         connection.send(b"lf")
@@ -234,15 +232,17 @@ def test_a_reload_that_cannot_be_made_is_refused_with_its_cause_and_changes_noth
     app = up(first := echo({}, functions=functions, tenants=tenants))
     new = {**first, "routes": [{**ECHO, "path": "/new"}]}
     for manifest, cause in [
-        ("[[routes]\n", "app.toml:1:"),
         ({**new, "routes": [{**ECHO, "function": "nobody"}]}, "there is no function `nobody`"),
         ({**new, "routes": [{**ECHO, "function": "hidden"}]}, "tenant `back`, which had no route"),
         ({**new, "network": {"fabric": "tcp"}}, "`network.fabric` cannot change in a reload"),
         ({**new, "gateway": {"workers": {"max": 2}}}, "`gateway.workers.max` cannot change"),
         ({**new, "functions": {**functions, "more": functions["echo"]}}, "`functions.more` cannot"),
     ]:
-        done = reload(app, manifest)
-        assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+        with pytest.raises(UsageError, match=cause):
+            reload(app, manifest)
+    (app.folder / "app.toml").write_text("[[routes]\n")
+    done = offpath("reload", env={"OFFPATH_STATE_DIR": str(app.state)})
+    assert (done.returncode, "app.toml:1:" in done.stderr) == (2, True), done.stderr
     (app.folder / "app.toml").unlink()
     app.process.send_signal(signal.SIGHUP)
     eventually(lambda: "not reloaded; the old routes stay" in app.log)
@@ -282,5 +282,5 @@ def test_closing_its_terminal_still_ends_the_app(stage):
 )
 def test_impossible_settings_are_refused(tmp_path, settings, cause):
     (tmp_path / "app.toml").write_text(tomli_w.dumps(echo(settings)))
-    done = offpath("check", tmp_path / "app.toml")
-    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    with pytest.raises(UsageError, match=cause):
+        apps.check(tmp_path / "app.toml")
