@@ -46,12 +46,23 @@ def _accepts(address: str) -> bool:
     return False
 
 
+def _link_target(link: Path) -> str | None:
+    try:
+        return str(link.readlink())
+    except OSError:
+        return None
+
+
 def _await_handler(process: "subprocess.Popen[Any]") -> None:
     """Until it catches SIGINT. On a busy machine, starting can take longer than a whole sample."""
     status, give_up = Path(f"/proc/{process.pid}/status"), time.monotonic() + GRACE_S
+    program, shell = status.with_name("exe"), os.path.realpath("/bin/sh")
     while process.poll() is None and time.monotonic() < give_up:
+        running = _link_target(program)
         caught = status.read_text().partition("SigCgt:")[2].split()[0]
-        if int(caught, 16) >> (signal.SIGINT - 1) & 1:
+        # The shell of a wrapper catches SIGINT too, until it becomes the program.
+        is_the_program = running != shell and running == _link_target(program)
+        if is_the_program and int(caught, 16) >> (signal.SIGINT - 1) & 1:
             return
         # Its output is kept meanwhile, so that it never blocks on a full pipe.
         with suppress(subprocess.TimeoutExpired):
