@@ -11,9 +11,9 @@ mkdir -p "$folder/memory"
 mount -t tmpfs -o mode=755 tmpfs "$folder/memory"
 mkdir "$root" "$root.upper" "$root.work"
 mount -t overlay -o "lowerdir=$system,upperdir=$root.upper,workdir=$root.work" overlay "$root"
-cp -r --preserve=mode "$folder/files/." "$root"
 echo "$3" >"$root/etc/hostname"
 echo "127.0.1.1 $3" >>"$root/etc/hosts"
+cp -r --preserve=mode "$folder/files/." "$root"
 
 mount -t tmpfs -o mode=755 tmpfs "$root/dev"
 for device in full null random tty urandom zero; do cp -a "/dev/$device" "$root/dev"; done

@@ -143,7 +143,7 @@ class Hosts(ExitStack):
             self._switches.add(name)
 
     def add(self, name, **ports):
-        """Each port is on the switch of its name, and has that address, or is down if it is None."""
+        """Each port is on the switch of its name, with that address, or down if it has none."""
         host = self.all[name] = Host(self.folder / name, self)
         for port, address in ports.items():
             self._switch(port)

@@ -79,6 +79,7 @@ class Cluster(Hosts):
         dpu = self.add(f"worker{n}-dpu", fabric=None, **{link: "192.168.100.2/30"}, **direct)
         payload.stage("amd64", dpu.folder / "files")
         dpu.put("/etc/offpath/flavour", "debian\n")
+        dpu.put("/etc/hostname", "image\n")
         self.nodes[f"worker{n}"] = {
             "address": f"10.99.0.1{n}",
             "hugepages": "64 MiB" if n == 1 else 0,
@@ -165,6 +166,7 @@ def test_deploy_provisions_stock_machines_and_images_and_the_app_serves(cluster)
     assert cluster["ingress"].shell("systemctl is-enabled nginx", check=False) == "disabled"
     assert cluster["worker1"].shell("systemctl is-enabled offpath.service") == "enabled"
     assert cluster["worker1"].shell("cat /proc/sys/vm/nr_hugepages") == "32"
+    assert cluster["worker1-dpu"].shell("uname -n") == "worker1-dpu"
     assert " mtu 1400 " in cluster["worker1-dpu"].shell("ip link show fabric")
     assert not cluster["worker1-dpu"].path("/var/cache/offpath-files.tar").exists()
 
@@ -185,7 +187,9 @@ def test_secrets_are_private_and_only_where_they_are_needed(cluster):
     assert not cluster["client"].path("/etc/offpath/secrets/cluster-key").exists()
     assert key.strip() not in cluster.first.stdout + cluster.first.stderr
     # The SSH key lies in the app's folder.
-    assert sorted(os.listdir(cluster["worker1"].path("/var/lib/offpath/app"))) == [
+    assert sorted(
+        it.name for it in cluster["worker1"].path("/var/lib/offpath/app").glob("[!.]*")
+    ) == [
         "app.toml",
         "greeting",
         "probe.py",
@@ -253,8 +257,14 @@ def test_deploy_does_not_cut_off_the_port_that_it_comes_through(cluster):
     assert "ingress is reached through management" in done.stderr
 
 
+def test_deploy_with_no_app_removes_the_one_that_is_there(cluster):
+    cluster.deploy(cluster.inventory(), "--only=worker1-dpu")
+    assert not cluster["worker1-dpu"].path("/var/lib/offpath/app").exists()
+    assert cluster["worker1-dpu"].shell("systemctl is-active offpath", check=False) == "inactive"
+
+
 @pytest.mark.full
-def test_an_app_is_replaced_whole_and_removed_and_one_that_fails_is_reported(cluster):
+def test_an_app_is_replaced_whole_and_one_that_fails_is_reported(cluster):
     extra = cluster.home / "app/extra"
     extra.touch()
     cluster.deploy(cluster.with_app(), "--only=worker2")
@@ -267,9 +277,6 @@ def test_an_app_is_replaced_whole_and_removed_and_one_that_fails_is_reported(clu
     assert re.search('on worker1:.*"./absent" is not an executable', done.stderr, re.DOTALL)
     cluster.deploy(cluster.with_app(), "--only=worker2")
     assert not cluster["worker2"].path("/var/lib/offpath/app/extra").exists()
-    cluster.deploy(cluster.inventory(), "--only=worker2")
-    assert not cluster["worker2"].path("/var/lib/offpath/app").exists()
-    assert cluster["worker2"].shell("systemctl is-active offpath", check=False) == "inactive"
 
 
 def test_fig16_brings_back_results(idle, tmp_path):
@@ -340,7 +347,7 @@ def test_an_experiment_that_the_cluster_cannot_run_is_skipped_and_a_model_runs_h
 )
 def test_the_other_experiments_run_too(idle, tmp_path, name):
     # Each tenant of each app would need a window.
-    inventory = idle.inventory(engines="auto" if name in {"fig6", "fig13"} else "host")
+    inventory = idle.inventory(engines="auto" if name in {"fig6", "fig9", "fig13"} else "host")
     done = idle.offpath(
         "run", f"nadino/{name}", "--quick", "--target", inventory, "--out", tmp_path
     )

@@ -13,6 +13,7 @@ from offpath.cluster import archive
 from offpath.cluster.inventory import Inventory, place
 from offpath.cluster.secrets import secret_file
 from offpath.errors import UsageError
+from offpath.targets import Local
 
 NADINO = ROOT / "hosts/inventories/nadino.toml"
 BOUTIQUE = installation.example("boutique")
@@ -148,18 +149,20 @@ def test_an_app_that_does_not_fit_is_refused(write, fabric, change, cause):
         place(BOUTIQUE, write(tomli_w.dumps(tables)))
 
 
-def part(write, name, key):
-    files = [write(SMALL), write(name, "machine"), write(key, "key")]
+def part(write, name, key, inventory=SMALL):
+    files = [write(inventory), write(name, "machine"), write(key, "key")]
     flags = [
         f"--{it}={file}"
         for it, file in zip(["inventory", "machine-file", "key-file"], files, strict=True)
     ]
-    command = [installation.offpathd(), "up", installation.example("echo"), *flags]
-    return subprocess.run(command, capture_output=True, text=True, timeout=20)
+    return [installation.offpathd(), "up", str(installation.example("echo")), *flags]
 
 
 def test_a_part_needs_a_known_name_and_a_whole_key_and_never_prints_the_key(write):
-    stranger, short = part(write, "two\n", "5a" * 32), part(write, "\ufeffOne\r\n", "5a" * 31)
+    stranger, short = (
+        subprocess.run(part(write, name, key), capture_output=True, text=True, timeout=20)
+        for name, key in [("two\n", "5a" * 32), ("\ufeffOne\r\n", "5a" * 31)]
+    )
     assert (stranger.returncode, "no such machine, only one" in stranger.stderr) == (2, True)
     assert (short.returncode, "not 64 hexadecimal digits" in short.stderr) == (2, True)
     assert "5a5a" not in short.stderr
@@ -181,3 +184,13 @@ def test_a_folder_that_is_too_large_for_an_app_is_refused(write):
         sparse.truncate(archive.MAX_BYTES + 1)
     with pytest.raises(UsageError, match="a folder of its own"):
         archive.app(write("", "app.toml"), without=[])
+
+
+def test_one_machine_can_be_a_worker_and_the_ingress(write, tmp_path):
+    with Local(tmp_path) as target:
+        fabric = target.reserve_address().partition(":")[2]
+        cluster = f'[cluster]\nport = {fabric}\nlisten = "127.0.0.1:0"\n'
+        command = part(write, "One\n", "5A" * 32, cluster + SMALL)
+        target.start("part", [*command, "--metrics=127.0.0.1:0"])
+        url = target.await_output("part", r"serving (\S+)")
+        assert target.fetch(f"{url}/echo?hello").body == b"hello"

@@ -37,8 +37,9 @@ scheduler's doing and not the load's."""
 def measure(lab: Lab) -> Iterator[Sample]:
     lab = load.adapted(lab)
     clients = tenants.deploy(lab, "dwrr", TENANTS)
+    on_dpu = {"fidelity": lab.target.fidelity} if lab.target.has_dpu else {}
     for point in lab.sweep(scheduler=["dwrr"]):
-        yield from ({**point, **row} for row in tenants.play(lab, clients, TENANTS))
+        yield from ({**point, **on_dpu, **row} for row in tenants.play(lab, clients, TENANTS))
 
 
 def _periods(samples: Samples) -> Samples:
@@ -71,7 +72,14 @@ def judge(samples: Samples) -> Iterator[Claim]:
         totals.ratio("rps", 6, 3, by="tenants"),
         "Each tenant adds two processes, which here take their CPU time from the engines' cores.",
     )
-    yield claims.needs_hardware("One DPU core sustains that total", "110,000/s", "two BlueFields")
+    claim = claims.within(
+        "One DPU core sustains that total",
+        "110,000/s",
+        totals.mean("rps"),
+        at_least=110_000,
+        unit="/s",
+    )
+    yield claims.only_on_hardware(samples, "two BlueFields", claim)
 
 
 def plot(samples: Samples) -> "Figure":

@@ -18,13 +18,18 @@ from .sk_msg import SK_MSG
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SERIES = {"tcp": "TCP", "event": "Event ring", "polled": "Polled ring", SK_MSG: "SK_MSG"}
+ON_HOST = {"tcp": "TCP", "event": "Event ring", "polled": "Polled ring", SK_MSG: "SK_MSG"}
+TO_DPU = {"tcp-dpu": "TCP to the DPU", "comch-event": "Comch-E", "comch-poll": "Comch-P"}
+SERIES = ON_HOST | TO_DPU
 #: Each series' channel, and how its functions wait. The engine always polls, as in the paper.
 SET_UPS = {
     "tcp": ("tcp", "sleep"),
     "event": ("ring", "sleep"),
     "polled": ("ring", "poll"),
     SK_MSG: (SK_MSG, "sleep"),
+    "tcp-dpu": ("tcp", "sleep"),
+    "comch-event": ("comch-event", "sleep"),
+    "comch-poll": ("comch-poll", "poll"),
 }
 PROGRAM = "offpath-bench-channel"
 METHOD = """\
@@ -37,7 +42,10 @@ The engine polls. Functions on the polled ring do too; all others sleep in epoll
 claims were measured on DOCA Comch, across PCIe. Here they are judged on its analogues in shared \
 memory: the event ring for Comch-E and the polled ring for Comch-P. TCP is on loopback, and SK_MSG \
 is the same pair of sockets with an eBPF program that bypasses TCP. The engine is pinned to one of \
-this machine's cores, and the functions share the rest."""
+this machine's cores, and the functions share the rest.
+
+On an inventory those series run on the first worker. If it has a DPU, there are also series whose \
+engine runs there, unpinned. TCP then crosses the inventory's `link`."""
 
 
 def _app(series: str, functions: int, seconds: float, cores: int) -> apps.Manifest:
@@ -51,21 +59,28 @@ def _app(series: str, functions: int, seconds: float, cores: int) -> apps.Manife
     }
 
 
+def _runnable(lab: Lab) -> list[str]:
+    if lab.target.has_dpu and lab.target.fabric == "doca":
+        return sk_msg.runnable(lab, SERIES)
+    lab.missing["Comch-E, Comch-P"] = "need a BlueField."
+    return sk_msg.runnable(lab, ON_HOST) + (["tcp-dpu"] if lab.target.has_dpu else [])
+
+
 def measure(lab: Lab) -> Iterator[Sample]:
     seconds, worker = lab.parameters["seconds"], Place(0)
     # Masks of cores. Left alone, the kernel may have two pollers take turns on one.
     allowed = int(lab.target.run(["sh", "-c", "taskset -p $$"], place=worker).split()[-1], 16)
     engine = allowed & -allowed
     rest, cores = allowed - engine or allowed, allowed.bit_count()
-    for point in lab.sweep(
-        functions=lab.parameters["functions"], series=sk_msg.runnable(lab, SERIES)
-    ):
+    for point in lab.sweep(functions=lab.parameters["functions"], series=_runnable(lab)):
         # Idle pollers would take cores from the series that is being measured.
         name = point["series"]
-        app = lab.target.deploy_on_hosts(name, _app(name, point["functions"], seconds, rest))
-        lab.target.run(
-            ["taskset", "-p", f"{engine:x}", str(own_pid(app.pids["engine"][0]))], place=worker
-        )
+        manifest = _app(name, point["functions"], seconds, rest)
+        if name in TO_DPU:
+            lab.target.deploy(name, manifest)
+        else:
+            pid = own_pid(lab.target.deploy_on_hosts(name, manifest).pids["engine"][0])
+            lab.target.run(["taskset", "-p", f"{engine:x}", str(pid)], place=worker)
         rate = int(lab.target.await_output(name, r"round trips: (\d+)\n")) / seconds
         lab.target.stop(name)
         yield point | {"cores": cores, "rate": rate, "rtt_us": 1e6 * point["functions"] / rate}
@@ -89,6 +104,19 @@ def _overload(samples: Samples) -> Claim:
     )
 
 
+def _across_pcie(samples: Samples) -> Iterator[Claim]:
+    if not samples.where(series="comch-poll"):
+        text = "Comch-P and Comch-E themselves beat TCP across PCIe"
+        yield claims.needs_hardware(text, "over 8×; 2.7–3.8×", "a BlueField")
+        return
+    note = "TCP crosses the inventory's `link`, which by default is the slow tmfifo."
+    polled = samples.where(functions=1).ratio("rtt_us", "tcp-dpu", "comch-poll")
+    text = "Comch-P beats TCP across PCIe"
+    yield claims.within(text, "over 8×", polled, at_least=8, unit="×", note=note)
+    events = samples.ratio("rtt_us", "tcp-dpu", "comch-event")
+    yield claims.ratio("Comch-E beats TCP across PCIe", (2.7, 3.8), events, note)
+
+
 def judge(samples: Samples) -> Iterator[Claim]:
     yield claims.within(
         "A polled channel's round trip is shorter than TCP's",
@@ -105,9 +133,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
         samples.ratio("rtt_us", "tcp", "event"),
         "The event ring in place of Comch-E; geometric mean over the numbers of functions.",
     )
-    yield claims.needs_hardware(
-        "Comch-P and Comch-E themselves beat TCP across PCIe", "over 8×; 2.7–3.8×", "a BlueField"
-    )
+    yield from _across_pcie(samples)
 
 
 def plot(samples: Samples) -> "Figure":
@@ -136,7 +162,6 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §3.5.4.",
     method=METHOD,
     needs=[PROGRAM, "taskset"],
-    missing={"Comch-E, Comch-P": "need a BlueField, and are not measured on one yet."},
     parameters={"functions": [1, 2, 4, 6, 8, 10], "seconds": 0.45, "repeats": 5},
     quick={"functions": [1, 2, 4, 8], "seconds": 0.1, "repeats": 4},
     axes={"functions": "Functions"},

@@ -89,11 +89,13 @@ class Provisions:
         inputs += [text.encode() for text in [*identity.values(), self._app_digest]]
         # A NixOS system that was built for this node has its name, ports and hugepages already.
         is_built_in = found.has("built_in")
+        is_stock_card = flavour == STOCK and machine.table.get("model", "virtual") != "virtual"
         variables = {
             "flavour": flavour,
             "serves": machine.serves,
             "duties": [*machine.roles, *(["client"] if machine is inventory.client else [])],
             "files": files,
+            "drop_in": payload.units() / "bluefield/root.conf" if is_stock_card else None,
             "identity": {} if is_built_in else identity,
             "ports": {} if is_built_in else machine.ports,
             "hugepages": 0 if is_built_in else machine.table["hugepages"] // HUGE_PAGE,

@@ -22,15 +22,16 @@ def program() -> str:
     raise OffpathError("ansible-playbook is not installed; `./offpath deploy` installs it")
 
 
-def _yaml(value: object) -> str:
-    """With each text marked so that Ansible never takes it for a template."""
+def _as_data(value: object) -> object:
+    """With each text marked so that Ansible never takes it for a template.
+
+    YAML's `!unsafe` would do that too, but it turns "" into null and "7" into a number.
+    """
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{json.dumps(k)}: {_yaml(v)}" for k, v in value.items()) + "}"
+        return {key: _as_data(it) for key, it in value.items()}
     if isinstance(value, list):
-        return "[" + ", ".join(map(_yaml, value)) + "]"
-    if isinstance(value, str | Path):
-        return f"!unsafe {json.dumps(str(value), ensure_ascii=False)}"
-    return json.dumps(value)
+        return [_as_data(it) for it in value]
+    return {"__ansible_unsafe": str(value)} if isinstance(value, str | Path) else value
 
 
 def _connection(login: Login) -> dict[str, object]:
@@ -49,7 +50,7 @@ def _connection(login: Login) -> dict[str, object]:
 def play(variables: Mapping[Login, Mapping[str, object]], work: Path) -> bool:
     """Returns whether it succeeded on every machine. `work` is a private, short-named folder."""
     hosts = {it.machine.name: {**_connection(it), **own} for it, own in variables.items()}
-    (work / "hosts.yml").write_text(_yaml({"all": {"hosts": hosts}}), encoding="utf-8")
+    (work / "hosts.json").write_text(json.dumps(_as_data({"all": {"hosts": hosts}})))
     (work / "ansible.cfg").touch()
     sockets = work / "ssh"
     settings = {
@@ -73,7 +74,7 @@ def play(variables: Mapping[Login, Mapping[str, object]], work: Path) -> bool:
     environment.setdefault("PYTHONWARNINGS", "ignore")
     if not environment.get("LC_ALL", "").lower().endswith(("utf-8", "utf8")):
         environment["LC_ALL"] = "C.UTF-8"
-    command = ["setpriv", "--pdeathsig", "TERM", "--", program(), "--inventory", "hosts.yml"]
+    command = ["setpriv", "--pdeathsig", "TERM", "--", program(), "--inventory", "hosts.json"]
     command.append(str(installation.root() / "hosts/ansible/site.yml"))
     sys.stderr.flush()
     try:

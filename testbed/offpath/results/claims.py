@@ -114,12 +114,16 @@ def unless_emulated(samples: Samples, device: str, claim: Claim) -> Claim:
 
 
 def only_on_hardware(samples: Samples, device: str, claim: Claim) -> Claim:
-    """For a claim about `device` itself, for which nothing can stand in."""
-    if samples.distinct("fidelity") == ["hardware"]:
+    """For a claim about `device` itself, for which nothing can stand in.
+
+    Samples name their `fidelity` if they were taken on such a device or on a stand-in.
+    """
+    fidelities = {sample.get("fidelity") for sample in samples}
+    if fidelities == {"hardware"}:
         return claim
-    if "emulated" in samples.distinct("fidelity"):
+    if "emulated" in fidelities:
         return unless_emulated(samples, device, claim)
-    note = f"With a stand-in for the device: {claim.measured}."
+    note = f"With a stand-in for the device: {claim.measured}." if "software" in fidelities else ""
     return replace(needs_hardware(claim.text, claim.paper, device), note=note)
 
 

@@ -33,7 +33,8 @@ class Local(Target):
         super().__init__(logs)
         self._cleanup = ExitStack()
         scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-run-"))
-        self._station = Station(Path(scratch), logs, installation.environment)
+        # In groups of their own they are spared Ctrl-C, and then stopped in order.
+        self._station = Station(Path(scratch), logs, installation.environment, process_group=0)
         self._cleanup.enter_context(closing(self._station))
 
     def close(self) -> None:

@@ -100,9 +100,13 @@ def cpu_seconds(pids: Sequence[int]) -> float | None:
 
 class Station:
     def __init__(
-        self, scratch: Path, logs: Path, environment: Callable[[], dict[str, str]]
+        self, scratch: Path, logs: Path, environment: Callable[[], dict[str, str]], **options: Any
     ) -> None:
-        """Processes run in `scratch`, and the output of each goes to `NAME.log` in `logs`."""
+        """Processes run in `scratch`, and the output of each goes to `NAME.log` in `logs`.
+
+        `options` are for `Popen`.
+        """
+        self._options = {"stdin": subprocess.DEVNULL, **options}
         self.scratch, self._logs, self._environment = scratch, logs, environment
         self.processes: dict[str, subprocess.Popen[Any]] = {}
         self._spawned: list[subprocess.Popen[Any]] = []
@@ -137,8 +141,7 @@ class Station:
                 ["setpriv", "--pdeathsig", "TERM", "--", *command],
                 env={**self._environment(), "OFFPATH_STATE_DIR": str(self.state(name))},
                 cwd=self.scratch,
-                start_new_session=True,
-                **{"stdin": subprocess.DEVNULL, **streams},
+                **self._options | streams,
             )
             self._spawned = [*(it for it in self._spawned if it.returncode is None), process]
         return process

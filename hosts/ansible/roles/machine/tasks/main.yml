@@ -10,8 +10,7 @@
 
 # A role's image serves many machines, and k3s tells them apart by this. A stock one has its own.
 - name: Set the host name
-  ansible.builtin.command:
-    argv: [sysctl, --write, "kernel.hostname={{ inventory_hostname }}"]
+  ansible.builtin.shell: echo {{ inventory_hostname | quote }} >/proc/sys/kernel/hostname
   when: offpath_flavour != 'stock' and offpath_hostname != inventory_hostname
   changed_when: true
 

@@ -38,5 +38,13 @@
     dest: /
   notify: Take up Offpath's files
 
+- name: Run the engine as root, as DOCA needs on a BlueField
+  ansible.builtin.copy:
+    src: "{{ offpath_drop_in }}"
+    dest: /etc/systemd/system/offpath.service.d/
+    mode: "0644"
+  when: offpath_drop_in is not none
+  notify: Take up Offpath's files
+
 - name: Have Offpath's user and units ready for the other roles
   ansible.builtin.meta: flush_handlers
