@@ -1,6 +1,11 @@
 # Makes the load, and can run the experiments itself.
-{offpathPackages, ...}: {
+{
+  lib,
+  offpathPackages,
+  ...
+}: {
   imports = [./node.nix];
 
+  services.offpath.role = lib.mkOverride 1103 "client";
   environment.systemPackages = [offpathPackages.offpath];
 }

@@ -13,6 +13,7 @@ in {
   environment.systemPackages = [offpathPackages.offpath];
 
   services.offpath = {
+    role = lib.mkOverride 1100 "control";
     k3s = {
       enable = lib.mkOverride 900 true;
       isServer = true;

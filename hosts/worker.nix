@@ -15,5 +15,6 @@ in {
     libraries = [config.services.offpath.package];
   };
 
+  services.offpath.role = lib.mkOverride 1101 "worker";
   services.rshim.enable = lib.mkDefault (lib.any hasBlueField (lib.attrNames served));
 }

@@ -1,6 +1,7 @@
 """Our own Nix logic under a real evaluator. What needs nixpkgs is left to `ci/check-flake`."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -186,3 +187,27 @@ def test_each_node_and_dpu_is_a_machine(saved):
     }
     assert list(machines["right"]["ports"]) == ["link"]
     assert machines["right-dpu"]["ports"] == {}
+
+
+def tracked(*patterns):
+    command = ["git", "ls-files", "-z", *patterns]
+    return subprocess.check_output(command, cwd=ROOT, text=True).split("\0")[:-1]
+
+
+def test_every_path_that_nix_names_is_in_the_flake():
+    """Nix would notice a file that has moved only when it evaluates that line, with nixpkgs."""
+    command = ["nix-instantiate", "--store", "dummy://", "--parse", *tracked("*.nix")]
+    syntax = subprocess.check_output(command, cwd=ROOT, text=True, env=installation.environment())
+    named = set(re.findall(re.escape(f"{ROOT}/") + r"([\w@./-]+)", syntax))
+    assert "pkgs/systemd/fstack.conf" in named
+    assert [path for path in sorted(named) if not tracked(path)] == []
+
+
+def test_the_shared_units_name_no_program_that_nixos_lacks():
+    units = tracked("pkgs/systemd", "dpu-images/bluefield")
+    text = "".join((ROOT / unit).read_text() for unit in units)
+    # pkgs/units.nix rewrites the one, and NixOS has the other.
+    assert set(re.findall(r"(?<![\w.])/(?:usr|s?bin|lib)/[\w/.-]+", text)) == {
+        "/usr/bin/offpathd",
+        "/bin/sh",
+    }

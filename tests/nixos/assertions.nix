@@ -57,6 +57,7 @@
     "a DPU reserves its hugepages" = lib.elem "hugepages=1024" dpu.boot.kernelParams;
     "a DPU has its address" = dpu.systemd.network.networks."10-offpath-fabric".address == ["198.51.100.21/24"];
     "a DPU joins the control node" = dpu.services.k3s.serverAddr == "https://192.0.2.14:6443";
+    "the overlay gives the flake's packages" = (pkgs.extend self.overlays.default).offpath-daemons.drvPath == (built (system {})).drvPath;
     "SSH takes no password" = !dpu.services.openssh.settings.PasswordAuthentication;
     "DOCA turns its feature on" = (built dpu).cargoBuildFeatures == ["doca"];
     "F-Stack turns its feature on" = (built ingress).cargoBuildFeatures == ["fstack"];

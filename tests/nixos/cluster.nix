@@ -13,7 +13,7 @@ in {
     virtualisation = {
       cores = 2;
       diskSize = 4096;
-      memorySize = 2048;
+      memorySize = 3072;
       interfaces = {
         eth1 = {
           vlan = 1;
