@@ -54,7 +54,7 @@ extract_deb() {
   done
   dpkg-deb --fsys-tarfile "$1" | tar --extract --keep-directory-symlink --no-same-owner \
     --directory "$2" --exclude=./usr/share/{locale,man} \
-    --exclude='*/kernel/'{sound,drivers/{gpu,media,net/wireless}} "${@:3}"
+    --exclude='*/kernel/'{sound,net/{mac80211,wireless},drivers/{gpu,media,net/wireless}} "${@:3}"
 }
 
 # extract WORK ROOT PACKAGE...: without what only real hardware needs.

@@ -18,6 +18,10 @@ _MASKED = [
     *["haproxy.service", "nginx.service"],
     # Timers would disturb a measurement, and servers need no database of keyboards and mice.
     *["apt-daily.timer", "apt-daily-upgrade.timer", "systemd-hwdb-update.service"],
+    # They only slow the boot: there is no screen, and no program in a foreign format.
+    *["modprobe@drm.service", "systemd-binfmt.service"],
+    # With no password, nobody can log in at a console.
+    *["getty.target", "serial-getty@.service"],
     # Ports with no DHCP server are normal here.
     "systemd-networkd-wait-online.service",
 ]
