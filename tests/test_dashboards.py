@@ -20,7 +20,7 @@ from offpath.live.stream import label_of
 from offpath.results import claims, datafile
 from offpath.results.samples import jain
 from offpath.targets import Local
-from offpath.targets.vm import metrics as guests
+from offpath.targets import relay as guests
 from viewer import BUILT_IN, Dashboard, View, get
 
 EXPERIMENTS = catalogue.select(["all"])
