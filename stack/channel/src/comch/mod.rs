@@ -27,6 +27,8 @@ const WHAT: &str = "a Comch channel";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Invitation {
+    /// Tells this engine's server from those of other apps on the same BlueField.
+    server: u32,
     cookie: [u8; 16],
     /// The host's device.
     device: Option<Pci>,

@@ -13,9 +13,12 @@ use rustix::net::{RecvFlags, recv};
 use super::Invitation;
 use crate::{Broken, Channel, ChannelKind, Handle};
 
-const SERVER_NAME: &str = "offpath-engine";
 /// Enough polls to empty a server's receive queue.
 const LAST_POLLS: usize = 64;
+
+fn server_name(server: u32) -> String {
+    format!("offpath-engine-{server}")
+}
 
 fn mode_of(kind: ChannelKind) -> Mode {
     if kind == ChannelKind::ComchPoll { Mode::Poll } else { Mode::Event }
@@ -49,7 +52,8 @@ impl Server {
         poller: &Poller,
         token: Token,
     ) -> io::Result<Self> {
-        let server = comch::Server::start(SERVER_NAME, mode_of(kind), dpu.into(), host.into())?;
+        let name = server_name(std::process::id());
+        let server = comch::Server::start(&name, mode_of(kind), dpu.into(), host.into())?;
         let bell = watch(mode_of(kind), server.progress(), poller, token)?;
         Ok(Self { server, bell, kind, host, poller: poller.clone() })
     }
@@ -58,7 +62,7 @@ impl Server {
     pub fn offer(&self, tether: OwnedFd, token: Token) -> io::Result<(Box<dyn Channel>, Handle)> {
         let (cookie, peer) = self.server.expect()?;
         let tether = Some(self.poller.watch(tether, token, Interest::InputEdge)?);
-        let comch = Some(Invitation { cookie, device: self.host });
+        let comch = Some(Invitation { server: std::process::id(), cookie, device: self.host });
         let channel = ComchChannel { peer, tether, side: Side::Engine };
         Ok((Box::new(channel), Handle { kind: self.kind, is_first: false, comch }))
     }
@@ -77,12 +81,12 @@ impl Server {
 /// Blocks until the engine's server has taken the connection.
 pub(crate) fn connect(
     kind: ChannelKind,
-    Invitation { cookie, device }: Invitation,
+    Invitation { server, cookie, device }: Invitation,
     tether: OwnedFd,
     poller: &Poller,
     token: Token,
 ) -> io::Result<Box<dyn Channel>> {
-    let peer = Peer::connect(SERVER_NAME, mode_of(kind), device.into(), cookie)?;
+    let peer = Peer::connect(&server_name(server), mode_of(kind), device.into(), cookie)?;
     let side = Side::Function { bell: watch(mode_of(kind), peer.progress(), poller, token)? };
     let tether = Some(poller.watch(tether, token, Interest::InputEdge)?);
     Ok(Box::new(ComchChannel { peer, tether, side }))
