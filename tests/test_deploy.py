@@ -93,12 +93,15 @@ class Cluster(Hosts):
             },
         }
 
-    def inventory(self, changes={}, **cluster):  # noqa: B006
-        nodes = {name: node | changes.get(name, {}) for name, node in self.nodes.items()}
+    def inventory(self, nodes=None, **cluster):
+        nodes = nodes or self.nodes
         ssh = {"identity": "app/identity", "config": "/dev/null"}
         tables = {"cluster": {"name": "test", **cluster}, "ssh": ssh, "nodes": nodes}
         (self.home / "inventory.toml").write_text(tomli_w.dumps(tables))
         return self.home / "inventory.toml"
+
+    def changed(self, name, **keys):
+        return self.nodes | {name: self.nodes[name] | keys}
 
     def with_app(self):
         """The service's user cannot open the test's windows, so its engines are on the hosts."""
@@ -166,7 +169,9 @@ def test_deploy_provisions_stock_machines_and_images_and_the_app_serves(cluster)
     assert cluster["ingress"].shell("systemctl is-enabled nginx", check=False) == "disabled"
     assert cluster["worker1"].shell("systemctl is-enabled offpath.service") == "enabled"
     assert cluster["worker1"].shell("cat /proc/sys/vm/nr_hugepages") == "32"
-    assert cluster["worker1-dpu"].shell("uname -n") == "worker1-dpu"
+    assert cluster["worker1-dpu"].shell("uname -n; cat /etc/hostname").split() == 2 * [
+        "worker1-dpu"
+    ]
     assert " mtu 1400 " in cluster["worker1-dpu"].shell("ip link show fabric")
     assert not cluster["worker1-dpu"].path("/var/cache/offpath-files.tar").exists()
 
@@ -245,14 +250,14 @@ def test_a_node_with_another_host_key_is_refused_until_it_is_accepted(cluster):
     }
 
     other = cluster.identity.with_suffix(".pub").read_text()
-    pinned = cluster.inventory({"client": {"host_key": other}}, name="pinned")
+    pinned = cluster.inventory(cluster.changed("client", host_key=other), name="pinned")
     done = cluster.offpath("deploy", pinned, "--only=client", "--new-host-key=client")
     assert "the host key of client is not the inventory's `host_key`" in done.stderr
 
 
 def test_deploy_does_not_cut_off_the_port_that_it_comes_through(cluster):
-    changes = {"ingress": {"external": port("management", "10.99.2.13")}}
-    done = cluster.offpath("deploy", cluster.inventory(changes))
+    nodes = cluster.changed("ingress", external=port("management", "10.99.2.13"))
+    done = cluster.offpath("deploy", cluster.inventory(nodes))
     assert done.returncode == 2
     assert "ingress is reached through management" in done.stderr
 
@@ -356,11 +361,11 @@ def test_the_other_experiments_run_too(idle, tmp_path, name):
 
 
 @contextmanager
-def serving(cluster, app=ROOT / "examples/echo/app.toml"):
+def serving(cluster, app=ROOT / "examples/echo/app.toml", nodes=None, url=GATEWAY):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
-    with cluster.start("up", app, "--target", cluster.inventory(), **streams) as up:
+    with cluster.start("up", app, "--target", cluster.inventory(nodes=nodes), **streams) as up:
         try:
-            assert up.stdout.readline() == f"offpath: serving {GATEWAY}\n", up.stderr.read()
+            assert up.stdout.readline() == f"offpath: serving {url}\n", up.stderr.read()
             yield up
         finally:
             up.kill()
@@ -386,6 +391,14 @@ def test_up_serves_answers_and_leaves_nothing_after_ctrl_c(idle, tmp_path):
         os.killpg(up.pid, signal.SIGINT)
         assert up.wait() == 0
     assert not idle.leftovers()
+
+
+def test_two_servers_are_enough(idle):
+    nodes = {name: idle.nodes[name] for name in ("worker1", "worker2")}
+    nodes["worker1"] = nodes["worker1"] | {"roles": ["worker", "ingress"]}
+    with serving(idle, ROOT / "examples/boutique/app.toml", nodes, "http://10.99.0.11:8080"):
+        assert "/product/KETTLE" in idle.get("http://10.99.1.11:8080/", "worker2")
+    assert eventually(lambda: not idle.leftovers())
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

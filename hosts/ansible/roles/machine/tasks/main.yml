@@ -10,7 +10,9 @@
 
 # A role's image serves many machines, and k3s tells them apart by this. A stock one has its own.
 - name: Set the host name
-  ansible.builtin.shell: echo {{ inventory_hostname | quote }} >/proc/sys/kernel/hostname
+  ansible.builtin.shell: >-
+    for file in /proc/sys/kernel/hostname {{ '/etc/hostname' if offpath_flavour == 'debian' else '' }};
+    do echo {{ inventory_hostname | quote }} >"$file" || exit; done
   when: offpath_flavour != 'stock' and offpath_hostname != inventory_hostname
   changed_when: true
 
