@@ -1,6 +1,6 @@
 # `offpath deploy` starts an app on the roles' systems, over Soft-RoCE; k3s and Prometheus see them all.
 self: {hostPkgs, ...}: let
-  inherit (import "${hostPkgs.path}/nixos/tests/ssh-keys.nix" hostPkgs) snakeOilPrivateKey snakeOilPublicKey;
+  inherit (import (hostPkgs.path + "/nixos/tests/ssh-keys.nix") hostPkgs) snakeOilPrivateKey snakeOilPublicKey;
 in {
   name = "offpath-cluster";
 
