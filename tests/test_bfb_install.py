@@ -4,15 +4,19 @@ import json
 import os
 import random
 import shlex
+import shutil
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from bfb_files import stand_in_base, stand_in_kernel
-from harness import ROOT
+from harness import ROOT, offpath
+from image_guests import PATIENCE_S, VERBOSE, Machine
 from offpath.bfb import contents
 from offpath.bfb.installer import EMMC
 from offpath.bfb.pack import pack
+from offpath.targets.vm.hardware import KERNEL_OPTIONS, qemu
 
 SCRIPTS = ROOT / "dpu-images/bluefield"
 OLD_SYSTEM = b"the old system".ljust(512)
@@ -112,3 +116,42 @@ def test_the_ready_unit_logs_what_flash_waits_for(dpu):
     assert dpu.log.read_text() == "Offpath image\nLinux up\nDPU is ready\n"
     dpu.log.unlink()
     assert b"lacks mlxbf-bootctl" in dpu.run(*command, check=True).stderr
+
+
+def install_and_boot(image, folder):
+    """On arm64 QEMU, with UEFI and a blank NVMe disk."""
+    cmdline = f"{(image / 'cmdline').read_text().strip()} {KERNEL_OPTIONS} {VERBOSE}"
+    parts = {name: image / name for name in ("kernel", "initrd")}
+    base, bfb = stand_in_base(folder / "base"), folder / "install.bfb"
+    pack(base=base, **parts, cmdline=cmdline, device="bf3", install="/dev/nvme0n1", out=bfb)
+    with contents.opened(bfb) as packed:
+        packed.extract(folder)
+    (folder / "disk").touch()
+    os.truncate(folder / "disk", 2 << 30)
+    firmware = ROOT / "target/tools/root/usr/share/AAVMF"
+    variables = shutil.copy(firmware / "AAVMF_VARS.fd", folder)
+    board = [qemu("arm64"), "-nodefaults", "-display", "none", "-no-reboot", "-m", "3G"]
+    board += ["-M", "virt", "-cpu", "cortex-a72", "-device", "nvme,drive=disk,serial=1"]
+    board += ["-drive", f"if=pflash,format=raw,readonly=on,file={firmware}/AAVMF_CODE.fd"]
+    board += ["-drive", f"if=pflash,format=raw,file={variables}"]
+    board += ["-drive", f"if=none,id=disk,format=raw,cache=unsafe,file={folder}/disk"]
+    stream = ["-kernel", folder / "kernel", "-initrd", folder / "initrd"]
+    stream += ["-append", (folder / "cmdline").read_text()]
+
+    with closing(Machine("installer", board + stream, [], folder / "installer.log")) as dpu:
+        dpu.await_console("Starting offpath-install.service")
+        assert dpu.process.wait(PATIENCE_S) == 0
+        assert "Installation finished" in dpu.console()
+        assert "Starting offpath-ready.service" not in dpu.console()
+    with closing(Machine("installed", board, [], folder / "installed.log")) as dpu:
+        dpu.await_console("Finished offpath-ready.service")
+        assert '"Offpath" from HD(1,GPT' in dpu.console()
+        assert "Starting offpath-install.service" not in dpu.console()
+
+
+@pytest.mark.full
+@pytest.mark.timeout(3 * PATIENCE_S)
+def test_the_dpu_image_installs_itself_and_uefi_boots_it_from_the_disk(tmp_path):
+    done = offpath("image", "build", "virtual", "--out", tmp_path / "image")
+    assert done.returncode == 0, done.stderr
+    install_and_boot(tmp_path / "image", tmp_path)

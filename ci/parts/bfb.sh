@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the tests of `offpath bfb` need: FUSE for the mock rshim, the installer's tools, and sshd.
+# What the tests of `offpath bfb` need: FUSE, the installer's tools, sshd and UEFI for arm64.
 
 setup_bfb() {
   local missing=()
@@ -9,6 +9,9 @@ setup_bfb() {
   has cpio || missing+=(cpio)
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
   has ssh || apt_install openssh-client
-  # Installing it would open this machine's port 22.
-  has sshd || { unpack openssh-server && wrap sshd; }
+  # Installing the server would open this machine's port 22.
+  if [[ ! -x $TOOLS/bin/sshd || ! -d $TOOLS/root/usr/share/AAVMF ]]; then
+    unpack openssh-server qemu-efi-aarch64
+    wrap sshd
+  fi
 }
