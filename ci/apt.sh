@@ -33,7 +33,7 @@ foreign_apt() {
 # newest_kernel ARCHITECTURE SERIES: its package.
 newest_kernel() {
   apt-cache "${apt[@]}" pkgnames "linux-image-$2." | grep -E "[0-9]-$1\$" | sort -V | tail -1 ||
-    die "apt has no Linux $2 for $1; it takes Debian 12's or 13's sources"
+    die "apt has no Linux $2 for $1; it takes Debian 12's or 13's sources" >&2
 }
 
 # download WORK PACKAGE...: prints their files. These are kept, as guests and images share many.
