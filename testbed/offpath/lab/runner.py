@@ -30,7 +30,7 @@ def select(names: Sequence[str], target: type[Target]) -> list[Experiment]:
         found = catalogue.select([name])
         able = {it.id: it for it in found if target.name in it.targets}
         if not able:
-            others = " or ".join(sorted({other for it in found for other in it.targets}))
+            others = " or ".join(dict.fromkeys(other for it in found for other in it.targets))
             raise UsageError(
                 f"{name} cannot run on the {target.name} target, only on {others}; "
                 "choose that with --target"
