@@ -119,6 +119,7 @@ def test_every_variant_carries_payloads_intact(vm, network):
     assert_idle(vm.apps["echo"])
 
 
+@pytest.mark.full
 def test_gateway_workers_come_and_go_on_verbs_and_no_connection_notices(vm, tmp_path):
     def manifest(**workers):
         echo = example("echo")
