@@ -127,10 +127,10 @@ def test_fig9_is_measured_on_every_channel(run):
 
 def test_without_the_privilege_sk_msg_is_reported_as_missing(tmp_path):
     class Unprivileged(Local):
-        def run(self, command, interrupt_after=None):
+        def run(self, command, *arguments, **options):
             drop = ["setpriv", "--bounding-set=-bpf,-net_admin,-sys_admin"] if IS_ROOT else []
             is_probe = command[-1] == "probe"
-            return super().run([*drop, *command] if is_probe else command, interrupt_after)
+            return super().run([*drop, *command] if is_probe else command, *arguments, **options)
 
     [fig9] = catalogue.select(["nadino/fig9"])
     brief = replace(fig9, quick={"functions": [1, 2], "seconds": 0.02, "repeats": 2})
