@@ -36,7 +36,7 @@ def free_address():
         return holder.getsockname()
 
 
-def write_inventory(folder, ssh_port=22, user="root"):
+def write_inventory(folder, ssh_port=22):
     """With a key pair beside it. Interfaces are named after their slots."""
     if not (folder / "id").exists():
         subprocess.run(
@@ -45,7 +45,6 @@ def write_inventory(folder, ssh_port=22, user="root"):
     keys = [(folder / "id.pub").read_text().strip()]
     dpu = {
         "model": "virtual",
-        "ssh_user": "root",
         "fabric": {"interface": "enp0s1", "address": "10.1.0.3/24"},
         "link": {"interface": "enp0s2"},
         "windows": ["/dev/dax0.0"],
@@ -60,7 +59,7 @@ def write_inventory(folder, ssh_port=22, user="root"):
     }
     tables = {
         "cluster": {"name": "images", "fabric": "verbs"},
-        "ssh": {"user": user, "keys": keys, "identity": "id", "config": "/dev/null"},
+        "ssh": {"keys": keys, "identity": "id", "config": "/dev/null"},
         "nodes": {"worker1": worker},
     }
     (folder / "lab.toml").write_text(tomli_w.dumps(tables))
@@ -92,11 +91,11 @@ class Machine(Qemu):
 
 
 class Lab(ExitStack):
-    def __init__(self, folder, user="root"):
+    def __init__(self, folder):
         super().__init__()
         self.folder = folder
         self._ssh, self._http = free_address(), free_address()
-        self.inventory = write_inventory(folder, self._ssh[1], user)
+        self.inventory = write_inventory(folder, self._ssh[1])
         window = self.enter_context(closing(Window(0, 64 * MIB)))
         fabric, link = ([self.enter_context(end) for end in switch.cable()] for _ in range(2))
         nics = [
@@ -130,9 +129,6 @@ class Lab(ExitStack):
     def boot_disk(self, disk):
         drive = f"if=none,id=disk,format=raw,cache=unsafe,file={disk}"
         self._start_worker("-drive", drive, "-device", "nvme,drive=disk,serial=1,bootindex=0")
-
-    def boot_netboot(self, folder):
-        self._start_worker(*self._linux(folder, ""))
 
     def boot_dpu(self, folder):
         self.dpu = self._start(
