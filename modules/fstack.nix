@@ -12,6 +12,7 @@ in {
     description = ''
       Your own installed F-Stack: a folder or package with {file}`lib/libfstack.a`, which was built
       against {option}`services.offpath.dpdk.package`. The gateway is then built with that socket layer.
+      F-Stack 1.24 needs an older DPDK than nixpkgs's.
     '';
   };
 
