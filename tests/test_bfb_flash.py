@@ -128,6 +128,7 @@ def test_a_folder_that_is_no_rshim_gains_no_file(files, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.full
 def test_a_card_that_is_being_flashed_is_left_to_it(files, card):
     rshim = card(is_boot_open=True)
     done = flash(files / "bf2", rshim, "--yes")
@@ -160,6 +161,7 @@ def test_installing_takes_the_flag_on_both_sides(files, card):
     assert "DPU is ready" in done.stderr
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("state", "seconds", "code", "words"),
     [
@@ -175,6 +177,7 @@ def test_only_this_boots_log_decides(files, card, state, seconds, code, words):
     assert words in done.stderr
 
 
+@pytest.mark.full
 def test_a_signal_frees_the_rshim(files, card):
     rshim = card(stall_at=800, old=True)
     before = rshim.misc
@@ -229,6 +232,7 @@ def test_over_ssh(files, card, tmp_path):
     assert f"cannot reach root@127.0.0.1:{port} over SSH" in done.stderr
 
 
+@pytest.mark.full
 def test_by_naming_a_dpu_of_an_inventory_as_a_user_with_sudo(files, tmp_path):
     with Hosts(tmp_path) as hosts:
         left = hosts.add("left", management="10.99.0.11/24")
