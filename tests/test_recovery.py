@@ -14,6 +14,7 @@ import pytest
 from harness import App, eventually, is_running
 from offpath import installation
 
+#: Only Boutique is held to this. Most of a Python function's restart is its interpreter's.
 BACK_WITHIN_S = 2
 #: Below the routes' deadline of 5 s, so a request that is only ended by its deadline is a hang.
 HANG_S = 4
@@ -111,7 +112,7 @@ class Load:
         assert self.faults == []
 
 
-def kill_each(app, load, groups):
+def kill_each(app, load, groups, within=20):
     load.await_service(20)
     for names in groups:
         print("killing", names)
@@ -119,7 +120,7 @@ def kill_each(app, load, groups):
         for name in names:
             os.kill(before[name], signal.SIGKILL)
         eventually(lambda: not any(is_running(before[name]) for name in names))  # noqa: B023
-        load.await_service(BACK_WITHIN_S - (time.monotonic() - killed))
+        load.await_service(within - (time.monotonic() - killed))
         eventually(lambda: app.status()["ready"])
         after = app.pids()
         assert {name for name in after if after[name] != before[name]} == set(names)
@@ -130,10 +131,8 @@ def test_boutique_survives_the_death_of_each_process_under_load(stage, up):
     names = list(app.pids())
     assert len(names) == 15
     with Load(app, Shopper).running("/") as load:
-        kill_each(app, load, [[name] for name in names])
-        kill_each(
-            app, load, [["agent@worker2", "currency"], ["agent@worker1", "engine@worker1"], names]
-        )
+        together = [["agent@worker2", "currency"], ["agent@worker1", "engine@worker1"], names]
+        kill_each(app, load, [*([name] for name in names), *together], BACK_WITHIN_S)
     app.assert_idle()
 
 

@@ -79,7 +79,7 @@ def test_a_full_disk_leaves_finished_experiments_whole(tmp_path, files):
     """On a small tmpfs, in a mount namespace of its own."""
     (tmp_path / "disk").mkdir()
     script = """
-        mount -t tmpfs -o size=4m tmpfs disk
+        mount -t tmpfs -o size=4m tmpfs disk || exit
         offpath() { "$0" -m offpath run one.py two.py three.py --out disk/run "$@"; }
         touch two.stall
         offpath 2>message & until [ -s disk/run/toy/two/data.csv ]; do sleep 0.05; done
