@@ -2,6 +2,7 @@
 
 import http.client
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -29,6 +30,10 @@ VERBOSE = (
     f" systemd.default_timeout_start_sec={PATIENCE_S}"
 )
 HUGEPAGES = 8
+FABRIC = {
+    "worker1": {"interface": "enp0s1", "address": "10.1.0.2/24"},
+    "worker1-dpu": {"interface": "enp0s1", "address": "10.1.0.3/24"},
+}
 
 
 def free_address():
@@ -45,7 +50,7 @@ def write_inventory(folder, ssh_port=22):
     keys = [(folder / "id.pub").read_text().strip()]
     dpu = {
         "model": "virtual",
-        "fabric": {"interface": "enp0s1", "address": "10.1.0.3/24"},
+        "fabric": FABRIC["worker1-dpu"],
         "link": {"interface": "enp0s2"},
         "windows": ["/dev/dax0.0"],
     }
@@ -54,7 +59,7 @@ def write_inventory(folder, ssh_port=22):
         "address": "127.0.0.1",
         "ssh_port": ssh_port,
         "hugepages": f"{2 * HUGEPAGES} MiB",
-        "fabric": {"interface": "enp0s1", "address": "10.1.0.2/24"},
+        "fabric": FABRIC["worker1"],
         "dpu": dpu,
     }
     tables = {
@@ -64,6 +69,10 @@ def write_inventory(folder, ssh_port=22):
     }
     (folder / "lab.toml").write_text(tomli_w.dumps(tables))
     return folder / "lab.toml"
+
+
+def network(interface, address):
+    return f"[Match]\nName={interface}\n[Network]\nAddress={address}\n"
 
 
 class Machine(Qemu):
@@ -162,6 +171,19 @@ class Lab(ExitStack):
         done = login.run(login.as_root(["sh", "-ec", script]))
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
+
+    def hand_over(self, name, app, key):
+        """All that the units need of `offpath deploy`, which takes an emulated machine minutes."""
+        files = {f"/var/lib/offpath/app/{it.name}": it.read_text() for it in app.parent.iterdir()}
+        files |= {
+            "/etc/systemd/network/10-offpath-fabric.network": network(**FABRIC[name]),
+            "/etc/offpath/inventory.toml": self.inventory.read_text(),
+            "/etc/offpath/machine": name,
+        }
+        writes = [f"printf %s {shlex.quote(text)} >{path}" for path, text in files.items()]
+        secret = f"(umask 77; cd /etc/offpath/secrets; echo {key} >new; mv new cluster-key)"
+        script = ["mkdir -p /var/lib/offpath/app", *writes, "networkctl reload", secret]
+        self.run(name, "\n".join(script))
 
     def deploy(self, app):
         done = offpath("deploy", self.inventory, "--app", app)

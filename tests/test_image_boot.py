@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import time
@@ -13,7 +14,7 @@ import tomli_w
 
 from bfb_files import stand_in_base
 from harness import ROOT, eventually, offpath
-from image_guests import HUGEPAGES, PATIENCE_S, VERBOSE, Lab
+from image_guests import HUGEPAGES, PATIENCE_S, VERBOSE, Lab, network
 from offpath.image import disk, tools
 
 pytestmark = pytest.mark.timeout(3 * PATIENCE_S)
@@ -81,10 +82,25 @@ def lab(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def deployed(lab):
-    # As a user does to flash a card. With this, both machines are provisioned at the same time.
-    lab.run("worker1", "ip address add 192.168.100.1/30 dev enp0s2")
-    lab.deploy(write_app(lab.folder / "app"))
+    link = shlex.quote(network("enp0s2", "192.168.100.1/30"))
+    lab.run(
+        "worker1",
+        f"printf %s {link} >/etc/systemd/network/10-offpath-link.network; networkctl reload",
+    )
+    app, key = write_app(lab.folder / "app"), os.urandom(32).hex()
+    for name in MACHINES:
+        lab.hand_over(name, app, key)
+    await_service(lab)
     return lab
+
+
+def await_service(lab):
+    def answers():
+        time.sleep(1)
+        with suppress(OSError):
+            return lab.request("/echo?up") == (200, b"up") and lab.request("/inspect")[0] == 200
+
+    eventually(answers, PATIENCE_S)
 
 
 def root_of(lab):
@@ -160,19 +176,23 @@ def test_the_tools_run(deployed):
 
 
 @pytest.mark.full
+def test_deploy_provisions_both_images(deployed):
+    read_key = "cat /etc/offpath/secrets/cluster-key"
+    old = deployed.run("worker1", read_key)
+    deployed.deploy(deployed.folder / "app/app.toml")
+    [new] = {deployed.run(name, read_key) for name in MACHINES}
+    assert new != old
+    assert_serves(deployed)
+
+
+@pytest.mark.full
 def test_a_worker_serves_again_after_a_reboot_with_no_deploy(deployed):
     deployed.worker.monitor("system_powerdown")
     assert deployed.worker.complaints() == []
     deployed.boot_disk(deployed.folder / "worker/disk.img")
     deployed.worker.await_boot()
     deployed.plug_in()
-
-    def answers():
-        time.sleep(1)
-        with suppress(OSError):
-            return deployed.request("/echo?up") == (200, b"up")
-
-    eventually(answers, PATIENCE_S)
+    await_service(deployed)
 
 
 def test_power_off_is_clean_though_the_network_came_late(deployed):
