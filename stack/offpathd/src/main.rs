@@ -80,10 +80,11 @@ struct Child {
 
 impl Child {
     fn run(self, name: &str, daemon: fn(Lifeline, Boot<Manifest>) -> io::Result<()>) -> Result<()> {
+        // Started as /proc/self/exe, it would show as "exe" in top and perf. Once its memory is
+        // hidden, only root may write this file.
+        let _ = std::fs::write("/proc/self/comm", format!("offpath-{name}"));
         offpath_os::hide_memory()?;
         sandbox::die_with(self.parent)?;
-        // Started as /proc/self/exe, it would show as "exe" in top and perf.
-        let _ = std::fs::write("/proc/self/comm", format!("offpath-{name}"));
         let (lifeline, boot) = Lifeline::open(io::stdin().as_fd().try_clone_to_owned()?.into())?;
         daemon(lifeline, boot).with_context(|| name.to_owned())
     }
