@@ -27,6 +27,7 @@ EXPERIMENTS = catalogue.select(["all"])
 BOARDS = provisioning.dashboards(EXPERIMENTS)
 PAPERS = [name.removeprefix("paper-") for name in BOARDS if name.startswith("paper-")]
 FOR_APPS = ["overview", "data-plane", "tenants"]
+APPS = {"shares", "broken", "guarded"}
 WEIGHTS = {"heavy": 3, "light": 1}
 BUSY_S = 6
 TRICKY = "=\"a\" 'b' \\n <script>(.*|é `c` $run [[run]]"
@@ -85,8 +86,8 @@ def live_run(dashboard, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def apps(dashboard, tmp_path_factory):
-    """Two weighted tenants, and a route that fails, kept busy until they have been scraped."""
+def apps(dashboard, stage, tmp_path_factory):
+    """Weighted tenants, a route that fails and a guarded one, busy until they have been scraped."""
     with pytest.MonkeyPatch.context() as patch, Local(tmp_path_factory.mktemp("apps")) as target:
         patch.setenv("OFFPATH_DASHBOARD_DIR", str(dashboard.folder / "rendezvous"))
         tenants = {name: load.Tenant(4096, 8, weight) for name, weight in WEIGHTS.items()}
@@ -98,7 +99,15 @@ def apps(dashboard, tmp_path_factory):
                 "routes": [{"path": "/", "function": "flaky"}],
             },
         )
-        eventually(lambda: len(dashboard.prometheus.now("up == 1")) >= 2, 60)
+        target.deploy(
+            "guarded",
+            {
+                "gateway": {"tls": stage.tls()},
+                "functions": {"echo": {"command": ["offpath-echo"]}},
+                "routes": [{"path": "/", "function": "echo", "rate_limit": {"requests": 1}}],
+            },
+        )
+        eventually(lambda: len(dashboard.prometheus.now("up == 1")) >= len(APPS), 60)
 
         loads = {"heavy": 1, "light": 8}
         start = clients.start({it: load.Order(4096, [(BUSY_S, loads[it])]) for it in WEIGHTS})
@@ -147,9 +156,9 @@ def test_shares_stand_beside_weights_with_jain_s_index(apps):
 
 
 def test_promtool_accepts_the_metrics_and_the_manual_names_them_all(apps, live_run):
-    targets = [it for it in apps.ask("targets")["activeTargets"] if it["health"] == "up"]
-    assert len(targets) >= 2
-    for target in [it for it in targets if it["labels"]["app"] in ("shares", "broken")]:
+    targets = [it for it in apps.ask("targets")["activeTargets"] if it["labels"].get("app") in APPS]
+    assert {it["labels"]["app"] for it in targets if it["health"] == "up"} == APPS
+    for target in targets:
         text = get(target["scrapeUrl"].removesuffix("/metrics"), "/metrics").body
         command = [installation.which("promtool"), "check", "metrics"]
         done = subprocess.run(command, input=text, capture_output=True)
