@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -170,15 +171,17 @@ def test_headers_reach_the_function(wire):
 
 def test_an_exhausted_pool_gives_503_and_then_recovers(app):
     function = app.pids()["echo"]
-    with ExitStack() as stack:
+    with ExitStack() as stack, ThreadPoolExecutor(40) as readers:
         os.kill(function, signal.SIGSTOP)
         stack.callback(os.kill, function, signal.SIGCONT)
         wires = [stack.enter_context(Wire(app)).send(get(f"/echo?{n}")) for n in range(40)]
-        refused = wires.pop().read()
+        # Which requests find no buffer depends on how the gateway batches them.
+        pending = [readers.submit(wire.read) for wire in wires]
+        refused = next(as_completed(pending)).result()
         assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
         assert b"no free buffer" in refused.body
         os.kill(function, signal.SIGCONT)
-        responses = [wire.read() for wire in wires]
+        responses = [it.result() for it in pending]
     assert set(Counter(response.status for response in responses)) == {200, 503}
     assert all(it.body == str(n).encode() for n, it in enumerate(responses) if it.status == 200)
     app.assert_idle()
