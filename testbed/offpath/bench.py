@@ -221,7 +221,7 @@ def overload(lab: Lab) -> Iterator[Result]:
         report = open_loop.offer(lab.target, service, OFFERED, seconds, warm_up=seconds)
         reports[point["series"]].append(report)
         if point["series"] == "5s":
-            memory.append(open_loop.resident_kib(service.pids["gateway"]))
+            memory.append(open_loop.private_kib(service.pids["gateway"]))
     both = [report for own in reports.values() for report in own]
     offered = [it.offered / it.seconds for it in both]
     comparison = f"offered, open-loop, to a function that can serve {CAPACITY:,}/s"
@@ -232,7 +232,7 @@ def overload(lab: Lab) -> Iterator[Result]:
     shed = [100 * it.shed for it in both]
     yield _alone("overload", "of the rest, shed with 503", "%", shed, at_least=99)
     growth = [100 * it / memory[0] for it in memory]
-    comparison = "gateway's memory, of that after the first sample"
+    comparison = "gateway's private memory, of that after the first sample"
     yield _alone("overload", comparison, "%", growth, at_most=105)
 
 

@@ -41,10 +41,13 @@ def app(capacity: int, *, computes: bool, deadline: str = "5s") -> Manifest:
     }
 
 
-def resident_kib(pids: Iterable[int]) -> int:
-    """The memory of processes on this machine, with the pages of their pools."""
+def private_kib(pids: Iterable[int]) -> int:
+    """The heaps and stacks of processes on this machine.
+
+    Pools are left out: their size is fixed, but their pages count as resident once touched.
+    """
     statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
-    return sum(int(status.partition("VmRSS:")[2].split()[0]) for status in statuses)
+    return sum(int(status.partition("RssAnon:")[2].split()[0]) for status in statuses)
 
 
 def offer(target: Target, service: Service, rate: int, seconds: float, warm_up: float) -> Report:
