@@ -39,8 +39,7 @@ def test_the_function_stays_busy_the_rest_is_shed_and_memory_is_flat(target, dea
     assert report.lost == 0
     assert report.offered > 5 * CAPACITY * report.seconds
     assert report.rate(200) > 0.8 * CAPACITY, report
-    # A pause of the machine expires all that is queued.
-    assert report.shed > 0.9, report
+    assert report.shed > 0.95, report
     # Keeping 100 bytes of each request would show.
     assert last - first < 1024
     eventually(lambda: target.fetch(service.url + overload.PATH).status == 200)
