@@ -1,18 +1,17 @@
 """What idle connections cost, and how TLS and rate limits fare with several workers."""
 
-import re
 import resource
 import socket
 import struct
 from collections import Counter
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import pytest
 
 from harness import eventually
 from metrics import Page
 from offpath import apps
+from offpath.lab.overload import private_kib
 
 MOST = 10_000
 #: Of a connection's 16 KiB, the kernel takes about 4 for the socket and its place in epoll.
@@ -38,10 +37,6 @@ def ask(connection, body=b"hello"):
     return response
 
 
-def private_bytes(pid):
-    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
-
-
 @pytest.fixture
 def many_files():
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -60,7 +55,7 @@ def test_an_idle_connection_costs_little(stage, up, kind, count):
     app = up(echo({"idle_timeout": "10m"} | ({"tls": stage.tls()} if kind == "tls" else {})))
     # Longer than a TLS record, so that a buffer which grew for it and stayed would show.
     body = bytes(20_000)
-    before = private_bytes(app.pids()["gateway"])
+    before = private_kib([app.pids()["gateway"]])
     with ExitStack() as stack:
         for _ in range(count):
             connection = stack.enter_context(closing(app.connect()))
@@ -69,7 +64,7 @@ def test_an_idle_connection_costs_little(stage, up, kind, count):
             connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             assert ask(connection, body).status == 200
         assert scrape(app).sum("http_connections") == count
-        each = (private_bytes(app.pids()["gateway"]) - before) / count
+        each = 1024 * (private_kib([app.pids()["gateway"]]) - before) / count
         print(f"{kind}: {each:.0f} bytes a connection")
         assert each <= ALLOWANCE
         app.assert_idle()
