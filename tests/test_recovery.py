@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from contextlib import closing, contextmanager
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -214,3 +215,10 @@ def test_only_a_function_that_fails_is_restarted(stage, up, status, restarts):
     eventually(lambda: app.pids()["one"] != before and app.status()["ready"])
     assert app.status()["processes"][-1]["restarts"] == restarts
     assert app.request("/one/echo").status == (200 if restarts else 503)
+
+
+def test_daemons_show_under_their_own_names_without_root(stage, up):
+    processes = up(stage.example("echo")).status()["processes"]
+    daemons = [it for it in processes if it["role"] != "function"]
+    names = {Path(f"/proc/{it['pid']}/comm").read_text().strip() for it in daemons}
+    assert names == {"offpath-agent", "offpath-engine", "offpath-gateway"}
