@@ -1,0 +1,92 @@
+//! HeteroK8s: splits pods across a host and its DPU, and schedules by image and template.
+//! `docs/kubernetes.md` is the manual.
+//!
+//! Objects stay JSON, so fields that a later Kubernetes adds pass through untouched.
+#![forbid(unsafe_code)]
+
+mod api;
+mod certificate;
+mod client;
+mod controller;
+mod extender;
+mod image;
+mod mirror;
+mod names;
+mod node;
+mod object;
+mod registry;
+mod room;
+mod seat;
+mod server;
+mod split;
+mod upkeep;
+mod webhook;
+
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::Result;
+use api::Api;
+use clap::Parser;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+#[derive(Parser)]
+#[command(version, about)]
+enum Command {
+    /// Take the containers that a pod names for the DPU out of it, as it is created
+    Webhook(webhook::Options),
+    /// Run those containers in a second pod, and keep the two together
+    Controller,
+    /// Score nodes for kube-scheduler by their images and templates
+    Extender {
+        #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+        address: IpAddr,
+        #[arg(long, default_value_t = 7410)]
+        port: u16,
+    },
+    /// In place of a function: leave its agent's address and its token in FOLDER
+    LendSeat { folder: PathBuf },
+    /// In a function's pod: become COMMAND, with what `lend-seat` has left in FOLDER
+    TakeSeat {
+        folder: PathBuf,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+}
+
+fn serve(service: impl AsyncFnOnce(Api) -> Result<()>) -> Result<()> {
+    let api = Api::of_this_pod()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    tokio::task::LocalSet::new().block_on(&runtime, service(api))
+}
+
+fn run(command: Command) -> Result<()> {
+    // A container's first process ignores a signal that it does not catch. Nothing needs saving.
+    for signal in [SIGINT, SIGTERM] {
+        let always = Arc::new(AtomicBool::new(true));
+        signal_hook::flag::register_conditional_shutdown(signal, 0, always)?;
+    }
+    match command {
+        Command::Webhook(options) => serve(async |api| webhook::run(api, options).await),
+        Command::Controller => serve(controller::run),
+        Command::Extender { address, port } => {
+            serve(async |api| extender::run(api, SocketAddr::new(address, port)).await)
+        }
+        Command::LendSeat { folder } => seat::lend(&folder),
+        Command::TakeSeat { folder, command } => seat::take(&folder, &command),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            offpath_os::say!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

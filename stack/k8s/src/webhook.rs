@@ -1,0 +1,281 @@
+//! The admission webhook, which splits a pod as it is created or says why it cannot be.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use hyper::Method;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::api::Api;
+use crate::certificate::{Identity, base64};
+use crate::mirror::Mirror;
+use crate::names::{DPU_CONTAINERS, INTERCEPT, RESERVED};
+use crate::node::{Node, Nodes, dpu_of, working_dpu};
+use crate::object::Object;
+use crate::registry::{Endpoint, Registries};
+use crate::room::Room;
+use crate::server::{self, Handler};
+use crate::split::{Offload, keep_whole, require};
+use crate::upkeep::fallback_cause;
+
+/// As `kubernetes/webhook.yaml` and `controller.yaml` name them.
+const SERVICE: &str = "offpath-webhook";
+const CONTROLLER: &str = "offpath-controller";
+const CONFIGURATION: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/offpath";
+/// For all of a pod's images. The API server waits 15 s for the webhook.
+const REGISTRY_PATIENCE: Duration = Duration::from_secs(8);
+/// For this long after a split pod has had to fall back, its owner's new pods are left whole. Else
+/// the two could go round for ever, over something that only the scheduler or a kubelet knows.
+const CAUTION: Duration = Duration::from_secs(60);
+const HOSTNAME: &str = "kubernetes.io/hostname";
+const PUBLISH_PERIOD: Duration = Duration::from_secs(10);
+const PUBLISH_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8443")]
+    listen: SocketAddr,
+    /// Where to ask about the images of the registry NAME, or about those that name none
+    #[arg(long = "registry", value_name = "[NAME=]URL", value_delimiter = ',')]
+    #[arg(env = "OFFPATH_REGISTRIES")]
+    registries: Vec<Endpoint>,
+    /// The certificates that registries are checked against
+    #[arg(long, value_name = "FILE", env = "SSL_CERT_FILE")]
+    #[arg(default_value = "/etc/ssl/certs/ca-certificates.crt")]
+    authorities: PathBuf,
+}
+
+struct Webhook {
+    nodes: Mirror<Node>,
+    /// Each living pod's node, and what it has asked of it.
+    tenancies: Mirror<(String, Room)>,
+    /// By owner, when and why a pod of its last fell back.
+    setbacks: Rc<RefCell<HashMap<String, (Instant, String)>>>,
+    registries: Registries,
+    /// The one user who may create DPU halves.
+    controller: String,
+}
+
+pub async fn run(api: Api, options: Options) -> Result<()> {
+    let namespace = Api::namespace()?;
+    let Identity { pem, acceptor } = Identity::generate(&format!("{SERVICE}.{namespace}.svc"))?;
+    let setbacks = Rc::new(RefCell::new(HashMap::new()));
+    let noted = setbacks.clone();
+    let digest = move |pod: Value| {
+        if let Some((owner, cause)) = pod.owner().zip(fallback_cause(&pod)) {
+            let mut noted = noted.borrow_mut();
+            noted.retain(|_, (when, _): &mut (Instant, _)| when.elapsed() < CAUTION);
+            noted.insert(owner.to_owned(), (Instant::now(), cause.to_owned()));
+        }
+        let node = pod["spec"]["nodeName"].as_str().filter(|_| !pod.has_ended())?;
+        Some((node.into(), Room::wanted_by(pod["spec"]["containers"].items())))
+    };
+    let webhook = Webhook {
+        setbacks,
+        tenancies: Mirror::start(&api, "pods?", Rc::default(), digest).await,
+        registries: Registries::new(options.registries, &options.authorities)?,
+        nodes: Node::mirror(&api, Rc::default()).await,
+        controller: format!("system:serviceaccount:{namespace}:{CONTROLLER}"),
+    };
+    let bundle = base64(pem.as_bytes());
+    publish(&api, &bundle).await;
+    // Whoever applies the configuration afresh removes the certificate.
+    tokio::task::spawn_local(async move {
+        loop {
+            sleep(PUBLISH_PERIOD).await;
+            publish(&api, &bundle).await;
+        }
+    });
+    server::serve(options.listen, Some(acceptor), webhook).await
+}
+
+/// Returns once the API server trusts our certificate.
+async fn publish(api: &Api, bundle: &str) {
+    let attempt = async || {
+        let configuration = api.call(Method::GET, CONFIGURATION, None).await?;
+        let hook = &configuration["webhooks"][0];
+        if hook["clientConfig"]["caBundle"] != bundle {
+            let hook = json!({ "name": hook["name"], "clientConfig": { "caBundle": bundle } });
+            api.call(Method::PATCH, CONFIGURATION, Some(&json!({ "webhooks": [hook] }))).await?;
+        }
+        anyhow::Ok(())
+    };
+    while let Err(error) = attempt().await {
+        offpath_os::say!("cannot publish the certificate: {error:#}; trying again");
+        sleep(PUBLISH_RETRY).await;
+    }
+}
+
+/// hetero-netns would refuse it too, but only once the pod is on a node.
+fn check_intercept(text: &str) -> Result<()> {
+    for item in text.split(',').map(str::trim) {
+        let is_sound = match item.split_once('=') {
+            Some(("inbound" | "outbound", port)) => port.parse::<u16>().is_ok_and(|it| it != 0),
+            Some(("uid", uid)) => uid.parse::<u32>().is_ok(),
+            _ => false,
+        };
+        ensure!(is_sound, "{INTERCEPT} has `{item}`; write inbound=PORT,outbound=PORT,uid=UID");
+    }
+    Ok(())
+}
+
+/// Those that the pod's `nodeName` and `nodeSelector` allow.
+fn hosts_for<'a>(pod: &Value, nodes: &'a Nodes) -> Vec<&'a Node> {
+    let (named, selector) = (pod["spec"]["nodeName"].as_str(), &pod["spec"]["nodeSelector"]);
+    let is_allowed = |node: &&Node| {
+        let mut wanted = selector.as_object().into_iter().flatten();
+        named.is_none_or(|it| it == node.name) && wanted.all(|(key, it)| node.labels[key] == *it)
+    };
+    nodes.values().filter(|it| !it.is_dpu()).filter(is_allowed).collect()
+}
+
+impl Handler for Webhook {
+    const PATH: &str = "/split";
+
+    async fn answer(&self, review: Value) -> Result<Value> {
+        let request = &review["request"];
+        let uid = request["uid"].as_str().context("that is no AdmissionReview")?;
+        let mut warnings = Vec::new();
+        let mut response = match self.admit(request, &mut warnings).await {
+            Ok(None) => json!({ "allowed": true }),
+            Ok(Some(pod)) => {
+                let paths = ["/spec", "/metadata"];
+                let patch =
+                    paths.map(|it| json!({ "op": "add", "path": it, "value": pod.pointer(it) }));
+                let patch = base64(json!(patch).to_string().as_bytes());
+                json!({ "allowed": true, "patchType": "JSONPatch", "patch": patch })
+            }
+            Err(error) => {
+                json!({ "allowed": false, "status": { "code": 400, "message": error.to_string() } })
+            }
+        };
+        (response["uid"], response["warnings"]) = (uid.into(), warnings.into());
+        Ok(json!({
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": response,
+        }))
+    }
+}
+
+impl Webhook {
+    /// What the pod becomes, unless it passes as it is.
+    async fn admit(&self, request: &Value, warnings: &mut Vec<String>) -> Result<Option<Value>> {
+        let pod = &request["object"];
+        if request["operation"] != "CREATE" {
+            for key in RESERVED.into_iter().chain([DPU_CONTAINERS, INTERCEPT]) {
+                let is_kept = pod.annotation(key) == request["oldObject"].annotation(key);
+                ensure!(is_kept, "{key} is fixed when a pod is created; replace the pod");
+            }
+            return Ok(None);
+        }
+        if request["userInfo"]["username"] == self.controller {
+            return Ok(None);
+        }
+        if let Some(key) = RESERVED.iter().find(|key| pod.annotation(key).is_some()) {
+            bail!("only HeteroK8s may set {key}; create the pod from its original manifest");
+        }
+        if pod.annotation(DPU_CONTAINERS).is_none() {
+            let is_idle = pod.annotation(INTERCEPT).is_none();
+            ensure!(is_idle, "{INTERCEPT} is for a split pod; name its proxy in {DPU_CONTAINERS}");
+            return Ok(None);
+        }
+        pod.annotation(INTERCEPT).map_or(Ok(()), check_intercept)?;
+        let mut host = pod.clone();
+        let mut offload = Offload::take_from(&mut host)?;
+        self.check_images(pod, &mut offload, warnings).await?;
+        if let Err(cause) = self.steer(&mut host, &mut offload) {
+            warnings.push(format!("the whole pod runs on a host, because {cause}"));
+            let mut whole = pod.clone();
+            keep_whole(&mut whole, &cause);
+            return Ok(Some(whole));
+        }
+        offload.leave_with(&mut host);
+        Ok(Some(host))
+    }
+
+    /// Keeps `host` to the nodes whose DPUs can take `offload` now, or says why there is none.
+    fn steer(&self, host: &mut Value, offload: &mut Offload) -> Result<(), String> {
+        if let Some((when, cause)) = self.setbacks.borrow().get(host.owner().unwrap_or_default())
+            && when.elapsed() < CAUTION
+        {
+            return Err(cause.clone());
+        }
+        let (nodes, tenancies) = (self.nodes.now(), self.tenancies.now());
+        let mut taken: HashMap<&str, Room> = HashMap::new();
+        for (node, room) in tenancies.values() {
+            *taken.entry(node).or_default() += *room;
+        }
+        let check = |node: &Node| {
+            let Node { name, is_cordoned, allocatable, .. } =
+                working_dpu(&nodes, &node.name, offload)?;
+            let mut wanted = Room::wanted_by(&offload.containers);
+            wanted += taken.get(name.as_str()).copied().unwrap_or_default();
+            match (is_cordoned, allocatable.holds(wanted)) {
+                (true, _) => Err(format!("{name} is cordoned")),
+                (_, false) => Err(format!("{name} is full")),
+                _ => Ok(node.labels[HOSTNAME].clone()),
+            }
+        };
+        let mut hosts = hosts_for(host, &nodes);
+        // The cause that is given is then that of a host with a DPU, if there is one.
+        hosts.sort_by_key(|it| dpu_of(&nodes, &it.name).is_none());
+        let verdicts = Vec::from_iter(hosts.into_iter().map(check));
+        let able = Vec::from_iter(verdicts.iter().flatten());
+        if able.is_empty() {
+            let cause = verdicts.iter().find_map(|it| it.clone().err());
+            return Err(cause.unwrap_or("no host fits its nodeName and nodeSelector".into()));
+        }
+        offload.is_confined = able.len() < verdicts.len();
+        if offload.is_confined {
+            require(host, &json!({ "key": HOSTNAME, "operator": "In", "values": able }));
+        }
+        Ok(())
+    }
+
+    fn dpu_architectures(&self, pod: &Value) -> Result<BTreeSet<String>> {
+        let (nodes, named) = (self.nodes.now(), pod["spec"]["nodeName"].text());
+        let is_dpu = nodes.get(named).is_some_and(Node::is_dpu);
+        ensure!(!is_dpu, "nodeName is the DPU `{named}`; name its host instead");
+        let dpus = hosts_for(pod, &nodes).into_iter().filter_map(|it| dpu_of(&nodes, &it.name));
+        Ok(dpus.map(|it| it.architecture.clone()).collect())
+    }
+
+    async fn check_images(
+        &self,
+        pod: &Value,
+        offload: &mut Offload,
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
+        let dpus = self.dpu_architectures(pod)?;
+        let give_up = Instant::now() + REGISTRY_PATIENCE;
+        let list = |set: &BTreeSet<String>| Vec::from_iter(set.iter().cloned()).join(" and ");
+        for container in &offload.containers {
+            let (name, image) = (container["name"].text(), container["image"].text());
+            let asked = timeout_at(give_up, self.registries.architectures(image)).await;
+            match asked.unwrap_or_else(|_| Err(anyhow!("its registry is silent"))) {
+                Ok(found) if !dpus.is_empty() && found.is_disjoint(&dpus) => bail!(
+                    "the image {image} of container `{name}` is only for {}, but the DPU is {}; \
+                     build a multi-arch image, or leave `{name}` out of {DPU_CONTAINERS}",
+                    if found.is_empty() { "other systems".into() } else { list(&found) },
+                    list(&dpus)
+                ),
+                Ok(found) => {
+                    let so_far = offload.architectures.as_ref().unwrap_or(&found);
+                    offload.architectures = Some(so_far & &found);
+                }
+                Err(error) => {
+                    warnings.push(format!("cannot tell whether {image} runs on a DPU: {error}"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
