@@ -40,7 +40,7 @@ setup_guests() {
     unpack qemu-system-x86 qemu-system-arm qemu-system-common qemu-system-data seabios
     wrap qemu-system-x86_64 qemu-system-aarch64
   fi
-  local userland=(busybox-static dash ibverbs-providers ibverbs-utils iproute2 libcap2-bin librdmacm1)
+  local userland=(busybox-static dash ibverbs-providers ibverbs-utils iproute2 libcap2-bin librdmacm1 nftables)
   fetch_guest amd64 "${OFFPATH_VM_KERNEL:-6.12}" "${userland[@]}" python3
   fetch_guest arm64 6.12 "${userland[@]}"
   exec 8>&-

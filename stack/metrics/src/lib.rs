@@ -15,10 +15,12 @@
 mod latency;
 mod names;
 mod page;
+mod serve;
 
 pub use latency::{Calls, Latency};
 pub use names::Metric;
 pub use page::Page;
+pub use serve::serve;
 
 pub fn seconds(nanos: u64) -> f64 {
     nanos as f64 / 1e9

@@ -54,4 +54,10 @@ metrics! {
     Restarts: counter "process_restarts_total", "Times that a process has been restarted.";
     ProcessCpu: counter "process_cpu_seconds_total", "CPU time of a process, waiting included.";
     Busy: counter "busy_seconds_total", "Time that a loop has spent on passes that found work.";
+    NetnsLinkUp: gauge "netns_link_up", "Whether hetero-netns is linked to the other side's daemon.";
+    NetnsDisconnects: counter "netns_disconnects_total", "Times that this link has broken.";
+    NetnsPairs: gauge "netns_pairs", "Halves of split network namespaces, by state.";
+    NetnsPorts: gauge "netns_ports", "Bound ports of a pair, by the side that holds them.";
+    NetnsConflicts: counter "netns_port_conflicts_total", "Ports that both halves have bound.";
+    NetnsFailures: counter "netns_failures_total", "Attempts to change a half that have failed.";
 }

@@ -3,6 +3,8 @@
 //! The programs are a few instructions long, so they are written out and need no compiler.
 #![allow(unsafe_code)]
 
+pub mod binds;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 

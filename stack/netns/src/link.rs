@@ -1,0 +1,168 @@
+//! The connection between the two daemons. The host's dials, the DPU's answers, and each proves the
+//! cluster key before it is told anything.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use offpath_control::ClusterKey;
+use offpath_os::socket::{Connection, Listener};
+use rustix::net::sockopt::{self, Timeout};
+use serde::{Deserialize, Serialize};
+
+use crate::bond::{Proposal, Underlay};
+use crate::daemon::Event;
+use crate::door;
+use crate::terms::{Pair, Port, Side};
+
+const VERSION: u32 = 1;
+const PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const LAST_RETRY: Duration = Duration::from_millis(500);
+/// Keeps a message well below the most that a connection carries.
+pub const PORTS_PER_MESSAGE: usize = 1024;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub realm: Option<String>,
+    pub proposal: Proposal,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Message {
+    /// The sender has a half of this pair.
+    Offer(Pair, Offer),
+    /// It has none any more.
+    Withdraw(Pair),
+    /// It has offered all that it had when the link came up.
+    Complete,
+    /// Its half is bonded, and holds these ports.
+    Ports(Pair, Holdings),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Holdings {
+    /// The receiver's half that this is meant for, by the tunnel that it proposed.
+    pub to: u32,
+    pub ports: Vec<Port>,
+    /// The list goes on in the next message.
+    pub has_more: bool,
+    /// The sender already steers by the receiver's ports.
+    pub has_heard: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    version: u32,
+    nonce: [u8; 16],
+}
+
+pub struct Link {
+    connection: Connection,
+    pub underlay: Underlay,
+}
+
+impl Link {
+    fn establish(connection: Connection, side: Side, key: &ClusterKey) -> Result<Self> {
+        connection.set_timeout(PATIENCE)?;
+        offpath_os::tcp::watch_over(&connection, PATIENCE)?;
+        let ours = Hello { version: VERSION, nonce: offpath_os::random() };
+        connection.send(&ours, &[])?;
+        let theirs: Hello = connection.recv()?.0;
+        ensure!(theirs.version == VERSION, "it is of another version; run the same on both sides");
+        let purpose = |side| format!("netns {side}");
+        connection.send(&key.prove(&purpose(side), &[ours.nonce, theirs.nonce].concat()), &[])?;
+        let (claim, proof) = ([theirs.nonce, ours.nonce].concat(), connection.recv()?.0);
+        ensure!(
+            key.verify(&purpose(side.other()), &claim, &proof),
+            "it has another cluster key; give both daemons the same one"
+        );
+        sockopt::set_socket_timeout(&connection, Timeout::Recv, None)?;
+        Ok(Self { underlay: underlay(&connection, side)?, connection })
+    }
+
+    /// A link that cannot take a message is closed, and then reported as down.
+    pub fn send(&self, message: &Message) {
+        if self.connection.send(message, &[]).is_err() {
+            self.close();
+        }
+    }
+
+    pub fn close(&self) {
+        let _ = rustix::net::shutdown(&self.connection, rustix::net::Shutdown::Both);
+    }
+
+    /// Passes on all that arrives, until the link breaks.
+    fn relay(self, events: &Sender<Event>) {
+        let link = Arc::new(self);
+        let _ = events.send(Event::LinkUp(link.clone()));
+        while let Ok((message, _)) = link.connection.recv() {
+            let _ = events.send(Event::Heard(link.clone(), message));
+        }
+        link.close();
+        let _ = events.send(Event::LinkDown(link));
+    }
+}
+
+/// The tunnels run between the addresses that the connection has.
+fn underlay(connection: &Connection, side: Side) -> Result<Underlay> {
+    let local = SocketAddr::try_from(rustix::net::getsockname(connection)?)?;
+    let remote = SocketAddr::try_from(rustix::net::getpeername(connection)?.context("no peer")?)?;
+    let port = if side == Side::Dpu { local.port() } else { remote.port() };
+    let (local, remote) = (local.ip().to_canonical(), remote.ip().to_canonical());
+    ensure!(
+        local != remote && !remote.is_loopback(),
+        "it is in this network namespace; give each daemon one of its own"
+    );
+    let probe = UdpSocket::bind((local, 0))?;
+    probe.connect((remote, port))?;
+    let mtu = if remote.is_ipv4() { sockopt::ip_mtu(&probe)? } else { sockopt::ipv6_mtu(&probe)? };
+    Ok(Underlay { local, remote, port, mtu })
+}
+
+fn dial(address: SocketAddr, key: &ClusterKey, events: &Sender<Event>) -> ! {
+    let (mut pause, mut complaint) = (FIRST_RETRY, String::new());
+    loop {
+        let connection = Connection::connect(&address.to_string()).map_err(Into::into);
+        match connection.and_then(|it| Link::establish(it, Side::Host, key)) {
+            Ok(link) => {
+                link.relay(events);
+                (pause, complaint) = (FIRST_RETRY, String::new());
+            }
+            // A daemon that is restarting is no news, so speak only once it has taken a while.
+            Err(error) if pause == LAST_RETRY && complaint != error.to_string() => {
+                complaint = error.to_string();
+                offpath_os::say!("still trying to reach the DPU's daemon at {address}: {error}");
+            }
+            Err(_) => {}
+        }
+        thread::sleep(pause);
+        pause = LAST_RETRY.min(pause * 2);
+    }
+}
+
+/// Keeps a link up from now on, on threads of its own.
+pub fn start(
+    side: Side,
+    address: SocketAddr,
+    key: ClusterKey,
+    events: Sender<Event>,
+) -> Result<()> {
+    if side == Side::Host {
+        thread::spawn(move || dial(address, &key, &events));
+        return Ok(());
+    }
+    let listener = Listener::bind(&address.to_string()).with_context(|| {
+        format!("cannot listen at {address}; give --link an address of this DPU and a free port")
+    })?;
+    door::open(listener, move |connection| {
+        // The dialler reports failures; here they may be any stranger's.
+        if let Ok(link) = Link::establish(connection, Side::Dpu, &key) {
+            link.relay(&events);
+        }
+    });
+    Ok(())
+}
