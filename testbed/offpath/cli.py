@@ -15,10 +15,12 @@ from offpath.bfb import command as bfb
 from offpath.cluster import command as cluster
 from offpath.errors import OffpathError, UsageError
 from offpath.image import command as image
+from offpath.kubernetes import command as kubernetes
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(bfb.app, name="bfb")
 app.add_typer(image.app, name="image")
+app.add_typer(kubernetes.app, name="kubernetes")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TargetName = Annotated[

@@ -1,0 +1,95 @@
+# hetero-netns's daemons, which have no use for the API server. The key is from `offpath deploy`.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: offpath-netns-host, namespace: offpath}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: offpath-netns-host}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: offpath-netns-host}
+    spec:
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      hostPID: true
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: offpath/dpu, operator: DoesNotExist}]
+      containers:
+        - name: daemon
+          image: localhost/offpath:0.1.0
+          command: [offpath-netns, daemon, --side, host, --link, "$(LINK)", --node, "$(NODE)"]
+          args: [--key-file, /etc/offpath/secrets/cluster-key]
+          env:
+            # The DPU's end of its link, which is the same on every host unless an inventory says not.
+            - {name: LINK, value: "192.168.100.2:7479"}
+            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          readinessProbe:
+            exec: {command: [offpath-netns, status]}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+          # It enters pods' network namespaces, sets their sysctls and loads eBPF programs.
+          securityContext: {privileged: true}
+          volumeMounts:
+            - {name: state, mountPath: /run/offpath-netns}
+            - {name: namespaces, mountPath: /run/netns, mountPropagation: HostToContainer}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+            - {name: key, mountPath: /etc/offpath/secrets/cluster-key, readOnly: true}
+      volumes:
+        - {name: state, hostPath: {path: /run/offpath-netns, type: DirectoryOrCreate}}
+        - {name: namespaces, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: key, hostPath: {path: /etc/offpath/secrets/cluster-key, type: File}}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: offpath-netns-dpu, namespace: offpath}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: offpath-netns-dpu}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: offpath-netns-dpu}
+    spec:
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      hostPID: true
+      tolerations: [{key: offpath/dpu, operator: Exists}]
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: offpath/dpu, operator: Exists}]
+      containers:
+        - name: daemon
+          image: localhost/offpath:0.1.0
+          command: [offpath-netns, daemon, --side, dpu, --link, "$(LINK)", --node, "$(NODE)"]
+          args: [--key-file, /etc/offpath/secrets/cluster-key]
+          env:
+            # The DPU's end of its link, which is the same on every host unless an inventory says not.
+            - {name: LINK, value: "192.168.100.2:7479"}
+            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          readinessProbe:
+            exec: {command: [offpath-netns, status]}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+          # It enters pods' network namespaces, sets their sysctls and loads eBPF programs.
+          securityContext: {privileged: true}
+          volumeMounts:
+            - {name: state, mountPath: /run/offpath-netns}
+            - {name: namespaces, mountPath: /run/netns, mountPropagation: HostToContainer}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+            - {name: key, mountPath: /etc/offpath/secrets/cluster-key, readOnly: true}
+      volumes:
+        - {name: state, hostPath: {path: /run/offpath-netns, type: DirectoryOrCreate}}
+        - {name: namespaces, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
+        - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: key, hostPath: {path: /etc/offpath/secrets/cluster-key, type: File}}

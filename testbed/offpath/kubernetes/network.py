@@ -1,0 +1,61 @@
+"""Network namespaces that end with this process, and ways into them."""
+
+import ctypes
+import http.client
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from ssl import SSLContext
+
+from offpath.targets.station import PATIENCE_S, Station
+
+CLONE_NEWNET = 0x40000000
+
+
+class Network:
+    def __init__(self, station: Station, name: str) -> None:
+        self._station, holder = station, f"{name}-network"
+        self.pid = station.start(holder, ["unshare", "--net", "sleep", "infinity"])
+        self._file, own = Path(f"/proc/{self.pid}/ns/net"), Path("/proc/self/ns/net").readlink()
+        station.await_(holder, "make a namespace", lambda: self._file.readlink() != own)
+        #: Runs the command that follows it inside.
+        self.enter = ["nsenter", f"--net={self._file}"]
+        self.ip("link set lo up")
+
+    def ip(self, *commands: str) -> None:
+        script = self._station.write("ip-batch", "\n".join(commands))
+        self._station.run([*self.enter, "ip", "-batch", script])
+
+    def connect(self, host: str, port: int, timeout: float = PATIENCE_S) -> socket.socket:
+        def inside() -> socket.socket:
+            with self._file.open() as namespace:
+                if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
+                    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            return socket.create_connection((host, port), timeout)
+
+        # Only that thread moves, and a socket stays where it was made.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(inside).result()
+
+    def accepts(self, host: str, port: int) -> bool:
+        with suppress(OSError), self.connect(host, port):
+            return True
+        return False
+
+    def request(
+        self,
+        address: tuple[str, int],
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: dict[str, str] | None = None,
+        tls: SSLContext | None = None,
+    ) -> tuple[http.client.HTTPResponse, bytes]:
+        with closing(http.client.HTTPConnection(*address)) as connection:
+            plain = self.connect(*address)
+            connection.sock = tls.wrap_socket(plain, server_hostname=address[0]) if tls else plain
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            return response, response.read()
