@@ -12,11 +12,15 @@ setup_programs() {
   setup_tools
   setup_sockperf
   local missing=() program
-  for program in redis-server memcached; do has "$program" || missing+=("$program"); done
-  has apt-get || { has node && ((${#missing[@]} == 0)) || say "please install Node.js, Redis and memcached"; return; }
   # Debian's Node.js loads parts of itself from /usr/share, so it cannot be merely unpacked.
-  has node || apt_install nodejs
+  has node || missing+=(nodejs)
+  has curl || missing+=(curl)
+  has ip || missing+=(iproute2)
+  ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+  missing=()
+  for program in redis-server memcached; do has "$program" || missing+=("$program"); done
   ((${#missing[@]})) || return 0
+  has apt-get || { say "please install ${missing[*]}"; return; }
   unpack "${missing[@]}"
   wrap "${missing[@]}"
 }

@@ -10,7 +10,7 @@ from typing import Any
 
 from offpath import apps, installation
 from offpath.errors import OffpathError, UsageError
-from offpath.lab import Lab, load, servers, wrk
+from offpath.lab import Lab, load, servers, sockets, wrk
 from offpath.lab import overload as open_loop
 from offpath.lab.progress import progress
 from offpath.results import estimates
@@ -26,6 +26,7 @@ SMALLEST_PAGE = 4096
 PARAMETERS = {"repeats": 15, "seconds": 1.0}
 QUICK = {"repeats": 2, "seconds": 0.2}
 CAPACITY, OFFERED = 2_000, 20_000
+SOCKET_SMALL, SOCKET_LARGE, CONNECTIONS = 16, 1 << 16, 1000
 ROUND_TRIP = r"round trip: (\S+) ns"
 
 
@@ -193,6 +194,12 @@ def roundtrip(lab: Lab) -> Iterator[Result]:
     )
 
 
+def _cpu_percent(lab: Lab, pids: Sequence[int]) -> float:
+    used, began = lab.target.cpu_seconds(pids), time.monotonic()
+    time.sleep(lab.parameters["seconds"])
+    return 100 * (lab.target.cpu_seconds(pids) - used) / (time.monotonic() - began)
+
+
 def idle(lab: Lab) -> Iterator[Result]:
     """Starts the moment that load ends, so that timers and buffers still winding down count."""
     shop = _deploy(lab, "boutique")
@@ -200,9 +207,7 @@ def idle(lab: Lab) -> Iterator[Result]:
     percents = []
     for _ in lab.sweep(series=["idle"]):
         wrk.load(lab.target, shop, "/", CLIENTS, wrk.STOP_CHECK_S)
-        used, began = lab.target.cpu_seconds(pids), time.monotonic()
-        time.sleep(lab.parameters["seconds"])
-        percents.append(100 * (lab.target.cpu_seconds(pids) - used) / (time.monotonic() - began))
+        percents.append(_cpu_percent(lab, pids))
     comparison = f"share of one core for Boutique's {len(pids)} processes"
     yield _alone("idle", comparison, "%", percents, at_most=2)
 
@@ -236,7 +241,58 @@ def overload(lab: Lab) -> Iterator[Result]:
     yield _alone("overload", comparison, "%", growth, at_most=105)
 
 
-BENCHMARKS = {it.__name__: it for it in (boutique, echo, engines, roundtrip, idle, overload)}
+def sockperf(lab: Lab) -> Iterator[Result]:
+    target, seconds = lab.target, lab.parameters["seconds"]
+    paths = {
+        "kernel": sockets.Kernel(),
+        "ours": sockets.Broker(target, "ours"),
+        "reserved": sockets.Broker.reserving(target, "reserved", "16MiB"),
+    }
+    peers = {name: sockets.Sockperf(target, name, path) for name, path in paths.items()}
+    rows = []
+    for point in lab.sweep(series=peers):
+        peer, is_timed = peers[point["series"]], point["series"] != "reserved"
+        trip = peer.round_trip_us(SOCKET_SMALL, seconds) if is_timed else None
+        rows.append({**point, "us": trip, "gbps": peer.gbps(SOCKET_LARGE, seconds)})
+    samples = Samples(rows)
+    for comparison, column, other, goal in [
+        ("speed of a 16 B round trip against kernel loopback", "us", "kernel", 20),
+        ("throughput at 64 KiB against kernel loopback", "gbps", "kernel", 2),
+        ("throughput at 64 KiB against a reserved 16 MiB buffer", "gbps", "reserved", 0.9),
+    ]:
+        is_time = column == "us"
+        yield Result(
+            name="sockperf",
+            comparison=comparison,
+            unit=" µs" if is_time else " GB/s",
+            ours=samples.where(series="ours").mean(column).value,
+            peer=samples.where(series=other).mean(column).value,
+            result=samples.ratio(column, *((other, "ours") if is_time else ("ours", other))),
+            at_least=goal,
+        )
+
+
+def connections(lab: Lab) -> Iterator[Result]:
+    """Under hetero-socket. The CPU time of both ends and the broker counts from the last byte."""
+    probe, held, percents = sockets.Probe(lab.target), [], []
+    for point in lab.sweep(series=["ours"]):
+        broker = sockets.Broker(lab.target, name := f"broker{point['repeat']}")
+        with probe.crowd(broker, CONNECTIONS, sockets.MIB) as pids:
+            percents.append(_cpu_percent(lab, pids))
+            status = broker.status()
+        lab.target.stop(name)
+        if status["connections"] < CONNECTIONS:
+            raise OffpathError(f"only {status['connections']} connections are on the fast path")
+        held.append(status["memory"] / sockets.MIB)
+    comparison = f"shared memory of {CONNECTIONS:,} that have each moved 1 MiB both ways"
+    yield _alone("connections", comparison, " MiB", held, at_most=256)
+    yield _alone("connections", "share of one core while they idle", "%", percents, at_most=0.1)
+
+
+BENCHMARKS = {
+    it.__name__: it
+    for it in (boutique, echo, engines, roundtrip, idle, overload, sockperf, connections)
+}
 
 
 def run(names: Sequence[str], quick: bool) -> list[Result]:

@@ -1,4 +1,8 @@
-"""nginx and HAProxy as baselines: no logs, and connections that are never closed."""
+"""nginx, HAProxy and Envoy as baselines: no logs, and connections that are never closed."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from offpath.targets import Place, Service, Target
 
@@ -38,20 +42,72 @@ global
     nbthread 1
     maxconn 400
 defaults
-    mode http
-    http-reuse always
+    mode {mode}
+    {options}
     timeout connect 5s
     timeout client 1h
     timeout server 1h
-listen front
-    bind {address}
-    server next {upstream}
 """
+
+_ENVOY_TYPES = "type.googleapis.com/envoy.extensions.filters"
 
 
 def proxy_config(name: str, listen: str, upstream: str) -> str:
     upstream = _UPSTREAM.format(address=upstream)
     return _NGINX.format(name=name, address=listen, upstream=upstream, action=_PROXY)
+
+
+def site_config(name: str, listen: str, upstream: str, file: str) -> str:
+    """A proxy as it is commonly run: with a master and workers, and a `file` that it sends."""
+    action = f"{_PROXY} location = /{file} {{ root .; sendfile on; }}"
+    upstream = _UPSTREAM.format(address=upstream)
+    config = _NGINX.format(name=name, address=listen, upstream=upstream, action=action)
+    # Root's workers would otherwise become nobody, who cannot read the file.
+    return config.replace("master_process off;", "worker_processes 2; user root;")
+
+
+def haproxy_command(
+    target: Target,
+    name: str,
+    routes: Mapping[str, str],
+    mode: Literal["http", "tcp"] = "http",
+    splices: bool = False,
+) -> list[str]:
+    """`routes` gives the upstream of each address that it listens on."""
+    options = ["http-reuse always"] * (mode == "http") + ["option splice-response"] * splices
+    config = _HAPROXY.format(mode=mode, options="\n    ".join(options))
+    for number, (address, upstream) in enumerate(routes.items()):
+        config += f"listen front{number}\n    bind {address}\n    server next {upstream}\n"
+    return ["haproxy", "-db", "-f", target.write(f"{name}.cfg", config)]
+
+
+def _envoy_address(address: str) -> dict[str, Any]:
+    host, _, port = address.rpartition(":")
+    return {"address": {"socket_address": {"address": host, "port_value": int(port)}}}
+
+
+def envoy_command(target: Target, name: str, routes: Mapping[str, str]) -> list[str]:
+    """Like `haproxy_command`, for HTTP."""
+    listeners, clusters = [], []
+    for number, (address, upstream) in enumerate(routes.items()):
+        own = f"next{number}"
+        route = {"match": {"prefix": "/"}, "route": {"cluster": own}}
+        router = {"@type": f"{_ENVOY_TYPES}.http.router.v3.Router"}
+        manager = {
+            "@type": f"{_ENVOY_TYPES}.network.http_connection_manager.v3.HttpConnectionManager",
+            "stat_prefix": own,
+            "generate_request_id": False,
+            "route_config": {"virtual_hosts": [{"name": own, "domains": ["*"], "routes": [route]}]},
+            "http_filters": [{"name": "router", "typed_config": router}],
+        }
+        chain = {"filters": [{"name": "http", "typed_config": manager}]}
+        listeners.append({**_envoy_address(address), "filter_chains": [chain]})
+        endpoints = [{"lb_endpoints": [{"endpoint": _envoy_address(upstream)}]}]
+        assignment = {"cluster_name": own, "endpoints": endpoints}
+        clusters.append({"name": own, "load_assignment": assignment})
+    config = json.dumps({"static_resources": {"listeners": listeners, "clusters": clusters}})
+    options = ["--concurrency", "1", "--disable-hot-restart", "--log-level", "error"]
+    return ["envoy", "-c", target.write(f"{name}.json", config), *options]
 
 
 def nginx_command(target: Target, name: str, config: str, program: str = "nginx") -> list[str]:
@@ -80,6 +136,6 @@ def behind_nginx(target: Target, name: str, service: Service, workers: int = 1) 
 
 def behind_haproxy(target: Target, name: str, service: Service) -> Service:
     address = target.reserve_address(target.ingress)
-    file = target.write(f"{name}.cfg", _HAPROXY.format(address=address, upstream=service.address))
-    pid = target.start(name, ["haproxy", "-db", "-f", file], address, target.ingress)
+    command = haproxy_command(target, name, {address: service.address})
+    pid = target.start(name, command, address, target.ingress)
     return service.behind(Service(f"http://{address}", {"proxy": [pid]}))

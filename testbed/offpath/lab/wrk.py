@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
 from offpath.errors import OffpathError
@@ -21,12 +21,13 @@ def load(
     seconds: float,
     headers: Mapping[str, str] = {},
     may_redirect: bool = True,
+    prefix: Sequence[str] = (),
 ) -> dict[str, float]:
     """One sample. Socket errors and responses other than 2xx count as `errors`, never as `rps`.
 
     Looking for redirects costs wrk CPU time, so say if a path is known to have none.
 
-    CPU is in percent of one core, over the length of the run.
+    CPU is in percent of one core, over the length of the run. `prefix` goes before wrk's command.
     """
     script = target.write("wrk.lua", files(__package__).joinpath("wrk.lua").read_text())
     # wrk's own limit is the later one, so that the SIGINT never meets it on its way out.
@@ -38,7 +39,7 @@ def load(
     ]
     before = [target.cpu_seconds(pids) for pids in groups]
     command += [service.url + path, "--", "inspect" if may_redirect else "trust"]
-    output = target.run(command, max(seconds, STOP_CHECK_S) - STOP_CHECK_S / 3)
+    output = target.run([*prefix, *command], max(seconds, STOP_CHECK_S) - STOP_CHECK_S / 3)
     plane, functions = (
         target.cpu_seconds(it) - then for it, then in zip(groups, before, strict=True)
     )
@@ -47,9 +48,8 @@ def load(
     served, elapsed = result["responses"] - result["bad_status"], result["microseconds"] / 1e6
     if result["responses"] == 0 and seconds < LONGEST_RETRY_S:
         # The sample was shorter than the first round trip.
-        return load(
-            target, service, path, clients, 2 * max(seconds, STOP_CHECK_S), headers, may_redirect
-        )
+        longer = 2 * max(seconds, STOP_CHECK_S)
+        return load(target, service, path, clients, longer, headers, may_redirect, prefix)
     if served == 0:
         raise OffpathError(f"no request to {service.url}{path} succeeded; wrk said:\n{output}")
     return {

@@ -1,5 +1,6 @@
 """Figures in one style: sized for a two-column page, legible in grey and to the colour-blind."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,9 @@ PANEL_HEIGHT_IN = 1.85
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "osD^vPX"
 DASHES = ["-", "--", "-.", ":"]
+HATCHES = ["", "////", "....", "\\\\\\\\", "xxxx"]
+#: As many as fit a legend of one line.
+LEGEND_LETTERS = 85
 
 
 def save(draw: Callable[[], "Figure"], stem: Path) -> None:
@@ -166,26 +170,79 @@ def _draw(axes: "Axes", panel: Panel, series: Mapping[str, str]) -> None:
     axes.yaxis.set_major_formatter(EngFormatter(sep="") if is_large else "{x:,g}")
 
 
-def panel_grid(
-    rows: Sequence[Sequence[Panel]], series: Mapping[str, str], share_y: bool = False
-) -> "Figure":
-    """Panels with axes of their own and one legend. Bars and bands are 95% confidence intervals."""
+def _finish(figure: "Figure", grid: Any) -> "Figure":
+    """Gives it one legend for all its panels."""
+    handles: dict[str, Any] = {}
+    for axes in grid.flat:
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
+            handles.setdefault(label, handle)
+    figure.align_ylabels()
+    is_long = sum(map(len, handles)) > LEGEND_LETTERS
+    columns = math.ceil(len(handles) / 2) if is_long else len(handles)
+    figure.legend(list(handles.values()), list(handles), loc="outside upper center", ncols=columns)
+    return figure
+
+
+def _new_grid(rows: Sequence[Sequence[object]]) -> tuple["Figure", Any]:
     from matplotlib.figure import Figure
 
     height = 0.3 + (PANEL_HEIGHT_IN + 0.3) * len(rows)
     figure = Figure(figsize=(PAGE_WIDTH_IN, height), layout="constrained")
-    grid = figure.subplots(len(rows), len(rows[0]), squeeze=False)
-    handles: dict[str, Any] = {}
+    return figure, figure.subplots(len(rows), len(rows[0]), squeeze=False)
+
+
+def panel_grid(
+    rows: Sequence[Sequence[Panel]], series: Mapping[str, str], share_y: bool = False
+) -> "Figure":
+    """Panels with axes of their own and one legend. Bars and bands are 95% confidence intervals."""
+    figure, grid = _new_grid(rows)
     for axes, panel in zip(grid.flat, (panel for row in rows for panel in row), strict=True):
         _draw(axes, panel, series)
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
-            handles.setdefault(label, handle)
     for row in grid if share_y else []:
         top = max(axes.get_ylim()[1] for axes in row)
         for axes in row:
             axes.set_ylim(top=top)
-    figure.align_ylabels()
-    figure.legend(
-        list(handles.values()), list(handles), loc="outside upper center", ncols=len(handles)
-    )
-    return figure
+    return _finish(figure, grid)
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    samples: Samples
+    #: The name in the samples that gives a bar's group, and the label of each of its values.
+    groups: tuple[str, Mapping[Any, str]]
+    #: A name in the samples, and its label.
+    y: tuple[str, str]
+    #: Whether a group's series are piled up, with no intervals, or stand side by side.
+    is_stacked: bool = False
+
+
+def _bars(axes: "Axes", panel: Bars, series: Mapping[str, str]) -> None:
+    (column, labels), (y, y_label) = panel.groups, panel.y
+    groups = [it for it in labels if panel.samples.where(**{column: it})]
+    present = [it for it in series if panel.samples.where(series=it)]
+    width, floors = 0.8 / (1 if panel.is_stacked else len(present)), [0.0] * len(groups)
+    for slot, name in enumerate(present):
+        index = list(series).index(name)
+        means = [panel.samples.where(series=name, **{column: it}).mean(y) for it in groups]
+        heights = [max(it.value, 0) for it in means]
+        look: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "label": series[name]}
+        look |= {"hatch": HATCHES[index % len(HATCHES)], "edgecolor": "white", "linewidth": 0}
+        if panel.is_stacked:
+            axes.bar(range(len(groups)), heights, width, floors, **look)
+            floors = [floor + height for floor, height in zip(floors, heights, strict=True)]
+        else:
+            places = [at + (slot - (len(present) - 1) / 2) * width for at in range(len(groups))]
+            margins = [it.high - it.value for it in means]
+            axes.bar(places, heights, width, yerr=margins, error_kw={"elinewidth": 0.6}, **look)
+    axes.set_xticks(range(len(groups)), [labels[it] for it in groups])
+    highest = max(*floors, *(row[y] for row in panel.samples))
+    axes.set(title=panel.title, ylabel=y_label, ylim=(0, min(axes.get_ylim()[1], 1.25 * highest)))
+
+
+def bar_grid(rows: Sequence[Sequence[Bars]], series: Mapping[str, str]) -> "Figure":
+    """Like `panel_grid`, with a bar for each series' mean in each group."""
+    figure, grid = _new_grid(rows)
+    for axes, panel in zip(grid.flat, (panel for row in rows for panel in row), strict=True):
+        _bars(axes, panel, series)
+    return _finish(figure, grid)

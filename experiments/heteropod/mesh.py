@@ -1,0 +1,135 @@
+"""Services behind a tunnel and a waypoint, by placement: the set-up that Figures 7 and 8 share."""
+
+import itertools
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from offpath.errors import OffpathError
+from offpath.lab import Lab, namespaces, servers, sockets, wrk
+from offpath.lab.namespaces import Namespace
+from offpath.targets import Service, Unsupported
+
+from . import workloads
+
+PROGRAM = "offpath-netns"
+NEEDS = [PROGRAM, *namespaces.NEEDS, "nft", "curl", "haproxy", "python3", "wrk"]
+#: Where each series has its tunnel, its waypoint and its services.
+PLACEMENTS = {
+    "host": ("host", "host", "host"),
+    "dpu": ("dpu", "dpu", "dpu"),
+    "waypoint": ("host-half", "dpu-half", "host-half"),
+    "both": ("dpu-half", "dpu-half", "host-half"),
+}
+FUNCTIONS = "functions"
+LOCALHOST, FIRST_PORT, LINK_PORT = "127.0.0.1", 8000, 7479
+PATIENCE_S = 20
+STAND_IN = "The DPU is a network namespace on the host's cores, so this is the cost in software."
+
+METHOD = """\
+wrk reaches a service through a tunnel, which is HAProxy passing TCP, and then a waypoint, which \
+is an HTTP proxy: Envoy where it is installed, and otherwise HAProxy. The tunnel does not encrypt. \
+wrk, the host and the DPU are network namespaces with veths between them. They share this \
+machine's cores, and nothing slows any of them.
+
+A split pod is two more namespaces, which hetero-netns joins over the link between host and DPU. \
+Its programs all talk to localhost, and it has its address on the host. They are configured with \
+one another's ports, so nothing is intercepted. Whole pods do not pass through hetero-netns."""
+
+
+@dataclass(frozen=True)
+class Pod:
+    #: The namespaces of its tunnel, its waypoint and its services.
+    spaces: Sequence[Namespace]
+    address: str
+    path: sockets.Kernel
+    #: By service, the ports of those three.
+    ports: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def url(self, service: str) -> str:
+        return f"http://{self.address}:{self.ports[service][0]}"
+
+
+class Mesh:
+    def __init__(self, lab: Lab) -> None:
+        target = self._target = lab.target
+        if not namespaces.is_root(target):
+            raise Unsupported("it needs root, for hetero-netns")
+        self.client = Namespace(target, "client")
+        names = ["host", "dpu", "host-half", "dpu-half"]
+        self._spaces = {it: Namespace(target, it, beside=self.client) for it in names}
+        self._addresses = {
+            name: self.client.link(self._spaces[name], subnet)[1]
+            for subnet, name in enumerate(names[:-1], start=1)
+        }
+        self._addresses["dpu-half"] = self._addresses["host-half"]
+        self._join(self._spaces["host"].link(self._spaces["dpu"], len(names))[1])
+        self._functions = workloads.command(target, "service.py")
+        self.ports = itertools.count(FIRST_PORT)
+        self.has_envoy = target.has("envoy")
+        if not self.has_envoy:
+            lab.missing["Envoy as the waypoint"] = "it is not on PATH, so HAProxy is."
+
+    def _join(self, dpu: str) -> None:
+        target, key = self._target, self._target.write("netns.key", secrets.token_hex(32))
+        target.run(["chmod", "600", key])
+        states = {side: ["--state-dir", f"{key}.{side}"] for side in ("dpu", "host")}
+        for side, state in states.items():
+            daemon = [PROGRAM, "daemon", "--side", side, "--link", f"{dpu}:{LINK_PORT}"]
+            self._spaces[side].start(f"netns-{side}", [*daemon, "--key-file", key, *state])
+            self._insist([PROGRAM, "join", "pod", self._spaces[f"{side}-half"].path, *state])
+        for state in states.values():
+            target.run([PROGRAM, "status", "pod", "--wait", str(PATIENCE_S), *state])
+
+    def _insist(self, command: Sequence[str]) -> str:
+        give_up = time.monotonic() + PATIENCE_S
+        while True:
+            try:
+                return self._target.run(command)
+            except OffpathError:
+                if time.monotonic() > give_up:
+                    raise
+                time.sleep(0.05)
+
+    def deploy(
+        self, name: str, placement: str, path: sockets.Kernel, graph: Sequence[str] = ()
+    ) -> Pod:
+        """The functions, and any `graph` of Boutique's services, whose calls take both proxies."""
+        spaces = [self._spaces[it] for it in PLACEMENTS[placement]]
+        ports = {it: [next(self.ports) for _ in spaces] for it in [FUNCTIONS, *graph]}
+        at = {it: [f"{LOCALHOST}:{port}" for port in own] for it, own in ports.items()}
+
+        def start(layer: int, role: str, command: Sequence[str], services: Sequence[str]) -> None:
+            listened = [ports[it][layer] for it in services]
+            spaces[layer].start(f"{name}-{role}", [*path.prefix, *command], listened)
+
+        start(2, FUNCTIONS, [*self._functions, str(ports[FUNCTIONS][2])], [FUNCTIONS])
+        for service in graph:
+            peers = [f"{it}={at[it][2 if it == service else 0]}" for it in graph]
+            start(2, service, ["offpath-boutique-http", service, *peers], [service])
+        routes = {own[1]: own[2] for own in at.values()}
+        proxy = servers.envoy_command if self.has_envoy else servers.haproxy_command
+        start(1, "waypoint", proxy(self._target, f"{name}-waypoint", routes), list(ports))
+        routes = {f"0.0.0.0:{ports[it][0]}": own[1] for it, own in at.items()}
+        tunnel = servers.haproxy_command(self._target, f"{name}-tunnel", routes, "tcp")
+        start(0, "tunnel", tunnel, list(ports))
+        return Pod(spaces, self._addresses[PLACEMENTS[placement][0]], path, ports)
+
+    def settle(self) -> None:
+        for space in self._spaces.values():
+            space.settle()
+
+    def check(self, pods: Mapping[str, Pod], service: str, route: str) -> None:
+        """All must give the same answer. News of a port takes a moment to cross a split pod."""
+        urls = [pod.url(service) + route for pod in pods.values()]
+        if len({self._insist(self.client.curl(url)) for url in urls}) != 1:
+            raise OffpathError(f"the placements give different answers to {route}")
+
+    def load(
+        self, pod: Pod, service: str, route: str, clients: int, seconds: float
+    ) -> dict[str, float]:
+        front, prefix = Service(pod.url(service)), self.client.prefix
+        with pod.path.carrying():
+            found = wrk.load(self._target, front, route, clients, seconds, {}, False, prefix)
+        return {it: found[it] for it in ("latency_ms", "p99_ms", "rps", "errors")}

@@ -1,0 +1,169 @@
+"""Table 1: unmodified programs under hetero-socket."""
+
+import json
+import random
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from offpath.lab import Experiment, Lab, Table, namespaces, servers, sockets
+from offpath.lab.namespaces import Namespace
+from offpath.results import claims, plots
+from offpath.results.claims import Claim
+from offpath.results.estimates import Estimate
+from offpath.results.samples import Sample, Samples
+from offpath.targets import Target
+
+from . import PAPER, workloads
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SERIES = {"kernel": "Kernel TCP", "socket": "hetero-socket"}
+PROGRAMS = {
+    "python3": "Python",
+    "node": "Node.js",
+    "nginx": "nginx",
+    "haproxy": "HAProxy",
+    "redis-server": "Redis",
+    "memcached": "memcached",
+    "envoy": "Envoy",
+}
+PORTS = {program: 8000 + number for number, program in enumerate(PROGRAMS)}
+PROTOCOLS = {"redis-server": "redis", "memcached": "memcached"}
+FILE, FILE_BYTES = "page.txt", 400_000
+BYPASSED = ("bypassed", "Payload kept off loopback (%)")
+RATE = ("mbps", "Payload (MB/s)")
+GOAL = 99
+
+METHOD = f"""\
+Each program serves a Python client, which has four threads. Each thread opens connections one \
+after another, and on each exchanges eight values of 1 B to 900 kB. Redis and memcached store and \
+return them. Python and Node.js answer HTTP with the value reversed, and also send a file. nginx, \
+with a master and two workers, sends that file by sendfile and passes the rest to the Python \
+server. HAProxy, which splices, and Envoy pass everything to it. Every answer is checked.
+
+Each series has a network namespace of its own. The bytes on its loopback device, with their \
+headers and on both sides of a proxy, are set against the payload that the client sent and \
+received. A program works if its answers are right, are the same as on the kernel, and {GOAL}% of \
+the payload stays off that device in every sample. The rates are those of the Python client, which \
+is slower than most of the servers."""
+
+
+def _commands(target: Target) -> dict[str, list[str]]:
+    port = {program: str(it) for program, it in PORTS.items()}
+    at = {program: f"127.0.0.1:{it}" for program, it in PORTS.items()}
+    origin = at["python3"]
+    site = servers.site_config("nginx", at["nginx"], origin, FILE)
+    return {
+        "python3": [*workloads.command(target, "origin.py"), port["python3"]],
+        "node": [*workloads.command(target, "origin.js"), port["node"]],
+        "nginx": servers.nginx_command(target, "nginx", site),
+        "haproxy": servers.haproxy_command(target, "proxy", {at["haproxy"]: origin}, splices=True),
+        "redis-server": ["redis-server", "--port", port["redis-server"], "--save", ""],
+        "memcached": ["memcached", "-l", "127.0.0.1", "-p", port["memcached"], "-u", "root"],
+        "envoy": servers.envoy_command(target, "envoy", {at["envoy"]: origin}),
+    }
+
+
+def measure(lab: Lab) -> Iterator[Sample]:
+    target = lab.target
+    target.write(FILE, random.Random(lab.seed).randbytes(FILE_BYTES // 2).hex())
+    commands = {name: it for name, it in _commands(target).items() if target.has(name)}
+    if "envoy" not in commands:
+        lab.missing["Envoy"] = "it is not on PATH."
+    paths = {"kernel": sockets.Kernel(), "socket": sockets.Broker(target, "broker")}
+    spaces = {series: Namespace(target, series) for series in SERIES}
+    for series, space in spaces.items():
+        for name, command in commands.items():
+            space.start(f"{series}-{name}", [*paths[series].prefix, *command], [PORTS[name]])
+        space.settle()
+
+    customer = workloads.command(target, "customer.py")
+    for point in lab.sweep(program=commands, series=SERIES):
+        program, space = point["program"], spaces[point["series"]]
+        order = [
+            PROTOCOLS.get(program, "http"),
+            PORTS[program],
+            lab.parameters["visits"],
+            FILE,
+        ]
+        before = space.loopback_bytes()
+        said = json.loads(space.run([*paths[point["series"]].prefix, *customer, *map(str, order)]))
+        crossed = space.loopback_bytes() - before
+        yield point | {
+            "bypassed": max(0, 100 * (1 - crossed / said["payload"])),
+            "mbps": said["payload"] / said["seconds"] / 1e6,
+            "payload_bytes": said["payload"],
+            "loopback_bytes": crossed,
+            "answers": said["answers"],
+            "errors": said["wrong"],
+            # A number, since text would be taken for an axis.
+            "digest": int(said["digest"][:12], 16),
+        }
+
+
+def _is_right(own: Samples) -> bool:
+    return own.distinct("errors") == [0] and len(own.distinct("digest")) == 1
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    for program, label in PROGRAMS.items():
+        text, own = f"{label} runs unmodified on the fast path", samples.where(program=program)
+        if not own:
+            yield claims.not_measured(text, "supported", "It is not installed.")
+            continue
+        fast = own.where(series="socket")
+        shares = fast.distinct("bypassed") if _is_right(own) else [0]
+        yield claims.within(
+            text,
+            "supported" if program in {"python3", "node", "envoy"} else "not in the paper",
+            Estimate(sum(shares) / len(shares), shares[0], shares[-1]),
+            at_least=GOAL,
+            unit="%",
+            note="Of the payload stays off loopback; the range is that of the samples."
+            if _is_right(own)
+            else "Some answers were wrong, so none of the payload counts.",
+        )
+
+
+def plot(samples: Samples) -> "Figure":
+    shares = Samples(
+        {**row, "share": 100 * row["loopback_bytes"] / row["payload_bytes"]} for row in samples
+    )
+    groups = ("program", PROGRAMS)
+    crossed = plots.Bars("Bytes on loopback", shares, groups, ("share", "Of the payload (%)"))
+    return plots.bar_grid([[crossed], [plots.Bars("Rate", samples, groups, RATE)]], SERIES)
+
+
+def tabulate(samples: Samples) -> Table:
+    rows = [
+        [
+            label,
+            "the same" if _is_right(own) else "wrong",
+            f"{own.where(series='socket').distinct('bypassed')[0]:.2f}%",
+            own.ratio("mbps", "socket", "kernel").describe("×"),
+        ]
+        for program, label in PROGRAMS.items()
+        if (own := samples.where(program=program))
+    ]
+    header = ["Program", "Answers", "Least kept off loopback", "Rate against the kernel"]
+    return Table("Under hetero-socket", header, rows)
+
+
+EXPERIMENT = Experiment(
+    id="heteropod/table1",
+    title="Unmodified programs under hetero-socket",
+    source=f"{PAPER}, §6.2.",
+    method=METHOD,
+    needs=[sockets.PROGRAM, *namespaces.NEEDS, *(it for it in PROGRAMS if it != "envoy")],
+    stays_here=True,
+    parameters={"visits": 10, "repeats": 5},
+    quick={"visits": 1, "repeats": 2},
+    missing={"CNN image, Alexa": "those two functions are not rebuilt; their runtimes are here."},
+    axes={"program": "Program"},
+    measures=dict([BYPASSED, RATE]),
+    measure=measure,
+    judge=judge,
+    plot=plot,
+    tabulate=tabulate,
+)

@@ -1,0 +1,126 @@
+"""hetero-socket's brokers, and two ways to time a TCP connection with or without one."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import PurePath
+
+from offpath.errors import OffpathError
+from offpath.targets import Target
+
+PROGRAM = "offpath-socket"
+MIB = 1 << 20
+#: sockperf has room for only 600,000 round trips a second, unless it is given a higher limit.
+SOCKPERF_RATE = 5_000_000
+SOCKPERF_LARGEST = 1 << 16
+
+
+class Kernel:
+    """Plain TCP, wherever a `Broker` could stand."""
+
+    prefix: Sequence[str] = ()
+
+    @contextmanager
+    def carrying(self, at_least: float = 1) -> Iterator[None]:
+        yield
+
+
+class Broker(Kernel):
+    def __init__(self, target: Target, name: str, options: Sequence[str] = ()) -> None:
+        self._target, self._name = target, name
+        # A path, unlike an abstract name, is the same in every network namespace.
+        self._address = str(PurePath(target.write(f"{name}.broker", "")).with_suffix(".sock"))
+        self.pid = target.start(name, [PROGRAM, "broker", "--listen", self._address, *options])
+        target.await_output(name, "(ready)")
+        #: Runs the command that follows it under hetero-socket.
+        self.prefix = [PROGRAM, "exec", "--broker", self._address, "--"]
+
+    @classmethod
+    def reserving(cls, target: Target, name: str, size: str) -> "Broker":
+        """One that gives each direction of a connection a fixed buffer, and nothing elastic."""
+        return cls(target, name, ["--record", size, "--arena", "0"])
+
+    def status(self) -> dict[str, int]:
+        command = [PROGRAM, "status", "--broker", self._address]
+        status: dict[str, int] = json.loads(self._target.run(command))
+        return status
+
+    @contextmanager
+    def carrying(self, at_least: float = 1) -> Iterator[None]:
+        """Fails unless so many bytes take the fast path meanwhile, as falling back is silent."""
+        before = self.status()["bytes"]
+        yield
+        if (moved := self.status()["bytes"] - before) < at_least:
+            raise OffpathError(f"{self._name} carried only {moved} bytes; the rest took plain TCP")
+
+
+def two_cores(target: Target) -> tuple[list[str], list[str]]:
+    """Prefixes that pin a client and a server, each to a core of its own if there are two."""
+    allowed = int(target.run(["sh", "-c", "taskset -p $$"]).split()[-1].replace(",", ""), 16)
+    cores = [it for it in range(allowed.bit_length()) if allowed >> it & 1]
+    return ["taskset", "-c", str(cores[0])], ["taskset", "-c", str(cores[:2][-1])]
+
+
+def compiled(target: Target, name: str, source: str) -> str:
+    """Builds a C program on the target, and returns its path."""
+    program = target.write(name, "")
+    target.run(["cc", "-O2", "-pthread", "-o", program, target.write(f"{name}.c", source)])
+    return program
+
+
+class Sockperf:
+    """Unmodified sockperf, one end on each core. A sample takes two seconds more than is asked."""
+
+    def __init__(self, target: Target, name: str, path: Kernel) -> None:
+        self._target, self._path, address = target, path, target.reserve_address()
+        host, _, port = address.rpartition(":")
+        self._where = ["--tcp", "--ip", host, "--port", port]
+        self._core, other = two_cores(target)
+        server = ["sockperf", "server", *self._where, "--msg-size", str(SOCKPERF_LARGEST)]
+        target.start(f"{name}-sockperf", [*other, *path.prefix, *server], address)
+
+    def _run(self, mode: Sequence[str], size: int, seconds: float, pattern: str) -> float:
+        client = ["sockperf", *mode, *self._where, "--msg-size", str(size)]
+        client += ["--time", str(max(1, round(seconds)))]
+        with self._path.carrying():
+            output = self._target.run([*self._core, *self._path.prefix, *client])
+        if not (found := re.search(pattern, output)):
+            raise OffpathError(f"sockperf gave no result:\n{output}")
+        return float(found[1])
+
+    def round_trip_us(self, size: int, seconds: float) -> float:
+        mode = ["ping-pong", "--full-rtt", "--mps", str(SOCKPERF_RATE)]
+        return self._run(mode, size, seconds, r"Round trip is (\S+) usec")
+
+    def gbps(self, size: int, seconds: float) -> float:
+        """In gigabytes a second."""
+        return size * self._run(["throughput"], size, seconds, r"Message Rate is (\d+)") / 1e9
+
+
+class Probe:
+    """`probe.c`, which has the loops of LMBench's lat_tcp and bw_tcp and starts at once."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._program = compiled(
+            target, "probe", files(__package__).joinpath("probe.c").read_text()
+        )
+
+    def command(self, mode: str, address: str, *arguments: float) -> list[str]:
+        """`serve`, or `latency` or `throughput` with a size and seconds, which print a number."""
+        return [self._program, mode, *address.split(":"), *map(str, arguments)]
+
+    @contextmanager
+    def crowd(self, broker: Broker, connections: int, size: int) -> Iterator[list[int]]:
+        """Idle connections that have each moved `size` bytes both ways. Gives their processes."""
+        target, address = self._target, self._target.reserve_address()
+        serve, dial = self.command("serve", address), self.command("crowd", address, size)
+        pids = [broker.pid, target.start("crowd-server", [*broker.prefix, *serve], address)]
+        with broker.carrying(2 * size * connections):
+            pids.append(target.start("crowd", [*broker.prefix, *dial, str(connections)]))
+            target.await_output("crowd", "(idle)")
+        yield pids
+        for name in ("crowd", "crowd-server"):
+            target.stop(name)
