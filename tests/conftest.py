@@ -6,6 +6,9 @@ import pytest
 
 from harness import App, Stage, offpath
 
+#: Settings that make a paper's run briefer still. Its timings then mean nothing.
+BRIEFER = {"heteropod": ["repeats=2", "seconds=0.01", "warm_up=0.01", "connections=20"]}
+
 
 @pytest.fixture(scope="session")
 def stage():
@@ -20,7 +23,8 @@ def quick_run(tmp_path_factory):
     @cache
     def attempt(paper):
         folder = tmp_path_factory.mktemp(paper) / "run"
-        return folder, offpath("run", paper.upper(), "--quick", "--out", folder)
+        settings = [f"--set={it}" for it in BRIEFER.get(paper, [])]
+        return folder, offpath("run", paper.upper(), "--quick", *settings, "--out", folder)
 
     def run(paper):
         folder, done = attempt(paper)

@@ -66,7 +66,8 @@ def test_a_run_never_overwrites(tmp_path):
 
 
 def test_bench_measures_every_path_beside_its_peers():
-    results = json.loads(offpath("bench", "--quick", "--json", check=True).stdout)
+    names = ["boutique", "echo", "engines", "roundtrip", "idle", "overload"]
+    results = json.loads(offpath("bench", *names, "--quick", "--json", check=True).stdout)
     assert [it["name"] for it in results] == [
         *["boutique"] * 2,
         *["echo"] * 2,

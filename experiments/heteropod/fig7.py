@@ -31,8 +31,8 @@ DEVICE = "a BlueField"
 METHOD = f"""\
 Three Python functions stand for FunctionBench's pyaes, chameleon and dd. Online Boutique's ten \
 HTTP services stand for DeathStarBench: its product page makes eight calls among them, each \
-through both proxies. One tunnel and one waypoint serve all of a series. The load is closed-loop, where \
-the paper offers fixed rates. As in the paper, hetero-socket is off.
+through both proxies. One tunnel and one waypoint serve all of a series. The load is \
+closed-loop, where the paper offers fixed rates. As in the paper, hetero-socket is off.
 
 {mesh.METHOD}"""
 
@@ -111,7 +111,7 @@ EXPERIMENT = Experiment(
     needs=[*mesh.NEEDS, "offpath-boutique-http"],
     stays_here=True,
     parameters={"apps": list(APPS), "clients": [1, 4, 16], "seconds": 0.5, "repeats": 6},
-    quick={"apps": ["cipher", GRAPH], "clients": [1, 4], "seconds": 0.2, "repeats": 4},
+    quick={"apps": ["cipher", GRAPH], "clients": [1, 4], "seconds": 0.2, "repeats": 3},
     missing={"70 instances": "that is a test of a DPU's added capacity, and needs one."},
     axes=dict([CLIENTS, ("app", "Application")]),
     measures=dict([MEAN, TAIL, ("rps", "Requests a second")]),

@@ -24,6 +24,16 @@ SIMULATION = {
     "yosys": "osmosis/fig8",
 }
 
+HETEROPOD = {
+    "sockperf": "the sockperf benchmark",
+    "node": "heteropod/fig9, fig10 and table1",
+    "redis-server": "heteropod/table1",
+    "memcached": "heteropod/table1",
+    "curl": "heteropod/fig7 to fig10",
+    "ip": "network namespaces",
+    "nft": "hetero-netns",
+}
+
 #: What `offpathd probe` tries, by its key: the check's name, and what works if it passes.
 BACK_ENDS = {
     "verbs": ("RDMA", 'a device has an active port, so `fabric = "verbs"` runs here'),
@@ -104,9 +114,10 @@ def examine() -> list[Check]:
         found = installation.which(program)
         cure = "install it; `./offpath run` fetches wrk, nginx and haproxy on Debian and Ubuntu"
         checks.append(_either(program, bool(found), found or "", f"missing, for {use}", cure))
-    for program, use in SIMULATION.items():
-        found, cure = installation.which(program), "run `ci/setup sim synthesis`"
-        checks.append(_either(program, bool(found), found or "", f"missing, for {use}", cure))
+    for programs, parts in ((SIMULATION, "sim synthesis"), (HETEROPOD, "programs netns")):
+        for program, use in programs.items():
+            found, cure = installation.which(program), f"run `ci/setup {parts}`"
+            checks.append(_either(program, bool(found), found or "", f"missing, for {use}", cure))
     cores, huge = len(os.sched_getaffinity(0)), _free_huge_pages()
     return [
         *checks,
