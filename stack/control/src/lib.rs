@@ -13,6 +13,7 @@ mod key;
 pub mod lifeline;
 mod lobby;
 pub mod parcel;
+pub mod partner;
 
 pub use key::{ClusterKey, Proof, Ticket, Token};
 pub use lobby::Lobby;

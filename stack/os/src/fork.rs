@@ -31,3 +31,15 @@ impl Origin {
         FORKS.load(Relaxed) != self.0
     }
 }
+
+/// Keeps every descriptor but the standard three from the programs that this process starts.
+pub fn withhold_descriptors() -> std::io::Result<()> {
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        let fd = entry?.file_name().to_str().and_then(|name| name.parse::<libc::c_int>().ok());
+        if let Some(fd @ 3..) = fd {
+            // SAFETY: it takes no pointer, and leaves the descriptor open.
+            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! A connection's state in shared memory. All zeroes is a new connection.
+//!
+//! It holds all that processes which share a socket must agree on, so it survives `fork` and
+//! `exec`. Words are grouped in cache lines by who reads them and how often they change.
+
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Client,
+    Server,
+}
+
+impl Role {
+    pub const BOTH: [Self; 2] = [Self::Client, Self::Server];
+
+    pub fn other(self) -> Self {
+        Self::BOTH[1 - self as usize]
+    }
+}
+
+/// A flag that is only ever raised. Unlike with `AtomicBool`, any bits are a valid value.
+#[derive(Debug)]
+#[repr(transparent)]
+pub struct Flag(AtomicU32);
+
+impl Flag {
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Acquire) != 0
+    }
+
+    /// Whether this call raised it.
+    pub fn raise(&self) -> bool {
+        self.0.swap(1, Ordering::SeqCst) == 0
+    }
+}
+
+/// What an end shows its peer. It changes rarely.
+#[repr(C, align(128))]
+pub struct Signs {
+    /// This end will look for its input in shared memory.
+    pub joined: Flag,
+    /// `shutdown` was called. The kernel was not told, unless `sent_fin` says so.
+    pub shut_read: Flag,
+    pub shut_write: Flag,
+    /// A FIN from this end need not mean that it is closed.
+    pub sent_fin: Flag,
+    /// How many of its descriptors were closed. Only the kernel knows whether one was the last.
+    pub closes: AtomicU32,
+    /// How often it has asked to be woken, for input and for room.
+    pub(crate) asked_data: AtomicU32,
+    pub(crate) asked_room: AtomicU32,
+    /// The bytes that it sent through the kernel ahead of those in shared memory.
+    pub kernel_sent: AtomicU64,
+}
+
+#[repr(C, align(128))]
+pub(crate) struct Written {
+    pub(crate) bytes: AtomicU64,
+}
+
+#[repr(C, align(128))]
+pub(crate) struct Read {
+    pub(crate) bytes: AtomicU64,
+    /// Blocks of the peer's record that it has finished with.
+    pub(crate) record_blocks: AtomicU64,
+}
+
+/// What only the processes of one end use.
+#[repr(C, align(128))]
+pub struct End {
+    pub write_lock: AtomicU32,
+    pub read_lock: AtomicU32,
+    /// The kernel has reported the peer's FIN or RST.
+    pub hung_up: Flag,
+    /// The peer went without reading all, which TCP would have answered with RST.
+    pub reset: Flag,
+    /// An errno that has yet to be reported.
+    pub error: AtomicI32,
+    /// Whether `O_NONBLOCK` was set when last asked.
+    pub was_nonblocking: AtomicU32,
+    /// How often a write has found no room.
+    pub stalls: AtomicU32,
+    pub kernel_read: AtomicU64,
+    /// The peer's requests to be woken that have been met.
+    pub(crate) answered_data: AtomicU32,
+    pub(crate) answered_room: AtomicU32,
+    /// Blocks taken for output: in all, and from the record.
+    pub(crate) blocks: AtomicU64,
+    pub(crate) record_blocks: AtomicU64,
+}
+
+#[repr(C)]
+pub(crate) struct Half {
+    pub(crate) signs: Signs,
+    pub(crate) written: Written,
+    pub(crate) read: Read,
+    pub(crate) end: End,
+}
+
+/// The block maps of the two directions follow it.
+#[repr(C)]
+pub(crate) struct Header {
+    /// Names the connection that has the slot. Zero when none has.
+    pub(crate) generation: AtomicU64,
+    pub(crate) halves: [Half; 2],
+}
+
+const _: () = assert!(size_of::<Header>() == 9 * 128, "x86-64 and arm64 must agree on this");

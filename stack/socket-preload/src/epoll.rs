@@ -1,0 +1,300 @@
+//! An epoll instance of the program's, some of whose members are ready by what is in shared memory.
+//!
+//! The kernel's instance keeps the ordinary descriptors. Ours go into a hidden instance within it,
+//! each with its bell, so that a wait in the kernel ends for either kind. As in NAPI, a member
+//! that has been rung is *hot*, and is polled with its bell silent. It cools, and asks to be rung
+//! again, before a thread sleeps. So a wait costs nothing for idle members.
+
+mod member;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{c_int, c_short};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t};
+use offpath_os::clock::{self, MILLISECOND, Nanos};
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::io::Errno;
+
+use self::member::Member;
+use crate::hidden::Hidden;
+use crate::patience::{Patience, Step};
+use crate::poll::{self, Source};
+use crate::socket::INPUT;
+use crate::{Result, borrow, real};
+
+/// The data of the hidden instance's events. It is no pointer, and no likely index.
+const TAG: u64 = 0xA5F7_0FF9_A7C3_5E61;
+/// In a loop too busy to sleep, a member that has been idle this long cools all the same.
+const COOLING: Nanos = MILLISECOND;
+/// The id in the keys of nested instances, and the descriptor in those of bells.
+const NONE: u32 = u32::MAX;
+
+/// The registrations of a socket that is not connected yet, which must follow it if it joins.
+pub type Early = Mutex<Vec<Registration>>;
+
+#[derive(Clone, Copy)]
+pub struct Registration {
+    pub epoll: RawFd,
+    pub fd: RawFd,
+    pub event: epoll_event,
+}
+
+#[derive(Default)]
+pub struct Epoll {
+    is_in_use: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    hidden: Option<Hidden>,
+    /// By socket and descriptor, as a socket's duplicates are members of their own.
+    members: BTreeMap<u64, Member>,
+    hot: VecDeque<u64>,
+    tidy_at: usize,
+    /// Threads asleep on this instance or on one around it.
+    sleepers: usize,
+    /// The kernel's events filled the last caller's array.
+    is_starved: bool,
+    /// Grows with the news of its members, for an edge-triggered instance around it.
+    activity: u64,
+}
+
+/// While it lives, a thread may sleep on the instance's descriptor without missing an event.
+pub struct Nap {
+    epoll: Arc<Epoll>,
+    _nested: Vec<Nap>,
+}
+
+impl Drop for Nap {
+    fn drop(&mut self) {
+        self.epoll.state().sleepers -= 1;
+    }
+}
+
+fn key(id: u32, fd: u32) -> u64 {
+    u64::from(id) << 32 | u64::from(fd)
+}
+
+/// Adds a bell, or if it is there makes it ring for this instance alone.
+pub fn register(to: impl AsFd, bell: (BorrowedFd, EventFlags), data: EventData) -> Result<()> {
+    match epoll::add(&to, bell.0, data, bell.1) {
+        Err(Errno::EXIST) => epoll::modify(&to, bell.0, data, bell.1),
+        other => other,
+    }
+}
+
+/// Takes the hidden instance's event out of the kernel's, and gives how many remain.
+pub fn strip_tag(events: &mut [epoll_event]) -> usize {
+    let Some(index) = events.iter().position(|event| event.u64 == TAG) else { return events.len() };
+    events.copy_within(index + 1.., index);
+    events.len() - 1
+}
+
+impl Epoll {
+    /// Whether it has ever had a member of ours.
+    pub fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Relaxed)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `epoll_ctl`. The kernel judges the operation, on the hidden instance.
+    pub fn control(&self, operation: c_int, asked: Registration, source: &Source) -> Result<usize> {
+        let state = &mut *self.state();
+        if state.hidden.is_none() {
+            let hidden = Hidden::new(epoll::create(CreateFlags::CLOEXEC)?)?;
+            epoll::add(borrow(asked.epoll), &hidden, EventData::new_u64(TAG), EventFlags::IN)?;
+            state.hidden = Some(hidden);
+            self.is_in_use.store(true, Relaxed);
+        }
+        let Some(hidden) = &state.hidden else { unreachable!() };
+        let id = if let Source::Socket(socket) = source { socket.id } else { NONE };
+        let (key, fd) = (key(id, asked.fd as u32), borrow(asked.fd));
+        let every_edge = EventFlags::IN | EventFlags::OUT | EventFlags::PRI | EventFlags::RDHUP;
+        let (data, every_edge) = (EventData::new_u64(key), every_edge | EventFlags::ET);
+        match operation {
+            EPOLL_CTL_ADD => epoll::add(hidden, fd, data, every_edge)?,
+            EPOLL_CTL_MOD => epoll::modify(hidden, fd, data, every_edge)?,
+            EPOLL_CTL_DEL => {
+                state.members.remove(&key);
+                state.hot.retain(|&hot| hot != key);
+                return epoll::delete(hidden, fd).map(|()| 0);
+            }
+            _ => return Err(Errno::INVAL),
+        }
+        let member = Member::new(asked, source);
+        if !state.members.contains_key(&key)
+            && let Err(error) = member.ring_within(hidden)
+        {
+            let _ = epoll::delete(hidden, fd);
+            return Err(error);
+        }
+        if !state.members.insert(key, member).is_some_and(|old| old.is_hot) {
+            state.hot.push_back(key);
+        }
+        if state.members.len() >= state.tidy_at {
+            state.members.retain(|_, member| member.is_open());
+            state.tidy_at = 2 * state.members.len() + 16;
+        }
+        state.hand_over();
+        Ok(0)
+    }
+
+    /// `epoll_pwait`, with `room` for at least one event.
+    pub fn wait(
+        self: &Arc<Self>,
+        fd: RawFd,
+        room: &mut [epoll_event],
+        deadline: Nanos,
+        mask: Option<&sigset_t>,
+    ) -> Result<usize> {
+        let mut patience = Patience::new(deadline, mask);
+        let mut step = Step::Look;
+        while step != Step::GiveUp {
+            let is_starved = std::mem::take(&mut self.state().is_starved);
+            let share = if is_starved { room.len() / 2 } else { room.len() };
+            let nap = if step == Step::Sleep && !is_starved { self.nap() } else { None };
+            let timeout = if nap.is_some() { patience.left() } else { Some(Duration::ZERO) };
+            let heard = ask_kernel(fd, &mut room[..share], timeout, &patience)?;
+            drop(nap);
+            let ordinary = strip_tag(&mut room[..heard]);
+
+            let mut state = self.state();
+            if ordinary < heard || heard == share {
+                state.hear_bells();
+            }
+            state.is_starved = ordinary == room.len();
+            let count = ordinary + state.report(&mut room[ordinary..]);
+            state.hand_over();
+            drop(state);
+            if count > 0 {
+                return Ok(count);
+            }
+            // A full share says nothing of what else the kernel has.
+            step = if heard == share { Step::Look } else { patience.step() };
+        }
+        Ok(0)
+    }
+
+    /// The instance's own poll events.
+    pub fn events(&self, fd: RawFd) -> c_short {
+        let state = &mut *self.state();
+        state.hear_bells();
+        let mut is_ready = false;
+        for key in &state.hot {
+            let member = state.members.get_mut(key);
+            is_ready |= member.is_some_and(|member| member.due(&mut state.activity) != 0);
+        }
+        state.hand_over();
+        if is_ready { INPUT } else { poll::now(fd, INPUT) }
+    }
+
+    fn activity(&self) -> u64 {
+        self.state().activity
+    }
+
+    /// Cools every member. `None` if one is ready.
+    pub fn nap(self: &Arc<Self>) -> Option<Nap> {
+        let mut state = self.state();
+        let (ready, nested) = state.cool();
+        if ready.is_some() {
+            return None;
+        }
+        state.sleepers += 1;
+        Some(Nap { epoll: self.clone(), _nested: nested })
+    }
+}
+
+impl State {
+    fn hear_bells(&mut self) {
+        let Some(hidden) = &self.hidden else { return };
+        let mut events = [MaybeUninit::uninit(); 128];
+        while let Ok((heard, spare)) = epoll::wait(hidden, &mut events, Some(&Timespec::default()))
+        {
+            for last in heard.iter().map(|event| event.data.u64()) {
+                let is_bell = last as u32 == NONE;
+                let first = if is_bell { last >> 32 << 32 } else { last };
+                for (&key, member) in self.members.range_mut(first..=last) {
+                    if !is_bell {
+                        member.hear_kernel();
+                    }
+                    if !std::mem::replace(&mut member.is_hot, true) {
+                        self.hot.push_back(key);
+                    }
+                }
+            }
+            if !spare.is_empty() {
+                break;
+            }
+        }
+    }
+
+    /// Members take turns, as there may not be room for all.
+    fn report(&mut self, room: &mut [epoll_event]) -> usize {
+        let (now, mut count) = (clock::now(), 0);
+        for _ in 0..self.hot.len() {
+            let Some(event) = room.get_mut(count) else { break };
+            let Some(key) = self.hot.pop_front() else { break };
+            let Some(member) = self.members.get_mut(&key) else { continue };
+            if let Some(due) = member.take_event(&mut self.activity) {
+                (*event, count, member.last_event) = (due, count + 1, now);
+            } else if now.saturating_sub(member.last_event) > COOLING {
+                member.cool(&mut self.activity, &mut Vec::new());
+            }
+            if member.is_hot {
+                self.hot.push_back(key);
+            }
+        }
+        count
+    }
+
+    /// Gives a member that is ready, if there is one, and the naps of nested instances.
+    fn cool(&mut self) -> (Option<u64>, Vec<Nap>) {
+        let (mut ready, mut nested) = (None, Vec::new());
+        self.hot.retain(|key| {
+            self.members.get_mut(key).is_some_and(|member| {
+                if !member.cool(&mut self.activity, &mut nested) {
+                    ready = Some(*key);
+                }
+                member.is_hot
+            })
+        });
+        (ready, nested)
+    }
+
+    /// A thread that leaves hot members behind must not leave other threads asleep.
+    fn hand_over(&mut self) {
+        if self.sleepers > 0
+            && let (Some(ready), _) = self.cool()
+            && let (Some(hidden), Some(member)) = (&self.hidden, self.members.get(&ready))
+        {
+            let _ = member.ring_within(hidden);
+        }
+    }
+}
+
+fn ask_kernel(
+    fd: RawFd,
+    room: &mut [epoll_event],
+    timeout: Option<Duration>,
+    patience: &Patience,
+) -> Result<usize> {
+    if room.is_empty() {
+        return Ok(0);
+    }
+    let milliseconds = |it: Duration| it.as_micros().div_ceil(1000).min(c_int::MAX as _) as c_int;
+    let (timeout, len) = (timeout.map_or(-1, milliseconds), room.len() as c_int);
+    // SAFETY: `room` has that length, and the mask outlives the call or is null.
+    let count = unsafe { real::epoll_pwait(fd, room.as_mut_ptr(), len, timeout, patience.mask()) };
+    real::from_c(count as isize)
+}

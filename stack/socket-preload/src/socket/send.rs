@@ -1,0 +1,119 @@
+//! Writing to a socket.
+
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, iovec, msghdr};
+use offpath_os::clock::{MILLISECOND, Nanos};
+use rustix::io::Errno;
+
+use super::{Blocking, OUTPUT, Socket};
+use crate::buffers::Buffers;
+use crate::{Result, lock, patience, process, real};
+
+/// A write learns of a peer that went without a word, as a killed one does, from the kernel. It
+/// asks after a pause this long, which is less than a process takes to die.
+const PAUSE: Nanos = 20_000;
+/// A writer that never pauses asks this often.
+const CHECK_INTERVAL: Nanos = MILLISECOND;
+
+impl Socket {
+    /// `sendmsg`.
+    #[inline]
+    pub fn send(self: &Arc<Self>, fd: RawFd, mut from: Buffers, flags: c_int) -> Result<usize> {
+        if from.has_null() {
+            return Err(Errno::FAULT);
+        }
+        let now = offpath_os::clock::now();
+        if now.saturating_sub(self.seen.load(Relaxed)) > PAUSE
+            || now.saturating_sub(self.asked.load(Relaxed)) > CHECK_INTERVAL
+            || self.endpoint.peer_signs().closes.load(Acquire) != self.peer_closes.load(Relaxed)
+        {
+            self.ask_kernel(fd);
+        }
+        let mut blocking = Blocking::new(fd, OUTPUT, flags);
+        let mut sent = 0;
+        let error = loop {
+            match self.try_send(fd, &mut from, flags) {
+                Ok(count) => sent += count,
+                Err(Errno::AGAIN) => {}
+                Err(error) if sent > 0 => {
+                    self.keep_error(error);
+                    return Ok(sent);
+                }
+                Err(error) => break error,
+            }
+            if from.left() == 0 {
+                self.note_use(fd);
+                return Ok(sent);
+            }
+            let may_spin = self.is_settled() && blocking.is_likely(self);
+            if !(may_spin && patience::spin(|| self.endpoint.has_room()))
+                && let Err(error) = blocking.wait(self, sent > 0)
+            {
+                self.note_stall();
+                break error;
+            }
+        };
+        if sent == 0 && error == Errno::PIPE && flags & MSG_NOSIGNAL == 0 {
+            process::raise_sigpipe();
+        }
+        if sent > 0 { Ok(sent) } else { Err(error) }
+    }
+
+    #[inline]
+    fn try_send(&self, fd: RawFd, from: &mut Buffers, flags: c_int) -> Result<usize> {
+        if !self.is_live() {
+            return if self.is_plain() {
+                to_kernel(fd, from, flags)
+            } else {
+                Err(Errno::CONNRESET)
+            };
+        }
+        let (end, signs) = (self.endpoint.end(), self.endpoint.signs());
+        let _held = lock::hold(&end.write_lock)?;
+        if let Some(error) = self.take_error() {
+            return Err(error);
+        }
+        if end.reset.is_raised() || (signs.shut_write.is_raised() && !signs.sent_fin.is_raised()) {
+            return Err(Errno::PIPE);
+        }
+        if self.writes_to_memory() && !signs.sent_fin.is_raised() {
+            let count = self.endpoint.write(from.slices(), || self.ring_peer());
+            from.advance(count);
+            return Ok(count);
+        }
+        let count = to_kernel(fd, from, flags)?;
+        if !end.hung_up.is_raised() {
+            signs.kernel_sent.fetch_add(count as u64, Release);
+        }
+        Ok(count)
+    }
+
+    /// After a short write, an edge-triggered waiter expects an event without asking for one.
+    pub fn note_stall(&self) {
+        if self.is_live() && self.writes_to_memory() {
+            self.endpoint.end().stalls.fetch_add(1, Relaxed);
+            self.endpoint.ask_for_room();
+            if self.endpoint.has_room() {
+                self.ring_own_waiters();
+            }
+        }
+    }
+}
+
+fn to_kernel(fd: RawFd, from: &mut Buffers, flags: c_int) -> Result<usize> {
+    let mut parts: Vec<iovec> = from.vectors(usize::MAX).collect();
+    let flags = flags | MSG_DONTWAIT | MSG_NOSIGNAL;
+    // SAFETY: the parts are the caller's own buffers.
+    let count = unsafe { real::sendmsg(fd, &message(&mut parts), flags) };
+    real::from_c(count).inspect(|&count| from.advance(count))
+}
+
+pub(super) fn message(parts: &mut [iovec]) -> msghdr {
+    // SAFETY: all zeroes is a message with no address, parts or control data.
+    let empty = unsafe { std::mem::zeroed() };
+    msghdr { msg_iov: parts.as_mut_ptr(), msg_iovlen: parts.len(), ..empty }
+}

@@ -1,0 +1,302 @@
+//! A pod's memory and connections, on one kernel or shared with a partner on another.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use offpath_os::poll::{Poller, Token};
+use offpath_os::shm::{self, Mapping};
+use offpath_os::socket::Connection;
+use offpath_socket_memory::protocol::{Grant, Reply, Status};
+use offpath_socket_memory::{BLOCK, Lease, Region, Role};
+use slab::Slab;
+
+use super::{HANG_UP, PARTNER, RELAY};
+use crate::BadInput;
+use crate::admission::{Admission, Name};
+use crate::ledger::{Ledger, Place};
+use crate::options::{Options, Side};
+use crate::partner::{Message, News, Partner};
+use crate::seats::Seats;
+
+/// Each new end has this many old ones looked at, so the dead go faster than they come.
+const SWEEP_STEP: usize = 3;
+
+/// An end that wants a slot.
+struct Applicant {
+    name: Name,
+    role: Role,
+    origin: Origin,
+    /// The end that was waiting for it.
+    peer: Option<Lease>,
+}
+
+enum Origin {
+    Program { caller: Connection, socket: OwnedFd },
+    Partner { ticket: usize },
+}
+
+pub struct Pod<'a> {
+    pub admission: Admission<'a>,
+    memory: OwnedFd,
+    /// With its name. The DPU's broker has it only while it has a partner, and never a ledger.
+    region: Option<(u64, Arc<Region>)>,
+    ledger: Option<Ledger>,
+    landmark: Option<Lease>,
+    seats: Seats,
+    partner: Option<Partner>,
+    /// Those that wait for the partner's answer, by ticket.
+    parked: Slab<Applicant>,
+    overflows: u64,
+}
+
+impl<'a> Pod<'a> {
+    pub fn new(options: &'a Options, poller: &Poller) -> Result<Self> {
+        let pairing = options.pairing.as_ref();
+        let memory = match pairing {
+            Some(it) => shm::open_window(&it.window).map_err(|it| BadInput(it.to_string()))?,
+            None => shm::create("offpath-socket", options.layout(None)?.size())?,
+        };
+        let partner = pairing.map(|it| Partner::start(it, poller, Token::new(PARTNER, 0)));
+        let mut pod = Self {
+            admission: Admission::new(options),
+            memory,
+            region: None,
+            ledger: None,
+            landmark: None,
+            seats: Seats::new(poller.clone(), HANG_UP, pairing.map(|_| RELAY)),
+            partner: partner.transpose()?,
+            parked: Slab::new(),
+            overflows: 0,
+        };
+        if pairing.is_some_and(|pairing| pairing.side == Side::Dpu) {
+            return Ok(pod);
+        }
+        let window = pairing.map(|_| Mapping::new(&pod.memory, 0).map(|it| size_of_val(&*it)));
+        let layout = options.layout(window.transpose()?)?;
+        let region = Arc::new(Region::map(&pod.memory, layout)?);
+        pod.ledger = Some(if pairing.is_some() {
+            region.wipe();
+            pod.landmark = Some(region.open(layout.slots - 1));
+            Ledger::new(region.clone(), None, layout.slots - 1)
+        } else {
+            Ledger::new(region.clone(), Some(pod.memory.try_clone()?), layout.slots)
+        });
+        pod.region = Some((u64::from_ne_bytes(offpath_os::random()), region));
+        Ok(pod)
+    }
+
+    pub fn is_paired(&self) -> bool {
+        self.partner.is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.seats.count() == 0
+    }
+
+    pub fn status(&mut self) -> Status {
+        self.sweep(usize::MAX);
+        let region = self.region.as_ref().map(|(_, region)| region);
+        let is_fast = |lease: &Lease| {
+            region.is_some_and(|region| {
+                let has_joined = |role| region.signs(lease.slot, role).joined.is_raised();
+                region.is_current(*lease) && Role::BOTH.into_iter().all(has_joined)
+            })
+        };
+        let memory = match self.partner {
+            Some(_) => region.map_or(0, |region| region.layout().size() as u64),
+            None => rustix::fs::fstat(&self.memory).map_or(0, |stat| stat.st_blocks as u64 * 512),
+        };
+        Status {
+            connections: self.seats.leases().filter(is_fast).count(),
+            bytes: self.ledger.as_ref().map(Ledger::moved),
+            memory,
+            lent: region.map_or(0, |region| (region.lent() * BLOCK) as u64),
+            overflows: self.overflows,
+            partner: self.partner.as_ref().map(|it| it.address().is_some() && region.is_some()),
+        }
+    }
+
+    /// A program's end of a new connection.
+    pub fn enter(
+        &mut self,
+        caller: Connection,
+        socket: OwnedFd,
+        role: Role,
+        dialled: Option<std::net::SocketAddr>,
+    ) {
+        let partner = self.partner.as_ref().and_then(Partner::address);
+        let name = self.admission.name(&socket, role, dialled, partner);
+        let Some(name) =
+            name.filter(|_| self.region.is_some() && self.seats.find(&socket).is_none())
+        else {
+            drop(socket);
+            return self.answer(&caller, None);
+        };
+        let applicant =
+            Applicant { name, role, origin: Origin::Program { caller, socket }, peer: None };
+        if self.ledger.is_some() {
+            self.match_up(applicant);
+        } else {
+            let ticket = self.parked.insert(applicant);
+            self.tell(Message::Enter { ticket, name, role });
+        }
+        self.sweep(SWEEP_STEP);
+    }
+
+    /// A program's end of a connection that another program has entered.
+    pub fn adopt(&self, caller: &Connection, socket: OwnedFd) {
+        let found = self.seats.find(&socket);
+        drop(socket);
+        self.answer(caller, found);
+    }
+
+    /// Finds out whether the applicant's peer has come already.
+    fn match_up(&mut self, applicant: Applicant) {
+        let Applicant { name, role, .. } = applicant;
+        if !self.admission.allows(&name) {
+            return self.conclude(applicant, None);
+        }
+        match self.ledger.as_ref().and_then(|ledger| ledger.waiting_for(name, role)) {
+            Some((lease, Place::There)) => {
+                let ticket = self.parked.insert(Applicant { peer: Some(lease), ..applicant });
+                self.tell(Message::Probe { ticket, lease, role: role.other() });
+            }
+            Some((lease, Place::Here)) if self.seats.is_open(lease, role.other()) => {
+                self.allot(Applicant { peer: Some(lease), ..applicant });
+            }
+            _ => self.allot(applicant),
+        }
+    }
+
+    fn allot(&mut self, applicant: Applicant) {
+        let Applicant { name, role, peer, .. } = applicant;
+        if peer.is_none() && self.ledger.as_ref().is_some_and(Ledger::is_full) {
+            // Enough to find the dead among the living, without stalling under a flood.
+            self.sweep(16 * SWEEP_STEP);
+        }
+        let is_here = matches!(applicant.origin, Origin::Program { .. });
+        let place = if is_here { Place::Here } else { Place::There };
+        let lease = self.ledger.as_mut().and_then(|ledger| ledger.enter(name, role, place, peer));
+        self.overflows += u64::from(lease.is_none());
+        self.conclude(applicant, lease);
+    }
+
+    /// The socket is dropped before the answer, so that the program's `close` is the last.
+    fn conclude(&mut self, Applicant { role, origin, .. }: Applicant, mut lease: Option<Lease>) {
+        let (caller, socket) = match origin {
+            Origin::Partner { ticket } => return self.tell(Message::Entered { ticket, lease }),
+            Origin::Program { caller, socket } => (caller, socket),
+        };
+        let seated = lease.map(|lease| self.seats.add(lease, role, socket));
+        if let Some(failed) = lease.take_if(|_| matches!(seated, Some(Err(_)))) {
+            self.overflows += 1;
+            self.leave(failed, role);
+        }
+        self.answer(&caller, lease.map(|lease| (lease, role)));
+    }
+
+    fn answer(&self, caller: &Connection, seat: Option<(Lease, Role)>) {
+        let _ = if let Some((lease, role)) = seat
+            && let (Some((name, region)), Some(bell)) = (&self.region, self.seats.bell(lease.slot))
+        {
+            let side = self.ledger.is_none().into();
+            let grant = Grant { region: *name, layout: *region.layout(), side, lease, role };
+            caller.try_send(&Reply::Granted(grant), &[self.memory.as_fd(), bell])
+        } else {
+            caller.try_send(&Reply::Declined, &[])
+        };
+    }
+
+    pub fn sweep(&mut self, count: usize) {
+        for (lease, role) in self.seats.sweep(count) {
+            self.leave(lease, role);
+        }
+    }
+
+    fn leave(&mut self, lease: Lease, role: Role) {
+        match &mut self.ledger {
+            Some(ledger) => ledger.leave(lease, role),
+            None => self.tell(Message::Leave { lease, role }),
+        }
+    }
+
+    /// An end here has rung for its peer on the other side.
+    pub fn relay(&self, slot: u32) {
+        self.tell(Message::Ring(slot));
+    }
+
+    fn tell(&self, message: Message) {
+        self.partner.iter().for_each(|partner| partner.send(&message));
+    }
+
+    pub fn hear_partner(&mut self) -> Result<()> {
+        while let Some(news) = self.partner.as_mut().and_then(Partner::news) {
+            match news {
+                News::Up => {
+                    if let (Some((name, region)), Some(landmark)) = (&self.region, self.landmark) {
+                        let layout = *region.layout();
+                        self.tell(Message::Window { region: *name, layout, landmark });
+                    }
+                }
+                News::Heard(message) => self.obey(message)?,
+                News::Down => self.lose_partner(),
+            }
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::Window { region: name, layout, landmark } => {
+                let cure =
+                    "this window is not the memory that the host's broker has; check --window";
+                let region = Region::map(&self.memory, layout).context(cure)?;
+                ensure!(region.is_current(landmark), cure);
+                self.region = Some((name, Arc::new(region)));
+            }
+            Message::Enter { ticket, name, role } => {
+                self.match_up(Applicant {
+                    name,
+                    role,
+                    origin: Origin::Partner { ticket },
+                    peer: None,
+                });
+            }
+            Message::Entered { ticket, lease } => {
+                if let Some(applicant) = self.parked.try_remove(ticket) {
+                    self.conclude(applicant, lease);
+                }
+            }
+            Message::Probe { ticket, lease, role } => {
+                self.tell(Message::Probed { ticket, is_open: self.seats.is_open(lease, role) });
+            }
+            Message::Probed { ticket, is_open } => {
+                if let Some(applicant) = self.parked.try_remove(ticket) {
+                    self.allot(Applicant { peer: applicant.peer.filter(|_| is_open), ..applicant });
+                }
+            }
+            Message::Leave { lease, role } => self.leave(lease, role),
+            Message::Ring(slot) => self.seats.ring(slot),
+        }
+        Ok(())
+    }
+
+    /// Nobody would wake the ends of a connection across the link, so they are reset. On the DPU
+    /// that goes for all, as the host will give their slots to others.
+    fn lose_partner(&mut self) {
+        offpath_os::say!("lost the other broker; new connections to its side use the kernel");
+        self.parked.clear();
+        if let Some(ledger) = &mut self.ledger {
+            ledger.lose_partner().into_iter().for_each(|lease| self.seats.ring(lease.slot));
+        } else if let Some((_, region)) = self.region.take() {
+            for lease in self.seats.leases() {
+                if region.is_current(lease) {
+                    region.revoke(lease.slot);
+                }
+                self.seats.ring(lease.slot);
+            }
+            self.seats.clear();
+        }
+    }
+}

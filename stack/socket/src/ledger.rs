@@ -1,0 +1,127 @@
+//! Which connection has which slot. Of a pair of brokers, the host's keeps this for both.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use offpath_socket_memory::{Lease, Region, Role};
+use rustix::fs::{FallocateFlags, fallocate};
+use slab::Slab;
+
+use crate::admission::Name;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Here,
+    /// With the partner.
+    There,
+}
+
+struct Slot {
+    lease: Lease,
+    name: Name,
+    ends: [Option<Place>; 2],
+}
+
+pub struct Ledger {
+    region: Arc<Region>,
+    /// The memory, if unused pages can be given back to the kernel.
+    sparse: Option<OwnedFd>,
+    capacity: usize,
+    slots: Slab<Slot>,
+    /// Slots that one end has come to, by the role that is missing.
+    waiting: HashMap<(Name, usize), Lease>,
+    /// By connections that are over.
+    moved: u64,
+}
+
+impl Ledger {
+    pub fn new(region: Arc<Region>, sparse: Option<OwnedFd>, capacity: u32) -> Self {
+        let (slots, waiting, moved) = Default::default();
+        Self { region, sparse, capacity: capacity as usize, slots, waiting, moved }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.slots.len() == self.capacity
+    }
+
+    /// The other end, if it came first. It may be of an earlier connection with the same name, so
+    /// ask whether it is still open.
+    pub fn waiting_for(&self, name: Name, role: Role) -> Option<(Lease, Place)> {
+        let lease = *self.waiting.get(&(name, role as usize))?;
+        Some((lease, self.slots[lease.slot as usize].ends[role.other() as usize]?))
+    }
+
+    /// Puts an end in the slot of `peer` if that is still waiting, or else in a new one.
+    pub fn enter(
+        &mut self,
+        name: Name,
+        role: Role,
+        at: Place,
+        peer: Option<Lease>,
+    ) -> Option<Lease> {
+        let lease = match self.waiting.remove(&(name, role as usize)) {
+            Some(lease) if Some(lease) == peer => lease,
+            _ if self.is_full() => return None,
+            _ => {
+                let lease = self.region.open(self.slots.vacant_key() as u32);
+                self.slots.insert(Slot { lease, name, ends: [None; 2] });
+                self.waiting.insert((name, role.other() as usize), lease);
+                lease
+            }
+        };
+        self.slots[lease.slot as usize].ends[role as usize] = Some(at);
+        Some(lease)
+    }
+
+    /// With its last end, a connection's memory goes back.
+    pub fn leave(&mut self, lease: Lease, role: Role) {
+        let index = lease.slot as usize;
+        let Some(slot) = self.slots.get_mut(index).filter(|slot| slot.lease == lease) else {
+            return;
+        };
+        slot.ends[role as usize] = None;
+        let awaited = (slot.name, role.other() as usize);
+        if self.waiting.get(&awaited) == Some(&lease) {
+            self.waiting.remove(&awaited);
+        }
+        if slot.ends != [None; 2] {
+            return;
+        }
+        self.slots.remove(index);
+        let moved = self.region.moved(lease.slot);
+        self.moved = self.moved.wrapping_add(moved);
+        self.region.reclaim(lease.slot);
+        if moved > 0 {
+            self.release(self.region.layout().record_bytes(lease.slot));
+        }
+        if self.slots.is_empty() {
+            self.release(self.region.layout().arena_bytes());
+        }
+    }
+
+    /// Ends every connection that has an end with the partner, and gives their leases.
+    pub fn lose_partner(&mut self) -> Vec<Lease> {
+        let ends = self.slots.iter().flat_map(|(_, slot)| Role::BOTH.map(|role| (slot, role)));
+        let there = ends.filter(|(slot, role)| slot.ends[*role as usize] == Some(Place::There));
+        let there: Vec<_> = there.map(|(slot, role)| (slot.lease, role)).collect();
+        for &(lease, role) in &there {
+            self.region.revoke(lease.slot);
+            self.leave(lease, role);
+        }
+        there.into_iter().map(|(lease, _)| lease).collect()
+    }
+
+    pub fn moved(&self) -> u64 {
+        let live = self.slots.iter().map(|(index, _)| self.region.moved(index as u32));
+        live.fold(self.moved, u64::wrapping_add)
+    }
+
+    fn release(&self, bytes: Range<usize>) {
+        if let Some(memory) = &self.sparse {
+            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let _ = fallocate(memory, hole, bytes.start as u64, bytes.len() as u64);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! hetero-socket's broker, and the commands around it. `docs/socket.md` describes them.
+//!
+//! The broker does what HeteroPod's kernel patch does: it pairs the two ends of a connection, gives
+//! them their memory, takes it back when they are gone, and carries wake-ups between host and DPU.
+//! No payload passes through it.
+#![forbid(unsafe_code)]
+
+mod admission;
+mod broker;
+mod exec;
+mod ledger;
+mod options;
+mod partner;
+mod seats;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use offpath_socket_memory::protocol::{BROKER_VARIABLE, Question, Reply};
+
+/// A mistake of the user's, which gives the exit status 2.
+#[derive(Debug)]
+struct BadInput(String);
+
+impl std::fmt::Display for BadInput {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+/// Moves the TCP streams of unmodified programs into shared memory.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Run a program with hetero-socket.
+    Exec {
+        /// By default, one for this user and network namespace is started when needed.
+        #[arg(long, env = BROKER_VARIABLE, value_name = "ADDRESS", value_parser = options::address)]
+        broker: Option<String>,
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Serve one pod until SIGINT or SIGTERM.
+    Broker(options::Options),
+    /// Print a broker's counts as JSON.
+    Status {
+        #[arg(long, env = BROKER_VARIABLE, value_name = "ADDRESS", value_parser = options::address)]
+        broker: Option<String>,
+    },
+    /// Start a transient broker and exit, so that it is no child of the program's.
+    #[command(hide = true)]
+    Launch { address: String },
+}
+
+fn status(broker: Option<String>) -> Result<()> {
+    let address = broker.unwrap_or_else(exec::default_address);
+    let Reply::Status(status) = exec::ask(&address, Question::Status)? else {
+        bail!("the broker at {address} gave no status");
+    };
+    println!("{}", serde_json::to_string_pretty(&status)?);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Exec { broker, command } => exec::run(broker, &command),
+        Command::Broker(options) => broker::serve(&options),
+        Command::Status { broker } => status(broker),
+        Command::Launch { address } => exec::launch(&address),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    offpath_os::say!("{error:#}");
+    ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
+}

@@ -1,0 +1,125 @@
+//! The broker's command line, and the layout of memory that follows from it.
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use offpath_socket_memory::{BLOCK, Layout};
+
+use crate::BadInput;
+
+const LARGEST: ByteSize = ByteSize::gib(1);
+const ARENA: usize = 128 << 20;
+/// Every program maps the whole region, though only what is used takes memory.
+const ADDRESS_SPACE: usize = 64 << 30;
+const LONGEST_ADDRESS: usize = 107;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A path, or @NAME in the abstract namespace.
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    pub listen: String,
+    /// The private buffer of each direction of a connection.
+    #[arg(long, value_name = "SIZE", default_value = "64KiB", value_parser = record)]
+    record: u32,
+    /// What all connections share [default: 128MiB, or half of a smaller window].
+    #[arg(long, value_name = "SIZE", value_parser = blocks)]
+    arena: Option<u32>,
+    /// How much of the arena one direction may hold.
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = blocks)]
+    quota: u32,
+    /// The most that use shared memory at once. The rest stay with the kernel.
+    #[arg(long, value_name = "COUNT", default_value_t = 8192)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    connections: u32,
+    /// Only connections to these ports, such as 80,8000-8999.
+    #[arg(long, value_name = "PORTS", value_delimiter = ',', value_parser = ports)]
+    pub allow: Vec<RangeInclusive<u16>>,
+    /// Serve every user who can reach the address, as the containers of one pod need.
+    #[arg(long)]
+    pub open: bool,
+    /// The network namespaces of its programs are one, by hetero-netns.
+    #[arg(long)]
+    pub joined: bool,
+    #[command(flatten)]
+    pub pairing: Option<Pairing>,
+    /// Exit when no program is left.
+    #[arg(long, hide = true)]
+    pub transient: bool,
+}
+
+/// For a pod that is split over a host and its DPU, with a broker on each.
+#[derive(Clone, clap::Args)]
+#[group(requires_all = ["side", "window", "link", "key_file"])]
+pub struct Pairing {
+    /// Where this broker runs. The host's sizes and ports hold for both.
+    #[arg(long, required = false)]
+    pub side: Side,
+    /// The devdax device that both sides see. The host's broker wipes it.
+    #[arg(long, required = false, value_name = "DEVICE")]
+    pub window: PathBuf,
+    /// Where the DPU's broker listens, and the host's dials.
+    #[arg(long, required = false, value_name = "IP:PORT")]
+    pub link: SocketAddr,
+    /// The cluster key, which each proves to the other.
+    #[arg(long, required = false, value_name = "FILE")]
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Side {
+    Host,
+    Dpu,
+}
+
+impl Options {
+    /// With as many of the connections as fit: in a `window` of that size, if there is one.
+    pub fn layout(&self, window: Option<usize>) -> Result<Layout, BadInput> {
+        let room = window.unwrap_or(ADDRESS_SPACE);
+        let arena = self.arena.unwrap_or((ARENA.min(room / 2) / BLOCK) as u32);
+        let sides = if window.is_some() { 2 } else { 1 };
+        let with = |slots| Layout { slots, record: self.record, arena, quota: self.quota, sides };
+        // A window has one more, by which the DPU's broker knows it.
+        let mut fitting = (sides..self.connections + sides).rev().map(with);
+        fitting.find(|layout| layout.size() <= room).ok_or_else(|| {
+            let [needed, room] = [with(sides).size(), room].map(|it| ByteSize(it as u64));
+            BadInput(format!(
+                "one connection needs {needed} and the window has {room}; lower --arena or --record"
+            ))
+        })
+    }
+}
+
+pub fn address(text: &str) -> Result<String, String> {
+    if text.parse::<SocketAddr>().is_ok() || text.trim_start_matches('@').is_empty() {
+        return Err("give the path of a Unix socket, or @NAME".into());
+    }
+    // Programs change their directory.
+    let absolute = || std::path::absolute(text).ok()?.into_os_string().into_string().ok();
+    let address = if text.starts_with('@') { Some(text.to_owned()) } else { absolute() };
+    address.filter(|address| address.len() <= LONGEST_ADDRESS).ok_or_else(|| {
+        format!("a Unix socket's whole address is text of at most {LONGEST_ADDRESS} bytes")
+    })
+}
+
+fn blocks(text: &str) -> Result<u32, String> {
+    let size: ByteSize = text.trim().parse().map_err(|_| "give a size such as 64KiB")?;
+    if size > LARGEST {
+        return Err(format!("the most is {LARGEST}"));
+    }
+    Ok(size.0.div_ceil(BLOCK as u64) as u32)
+}
+
+fn record(text: &str) -> Result<u32, String> {
+    let enough = Some(blocks(text)?).filter(|&blocks| blocks >= 2);
+    enough.ok_or_else(|| format!("the least is {}", ByteSize(2 * BLOCK as u64)))
+}
+
+fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("give ports from 1 to 65535, or rising ranges of them, such as 80,8000-8999"),
+    }
+}
