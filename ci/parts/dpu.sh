@@ -11,7 +11,8 @@ make_dpu() {
   [[ -d $(rustc --print target-libdir --target $triple) ]] || rustup target add $triple ||
     die "install Rust's standard library for $triple"
   CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
-    cargo build --release --locked --target $triple --package offpathd --package offpath-k8s --package offpath-load --package offpath-netns
+    cargo build --release --locked --target $triple --package offpathd --package offpath-k8s --package offpath-load --package offpath-netns \
+    --package offpath-socket --package offpath-socket-preload
 }
 
 setup_dpu() {
