@@ -1,8 +1,10 @@
 """A host and a DPU that run hetero-netns, and pods on a switch: all of them network namespaces."""
 
 import ctypes
+import errno
 import itertools
 import json
+import os
 import secrets
 import socket
 import struct
@@ -10,6 +12,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+
+import pytest
 
 from harness import eventually
 from hosts import DIE_WITH_US, Network
@@ -48,6 +52,16 @@ def assert_talk(one, other):
         word = secrets.token_bytes(8)
         sender.sendall(word)
         assert receiver.recv(100) == word
+
+
+def assert_taken(space, *arguments, **options):
+    with pytest.raises(OSError, match=os.strerror(errno.EADDRINUSE)):
+        space.serve(*arguments, **options)
+
+
+def assert_refused(space, *arguments):
+    with pytest.raises(ConnectionRefusedError):
+        space.connect(*arguments)
 
 
 class Space(Network):
@@ -123,9 +137,12 @@ class Node(Space):
         self.side, self.state, self.log = side, folder / side, folder / f"{side}.log"
         self.key, self.daemon = folder / "key", None
 
-    def start_daemon(self, *options):
+    def start_daemon(self, *options, path=None):
+        """It looks for programs in `path` first."""
+        search = ":".join(filter(None, [path and str(path), installation.search_path()]))
         with self.log.open("a") as log:
             self.daemon = self.start(
+                *("env", f"PATH={search}"),
                 *(program(), "daemon", "--side", self.side, "--link", LINK, "--metrics", METRICS),
                 *("--key-file", self.key, "--state-dir", self.state, *options),
                 stderr=log,

@@ -1,6 +1,5 @@
 """What programs see in a split network namespace. These tests share two daemons."""
 
-import errno
 import json
 import os
 import signal
@@ -21,6 +20,8 @@ from split_pods import (
     UDP,
     Machine,
     Space,
+    assert_refused,
+    assert_taken,
     assert_talk,
     original_destination,
 )
@@ -52,16 +53,6 @@ def machine(tmp_path_factory):
 @pytest.fixture
 def pod(machine):
     return machine.pod().join()
-
-
-def assert_taken(space, *arguments, **options):
-    with pytest.raises(OSError, match=os.strerror(errno.EADDRINUSE)):
-        space.serve(*arguments, **options)
-
-
-def assert_refused(space, *arguments):
-    with pytest.raises(ConnectionRefusedError):
-        space.connect(*arguments)
 
 
 @pytest.mark.parametrize("where", ["127.0.0.1", "127.0.0.6", "::1", "the pod's address"])

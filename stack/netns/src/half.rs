@@ -1,10 +1,11 @@
 //! One namespace of a pair, from when it is handed to the daemon until it leaves.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use offpath_os::bpf::binds::BindWatch;
 
 use crate::bond::{Bond, Proposal, Tunnel};
@@ -59,6 +60,12 @@ impl Half {
             (Side::Host, None) => routes::first_address(&namespace)?,
             (Side::Host, given) => given,
         };
+        let is_special = |it: &Ipv4Addr| {
+            it.is_loopback() || it.is_unspecified() || it.is_multicast() || it.is_broadcast()
+        };
+        if let Some(address) = address.filter(is_special) {
+            bail!("{address} cannot be a pod's address; give the one on its interface");
+        }
         ensure!(side == Side::Dpu || address.is_some() || join.intercept.is_none(), NO_ADDRESS);
         let ephemeral = ephemeral_range(&namespace).context("cannot read the range of ports")?;
         let proposal = Proposal { tunnel, address, intercept: join.intercept, ephemeral };

@@ -5,9 +5,11 @@ import secrets
 import socket
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from offpath.errors import OffpathError
+from offpath.image.kernel import Kernel
 from offpath.targets.vm.hardware import Hardware
 from offpath.targets.vm.qemu import PATIENCE_S, Qemu
 
@@ -63,3 +65,11 @@ class Guest(Qemu):
         if status != 0:
             raise OffpathError(f"in guest {self.name}, `{script}` failed: {output.strip()}")
         return output
+
+    def load_modules(self, names: Iterable[str]) -> None:
+        """Until it reboots. A guest starts with only the modules that apps need."""
+        lines = ["set -e"]
+        for name, code in Kernel(self.hardware.image.kernel).modules(names).items():
+            (self.folder / f"{name}.ko").write_bytes(code)
+            lines.append(f"grep -q '^{name} ' /proc/modules || insmod /run/guest/{name}.ko")
+        self.shell("\n".join(lines))

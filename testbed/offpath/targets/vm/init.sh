@@ -10,6 +10,7 @@ trap 'poweroff -f' EXIT
 /busybox/busybox mount -t proc proc /proc
 /busybox/busybox --install -s /busybox
 mount -t sysfs sysfs /sys
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t devtmpfs devtmpfs /dev
 mkdir /dev/shm /dev/windows
 chmod 1777 /dev/shm /tmp
