@@ -51,13 +51,6 @@ fn variable(name: &str) -> Result<String, Failure> {
     value.ok_or_else(|| Failure(Code::Environment, format!("the runtime must set {name}")))
 }
 
-/// containerd says `/var/run/netns`, and a daemon in a container may have only `/run/netns`. The
-/// last part stays, as in `/proc` it is a link to no path.
-fn resolve(netns: PathBuf) -> PathBuf {
-    let resolved = || Some(netns.parent()?.canonicalize().ok()?.join(netns.file_name()?));
-    resolved().unwrap_or(netns)
-}
-
 fn kubernetes_namespace() -> Option<String> {
     let arguments = env::var("CNI_ARGS").ok()?;
     arguments.split(';').find_map(|it| it.strip_prefix("K8S_POD_NAMESPACE=")).map(Into::into)
@@ -90,7 +83,7 @@ impl Config {
         })?;
         Ok(Some(Join {
             pair,
-            netns: resolve(variable("CNI_NETNS")?.into()),
+            netns: variable("CNI_NETNS")?.into(),
             address: self.address(),
             intercept: self.annotation("intercept")?,
             side: Some(side),
