@@ -1,6 +1,7 @@
 """The `offpath` command. Commands import what they need, so that the quick ones start quickly."""
 
 import json
+import os
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -160,6 +161,24 @@ def up(
     from offpath import targets
 
     targets.find(target).serve(file, listen)
+
+
+@app.command("exec", context_settings={"allow_interspersed_args": False})
+def execute(
+    command: Annotated[list[str], typer.Argument(help="A program and its arguments.")],
+    broker: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A broker of your own.")
+    ] = None,
+) -> None:
+    """Run an unmodified program with hetero-socket on for loopback TCP."""
+    from offpath import installation
+
+    program = installation.program("offpath-socket")
+    # Python ignores these two, and the command would inherit that.
+    for number in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(number, signal.SIG_DFL)
+    options = [] if broker is None else [f"--broker={broker}"]
+    os.execv(program, [program, "exec", *options, "--", *command])
 
 
 @app.command()

@@ -38,10 +38,15 @@ def which(program: str) -> str | None:
     return shutil.which(program, path=search_path())
 
 
-def offpathd() -> str:
-    if found := which("offpathd"):
+def program(name: str) -> str:
+    """The path of one of the stack's own."""
+    if found := which(name):
         return found
-    raise OffpathError(f"offpathd is not in {binaries()} or on PATH; ./offpath builds it")
+    raise OffpathError(f"{name} is not in {binaries()} or on PATH; ./offpath builds it")
+
+
+def offpathd() -> str:
+    return program("offpathd")
 
 
 def example(name: str) -> Path:

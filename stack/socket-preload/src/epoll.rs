@@ -10,7 +10,7 @@ mod member;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_int, c_short};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -29,8 +29,9 @@ use crate::poll::{self, Source};
 use crate::socket::INPUT;
 use crate::{Result, borrow, real};
 
-/// The data of the hidden instance's events. It is no pointer, and no likely index.
-const TAG: u64 = 0xA5F7_0FF9_A7C3_5E61;
+/// The upper half of the data of our events in the kernel's instance, which is no pointer and no
+/// likely index. The lower is the descriptor of a nested instance, or `NONE` for the hidden one.
+const TAG: u32 = 0xA5F7_0FF9;
 /// In a loop too busy to sleep, a member that has been idle this long cools all the same.
 const COOLING: Nanos = MILLISECOND;
 /// The id in the keys of nested instances, and the descriptor in those of bells.
@@ -91,11 +92,16 @@ pub fn register(to: impl AsFd, bell: (BorrowedFd, EventFlags), data: EventData) 
     }
 }
 
-/// Takes the hidden instance's event out of the kernel's, and gives how many remain.
-pub fn strip_tag(events: &mut [epoll_event]) -> usize {
-    let Some(index) = events.iter().position(|event| event.u64 == TAG) else { return events.len() };
-    events.copy_within(index + 1.., index);
-    events.len() - 1
+/// Moves our events behind the program's, and gives how many the program has.
+pub fn sort_out(events: &mut [epoll_event]) -> usize {
+    let mut ordinary = 0;
+    for index in 0..events.len() {
+        if events[index].u64 >> 32 != u64::from(TAG) {
+            events.swap(ordinary, index);
+            ordinary += 1;
+        }
+    }
+    ordinary
 }
 
 impl Epoll {
@@ -108,35 +114,36 @@ impl Epoll {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `epoll_ctl`. The kernel judges the operation, on the hidden instance.
+    /// `epoll_ctl`. The kernel judges the operation.
     pub fn control(&self, operation: c_int, asked: Registration, source: &Source) -> Result<usize> {
         let state = &mut *self.state();
-        if state.hidden.is_none() {
-            let hidden = Hidden::new(epoll::create(CreateFlags::CLOEXEC)?)?;
-            epoll::add(borrow(asked.epoll), &hidden, EventData::new_u64(TAG), EventFlags::IN)?;
-            state.hidden = Some(hidden);
-            self.is_in_use.store(true, Relaxed);
-        }
-        let Some(hidden) = &state.hidden else { unreachable!() };
-        let id = if let Source::Socket(socket) = source { socket.id } else { NONE };
-        let (key, fd) = (key(id, asked.fd as u32), borrow(asked.fd));
+        let (fd, low) = (borrow(asked.fd), asked.fd as u32);
+        let (keeper, key, data) = match source {
+            Source::Socket(socket) => {
+                let hidden = state.hide_within(asked.epoll)?;
+                (hidden, key(socket.id, low), key(socket.id, low))
+            }
+            // In the hidden instance it would count double toward the kernel's limit on nesting.
+            Source::Epoll(_) => (borrow(asked.epoll), key(NONE, low), key(TAG, low)),
+        };
+        self.is_in_use.store(true, Relaxed);
         let every_edge = EventFlags::IN | EventFlags::OUT | EventFlags::PRI | EventFlags::RDHUP;
-        let (data, every_edge) = (EventData::new_u64(key), every_edge | EventFlags::ET);
+        let (data, every_edge) = (EventData::new_u64(data), every_edge | EventFlags::ET);
         match operation {
-            EPOLL_CTL_ADD => epoll::add(hidden, fd, data, every_edge)?,
-            EPOLL_CTL_MOD => epoll::modify(hidden, fd, data, every_edge)?,
+            EPOLL_CTL_ADD => epoll::add(keeper, fd, data, every_edge)?,
+            EPOLL_CTL_MOD => epoll::modify(keeper, fd, data, every_edge)?,
             EPOLL_CTL_DEL => {
                 state.members.remove(&key);
                 state.hot.retain(|&hot| hot != key);
-                return epoll::delete(hidden, fd).map(|()| 0);
+                return epoll::delete(keeper, fd).map(|()| 0);
             }
             _ => return Err(Errno::INVAL),
         }
         let member = Member::new(asked, source);
         if !state.members.contains_key(&key)
-            && let Err(error) = member.ring_within(hidden)
+            && let Err(error) = member.ring_within(keeper)
         {
-            let _ = epoll::delete(hidden, fd);
+            let _ = epoll::delete(keeper, fd);
             return Err(error);
         }
         if !state.members.insert(key, member).is_some_and(|old| old.is_hot) {
@@ -167,9 +174,14 @@ impl Epoll {
             let timeout = if nap.is_some() { patience.left() } else { Some(Duration::ZERO) };
             let heard = ask_kernel(fd, &mut room[..share], timeout, &patience)?;
             drop(nap);
-            let ordinary = strip_tag(&mut room[..heard]);
+            let ordinary = sort_out(&mut room[..heard]);
 
             let mut state = self.state();
+            for event in &room[ordinary..heard] {
+                if let Some(nested) = state.members.get_mut(&key(NONE, event.u64 as u32)) {
+                    nested.hear_kernel();
+                }
+            }
             if ordinary < heard || heard == share {
                 state.hear_bells();
             }
@@ -216,6 +228,19 @@ impl Epoll {
 }
 
 impl State {
+    /// The hidden instance, which lasts as long as the state.
+    fn hide_within(&mut self, epoll: RawFd) -> Result<BorrowedFd<'static>> {
+        let hidden = match self.hidden.take() {
+            Some(hidden) => hidden,
+            None => {
+                let hidden = Hidden::new(epoll::create(CreateFlags::CLOEXEC)?)?;
+                let data = EventData::new_u64(key(TAG, NONE));
+                epoll::add(borrow(epoll), &hidden, data, EventFlags::IN).map(|()| hidden)?
+            }
+        };
+        Ok(borrow(self.hidden.insert(hidden).as_fd().as_raw_fd()))
+    }
+
     fn hear_bells(&mut self) {
         let Some(hidden) = &self.hidden else { return };
         let mut events = [MaybeUninit::uninit(); 128];

@@ -9,26 +9,26 @@
 //!
 //! So that a FIN means that the peer is gone, a half-close is only a flag in shared memory.
 
+mod blocking;
 mod receive;
 mod send;
 
 use std::ffi::{c_int, c_short};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::sync::Arc;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLPRI, POLLRDHUP, POLLRDNORM, POLLWRNORM};
-use offpath_os::clock::{self, NEVER, Nanos};
+use offpath_os::clock::{self, Nanos};
 use offpath_socket_memory::{Endpoint, bell};
 use rustix::event::epoll::EventFlags;
-use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::Errno;
-use rustix::net::sockopt::{self, Timeout};
+use rustix::net::sockopt;
 
+pub use self::blocking::Blocking;
 use crate::hidden::Hidden;
-use crate::poll::{self, Source};
-use crate::{Result, borrow, lock, process, real};
+use crate::{Result, borrow, lock, poll, real};
 
 pub const INPUT: c_short = POLLIN | POLLRDNORM;
 pub const OUTPUT: c_short = POLLOUT | POLLWRNORM;
@@ -51,6 +51,7 @@ pub struct Socket {
     /// When the kernel was last asked about the peer, and how many closes the peer had made then.
     asked: AtomicU64,
     peer_closes: AtomicU32,
+    blocked: Mutex<Option<blocking::Blocked>>,
 }
 
 /// Changes whenever an edge-triggered waiter is due an event.
@@ -65,8 +66,19 @@ impl Socket {
     pub fn new(fd: RawFd, endpoint: Endpoint, bell: Hidden) -> Option<Self> {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let (id, cookie) = (NEXT.fetch_add(1, Relaxed), sockopt::socket_cookie(borrow(fd)).ok()?);
-        let (is_plain, seen_at, seen, asked, peer_closes) = Default::default();
-        Some(Self { id, cookie, endpoint, bell, is_plain, seen_at, seen, asked, peer_closes })
+        let (is_plain, seen_at, seen, asked, peer_closes, blocked) = Default::default();
+        Some(Self {
+            id,
+            cookie,
+            endpoint,
+            bell,
+            is_plain,
+            seen_at,
+            seen,
+            asked,
+            peer_closes,
+            blocked,
+        })
     }
 
     pub fn join(&self) {
@@ -292,61 +304,5 @@ impl Socket {
         self.ring_peer();
         self.ring_own_waiters();
         if was_over { Err(Errno::NOTCONN) } else { result }
-    }
-}
-
-/// The waiting of one read or write, by the socket's blocking mode and timeout.
-pub struct Blocking {
-    fd: RawFd,
-    events: c_short,
-    flags: c_int,
-    deadline: Option<Nanos>,
-}
-
-impl Blocking {
-    pub fn new(fd: RawFd, events: c_short, flags: c_int) -> Self {
-        Self { fd, events, flags, deadline: None }
-    }
-
-    /// A guess that needs no system call.
-    #[inline]
-    fn is_likely(&self, socket: &Socket) -> bool {
-        self.flags & libc::MSG_DONTWAIT == 0
-            && socket.endpoint.end().was_nonblocking.load(Relaxed) == 0
-    }
-
-    /// `EAGAIN` if the call may not wait at all.
-    fn deadline(&mut self, socket: &Socket) -> Result<Nanos> {
-        if let Some(deadline) = self.deadline {
-            return Ok(deadline);
-        }
-        if self.flags & libc::MSG_DONTWAIT != 0 {
-            return Err(Errno::AGAIN);
-        }
-        let is_nonblocking = fcntl_getfl(borrow(self.fd))?.contains(OFlags::NONBLOCK);
-        socket.endpoint.end().was_nonblocking.store(is_nonblocking.into(), Relaxed);
-        if is_nonblocking {
-            return Err(Errno::AGAIN);
-        }
-        let which = if self.events == INPUT { Timeout::Recv } else { Timeout::Send };
-        let timeout = sockopt::socket_timeout(borrow(self.fd), which)?.map_or(NEVER, clock::nanos);
-        Ok(*self.deadline.insert(clock::now().saturating_add(timeout)))
-    }
-
-    /// As in the kernel, a signal ends a call that `has_moved` bytes or that has a timeout.
-    pub fn wait(&mut self, socket: &Arc<Socket>, has_moved: bool) -> Result<()> {
-        let deadline = self.deadline(socket)?;
-        let restarts = || !has_moved && deadline == NEVER && process::restarts_after_signals();
-        let mut fds = [libc::pollfd { fd: self.fd, events: self.events, revents: 0 }];
-        loop {
-            let sources = [(0, Source::Socket(socket.clone()))];
-            return match poll::wait(&mut fds, &sources, deadline, None) {
-                Ok(0) => Err(Errno::AGAIN),
-                // Another thread may have closed it meanwhile.
-                Ok(_) => socket.is_at(self.fd).then_some(()).ok_or(Errno::BADF),
-                Err(Errno::INTR) if restarts() => continue,
-                Err(error) => Err(error),
-            };
-        }
     }
 }

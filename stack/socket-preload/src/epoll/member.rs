@@ -1,7 +1,7 @@
 //! One registration, and when it is due an event: by level, by edge or once.
 
 use std::ffi::c_short;
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, RawFd};
 use std::sync::{Arc, Weak};
 
 use libc::{EPOLLET, EPOLLONESHOT, epoll_event};
@@ -10,7 +10,6 @@ use rustix::event::epoll::EventData;
 
 use super::{Epoll, NONE, Nap, Registration, key};
 use crate::Result;
-use crate::hidden::Hidden;
 use crate::poll::{ALWAYS, Source};
 use crate::socket::{INPUT, OUTPUT, Progress, Socket};
 use crate::table::{self, Entry};
@@ -65,7 +64,7 @@ impl Member {
     }
 
     /// Puts its bell in the hidden instance, which wakes that.
-    pub fn ring_within(&self, hidden: &Hidden) -> Result<()> {
+    pub fn ring_within(&self, hidden: impl AsFd) -> Result<()> {
         let Some(socket) = self.socket() else { return Ok(()) };
         super::register(hidden, socket.bell(), EventData::new_u64(key(socket.id, NONE)))
     }

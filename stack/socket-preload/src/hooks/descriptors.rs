@@ -31,6 +31,9 @@ pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     }
     // Once it is closed, another thread may get its number.
     let entry = set(fd, None);
+    if let Some(Entry::Socket(socket)) = &entry {
+        socket.outlive(fd);
+    }
     let result = real::from_c(real::close(fd) as isize);
     closed(entry);
     real::to_c(result) as c_int

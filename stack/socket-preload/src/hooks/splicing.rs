@@ -170,18 +170,18 @@ unsafe fn from_pipe(
     if await_pipe(pipe, POLLIN, may_block)? == POLLHUP {
         return Ok(0);
     }
-    let (mut blocking, mut moved) = (Blocking::new(fd, OUTPUT, 0), 0);
+    let (mut blocking, mut moved) = (Blocking::new(socket, fd, OUTPUT, 0), 0);
     let mut buffer = vec![0; BLOCK.min(len)];
     while moved < len && poll::now(pipe, POLLIN) & POLLIN != 0 {
         let mut step = || {
-            if socket.events(socket.ask_kernel(fd)) & POLLOUT == 0 {
-                blocking.wait(socket, moved > 0).inspect_err(|_| socket.note_stall())?;
+            if socket.events(socket.ask_kernel(blocking.fd)) & POLLOUT == 0 {
+                blocking.wait(moved > 0).inspect_err(|_| socket.note_stall())?;
             }
             // Sending nothing brings out an error while the pipe still has the bytes.
-            send(socket, fd, &[], MSG_DONTWAIT)?;
+            send(socket, blocking.fd, &[], MSG_DONTWAIT)?;
             let most = if socket.is_settled() { BLOCK } else { PIPE_BUF }.min(len - moved);
             let count = rustix::io::read(borrow(pipe), &mut buffer[..most])?;
-            send_all(socket, fd, &buffer[..count]).map(|()| count)
+            send_all(socket, blocking.fd, &buffer[..count]).map(|()| count)
         };
         match step() {
             Ok(count) => moved += count,

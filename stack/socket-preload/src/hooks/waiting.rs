@@ -234,7 +234,7 @@ pub unsafe extern "C-unwind" fn epoll_ctl(
     // One that was made without libc, or before `exec`, is known only if it takes the member.
     let known = instance(epoll).unwrap_or_default();
     let result = known.control(operation, asked, &source);
-    if known.is_in_use() && instance(epoll).is_none() {
+    if result.is_ok() && instance(epoll).is_none() {
         table::set(epoll, Some(Entry::Epoll(known)));
     }
     real::to_c(result) as c_int
@@ -258,7 +258,7 @@ unsafe fn epoll_until(
         if heard <= 0 {
             return heard;
         }
-        if let ordinary @ 1.. = epoll::strip_tag(from_raw_parts_mut(events, heard as usize)) {
+        if let ordinary @ 1.. = epoll::sort_out(from_raw_parts_mut(events, heard as usize)) {
             return ordinary as c_int;
         }
     }

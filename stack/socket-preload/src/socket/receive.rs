@@ -23,26 +23,27 @@ impl Socket {
         if flags & (MSG_PEEK | MSG_WAITALL) == MSG_PEEK | MSG_WAITALL {
             return self.peek_all(fd, to, flags & !MSG_WAITALL);
         }
-        self.receive_some(fd, to, flags).inspect(|_| self.note_use(fd))
+        self.receive_some(fd, to, flags)
     }
 
     #[inline]
     fn receive_some(self: &Arc<Self>, fd: RawFd, mut to: Buffers, flags: c_int) -> Result<usize> {
-        let mut blocking = Blocking::new(fd, INPUT, flags);
+        let mut blocking = Blocking::new(self, fd, INPUT, flags);
         let mut received = 0;
         loop {
-            if self.endpoint.unread() == 0 && self.is_settled() && blocking.is_likely(self) {
+            if self.endpoint.unread() == 0 && self.is_settled() && blocking.is_likely() {
                 patience::spin(|| self.endpoint.unread() > 0);
             }
-            let stop = match self.try_receive(fd, &mut to, flags) {
+            let stop = match self.try_receive(blocking.fd, &mut to, flags) {
                 Ok(count) => {
                     received += count;
                     if count == 0 || to.left() == 0 || flags & MSG_WAITALL == 0 {
+                        self.note_use(blocking.fd);
                         return Ok(received);
                     }
                     continue;
                 }
-                Err(Errno::AGAIN) => blocking.wait(self, received > 0),
+                Err(Errno::AGAIN) => blocking.wait(received > 0),
                 Err(error) if received > 0 => {
                     self.keep_error(error);
                     Err(error)
@@ -59,7 +60,7 @@ impl Socket {
     /// millisecond.
     #[cold]
     fn peek_all(self: &Arc<Self>, fd: RawFd, to: Buffers, flags: c_int) -> Result<usize> {
-        let deadline = Blocking::new(fd, INPUT, flags).deadline(self).unwrap_or(0);
+        let deadline = Blocking::new(self, fd, INPUT, flags).deadline().unwrap_or(0);
         loop {
             let has_ended = self.events(self.ask_kernel(fd)) & (POLLRDHUP | POLLERR) != 0;
             let count = self.receive_some(fd, to.clone(), flags)?;

@@ -33,10 +33,10 @@ impl Socket {
         {
             self.ask_kernel(fd);
         }
-        let mut blocking = Blocking::new(fd, OUTPUT, flags);
+        let mut blocking = Blocking::new(self, fd, OUTPUT, flags);
         let mut sent = 0;
         let error = loop {
-            match self.try_send(fd, &mut from, flags) {
+            match self.try_send(blocking.fd, &mut from, flags) {
                 Ok(count) => sent += count,
                 Err(Errno::AGAIN) => {}
                 Err(error) if sent > 0 => {
@@ -46,12 +46,12 @@ impl Socket {
                 Err(error) => break error,
             }
             if from.left() == 0 {
-                self.note_use(fd);
+                self.note_use(blocking.fd);
                 return Ok(sent);
             }
-            let may_spin = self.is_settled() && blocking.is_likely(self);
+            let may_spin = self.is_settled() && blocking.is_likely();
             if !(may_spin && patience::spin(|| self.endpoint.has_room()))
-                && let Err(error) = blocking.wait(self, sent > 0)
+                && let Err(error) = blocking.wait(sent > 0)
             {
                 self.note_stall();
                 break error;
