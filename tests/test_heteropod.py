@@ -107,7 +107,9 @@ def test_without_root_the_mesh_is_skipped_and_the_chains_run(tmp_path):
             "skipped",
             "it needs root, for hetero-netns",
         )
-    read(tmp_path, "fig9")
+    result, samples = read(tmp_path, "fig9")
+    assert samples.distinct("placement") == ["dpu-dpu", "host-host"]
+    assert "root" in result["missing"]["Calls between host and DPU"]
 
 
 def test_a_sample_that_has_fallen_back_to_plain_tcp_is_refused(tmp_path):

@@ -10,7 +10,7 @@ from offpath.errors import OffpathError
 from offpath.lab import Lab, namespaces, sockets
 from offpath.lab.namespaces import Namespace
 
-from . import workloads
+from . import split, workloads
 
 SERIES = {
     "http": "HTTP",
@@ -28,15 +28,16 @@ SET_UPS = {
     "http-socket": ("http", "socket"),
 }
 LATENCY = ("latency_us", "Latency (µs)")
-NEEDS = [sockets.PROGRAM, *namespaces.NEEDS, "cc", "curl", "node"]
+NEEDS = [sockets.PROGRAM, *split.NEEDS, "cc", "curl", "node"]
 FIRST_PORT = 8000
 STAND_IN = "The DPU is a network namespace on the host's cores."
 
 METHOD = """\
 The host and the DPU are two network namespaces with a veth between them. They share this \
-machine's cores and nothing slows either, so a placement changes only the path of the messages. As \
-in the paper, functions do not use hetero-netns. Every function is a warm process, one message is \
-in flight, and connections stay open. Each result is checked.
+machine's cores and nothing slows either, so a placement changes only the path of the messages. \
+The library serves only localhost, so its series run in a pod that hetero-netns splits, which the \
+paper's functions do without. The others cross the bare veth. Every function is a warm process, \
+one message is in flight, and connections stay open. Each result is checked.
 
 HTTP is the language's own client and server, without the frameworks of the paper's baseline. \
 Molecule-style sends each message as a line of JSON through a Unix socket to a relay in C, which \
@@ -58,35 +59,47 @@ class Rig:
     """Each step of each chain as a process on each side, with and without hetero-socket."""
 
     def __init__(self, lab: Lab, chains: Mapping[str, Chain]) -> None:
-        target, self._chains = lab.target, chains
-        host = Namespace(target, "host")
-        self._spaces = {"host": host, "dpu": Namespace(target, "dpu", beside=host)}
-        addresses = dict(zip(self._spaces, host.link(self._spaces["dpu"], 1), strict=True))
-        self._paths = {"kernel": sockets.Kernel(), "socket": sockets.Broker(target, "broker")}
-        relay = sockets.compiled(target, "relay", workloads.source("relay.c"))
-        ports, self._directory = itertools.count(FIRST_PORT), dict[str, dict[str, Any]]()
-
-        for app, chain in chains.items():
-            places = list(itertools.product(range(len(chain.steps)), self._spaces, self._paths))
-            for stage, side, path in places:
-                name = self._name(app, stage, side, path)
-                own: dict[str, Any] = {
-                    "host": addresses[side],
-                    "http": next(ports),
-                    "tcp": next(ports),
-                }
-                self._directory[name] = own | {"socket": f"{name}.sock", "relay": f"{name}.relay"}
-            file = target.write(f"{app}.json", json.dumps(self._directory))
-            function = [*workloads.command(target, chain.script), file]
-            for stage, side, path in places:
-                own = self._directory[name := self._name(app, stage, side, path)]
-                command = [*self._paths[path].prefix, *function, name]
-                self._spaces[side].start(name, command, [own["http"], own["tcp"]])
-                if stage and path == "kernel":
-                    target.start(f"{name}-relay", [relay, own["relay"], own["socket"]])
-                    target.await_output(f"{name}-relay", "(ready)")
-        for space in self._spaces.values():
+        self._target, self._chains = lab.target, chains
+        self._paths = {"kernel": sockets.Kernel(), "socket": split.broker(lab.target)}
+        self._relay = sockets.compiled(lab.target, "relay", workloads.source("relay.c"))
+        self._ports, self._directory = itertools.count(FIRST_PORT), dict[str, dict[str, Any]]()
+        self._machine = split.Machine(lab.target)
+        self._pod = split.Pod(lab.target) if namespaces.is_root(lab.target) else None
+        if self._pod:
+            self._pod.join(self._machine)
+        else:
+            lab.missing["Calls between host and DPU"] = f"{split.NO_ROOT}."
+        for app in chains:
+            self._start(app)
+        for space in self._machine.sides.values():
             space.settle()
+        if self._pod:
+            self._pod.settle()
+
+    def _space(self, side: str, path: str) -> Namespace:
+        return (self._pod.halves if self._pod and path == "socket" else self._machine.sides)[side]
+
+    def _start(self, app: str) -> None:
+        target, chain = self._target, self._chains[app]
+        places = list(itertools.product(range(len(chain.steps)), split.SIDES, self._paths))
+        for stage, side, path in places:
+            name = self._name(app, stage, side, path)
+            self._directory[name] = {
+                "host": split.LOCALHOST if path == "socket" else self._machine.addresses[side],
+                "http": next(self._ports),
+                "tcp": next(self._ports),
+                "socket": f"{name}.sock",
+                "relay": f"{name}.relay",
+            }
+        file = target.write(f"{app}.json", json.dumps(self._directory))
+        function = [*workloads.command(target, chain.script), file]
+        for stage, side, path in places:
+            own = self._directory[name := self._name(app, stage, side, path)]
+            if stage and path == "kernel":
+                target.start(f"{name}-relay", [self._relay, own["relay"], own["socket"]])
+                target.await_output(f"{name}-relay", "(ready)")
+            command = [*self._paths[path].prefix, *function, name]
+            self._space(side, path).start(name, command, [own["http"], own["tcp"]])
 
     @staticmethod
     def _name(app: str, stage: int, side: str, path: str) -> str:
@@ -103,11 +116,14 @@ class Rig:
         url = "http://{host}:{http}/time".format(**self._directory[names[0]])
         with self._paths[path].carrying():
             order = json.dumps({"message": message, "seconds": seconds})
-            said = json.loads(self._spaces[sides[0]].fetch(url, order))
+            said = json.loads(self._space(sides[0], path).fetch(url, order))
         if said["result"] != chain.result:
             raise OffpathError(f"{app} on {SERIES[series]} gave {said['result']!r}")
         return float(said["latency_us"])
 
-    def warm_up(self, placements: Mapping[str, Sequence[str]], seconds: float) -> None:
-        for app, sides, series in itertools.product(self._chains, placements.values(), SERIES):
-            self.time(app, sides, series, seconds)
+    def warm_up(self, placements: Mapping[str, Sequence[str]], seconds: float) -> list[str]:
+        """Returns those of the placements that can run here."""
+        able = [it for it, sides in placements.items() if self._pod or len(set(sides)) == 1]
+        for app, placement, series in itertools.product(self._chains, able, SERIES):
+            self.time(app, placements[placement], series, seconds)
+        return able

@@ -48,8 +48,8 @@ computes, the nearer every ratio is to 1.
 
 def measure(lab: Lab) -> Iterator[Sample]:
     rig = chains.Rig(lab, CHAINS)
-    rig.warm_up(SIDES, lab.parameters["warm_up"])
-    for point in lab.sweep(app=APPS, placement=PLACEMENTS, series=SERIES):
+    placements = rig.warm_up(SIDES, lab.parameters["warm_up"])
+    for point in lab.sweep(app=APPS, placement=placements, series=SERIES):
         sides, seconds = SIDES[point["placement"]], lab.parameters["seconds"]
         yield point | {"latency_us": rig.time(point["app"], sides, point["series"], seconds)}
 
@@ -77,6 +77,7 @@ def plot(samples: Samples) -> "Figure":
 
 def tabulate(samples: Samples) -> Table:
     cells = [{"app": app, "placement": it} for app in APPS for it in PLACEMENTS]
+    cells = [it for it in cells if samples.where(**it)]
     rows = [
         [label]
         + [significant(samples.where(series=series, **it).mean("latency_us").value) for it in cells]
@@ -94,7 +95,7 @@ EXPERIMENT = Experiment(
     needs=[*chains.NEEDS, "python3"],
     stays_here=True,
     parameters={"seconds": 0.4, "warm_up": 1.5, "repeats": 5},
-    quick={"seconds": 0.05, "warm_up": 0.25, "repeats": 4},
+    quick={"seconds": 0.05, "warm_up": 0.2, "repeats": 3},
     axes={"placement": "Placement", "app": "Application"},
     measures=dict([LATENCY]),
     measure=measure,

@@ -10,8 +10,9 @@ from offpath.results.claims import Claim
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, mesh
-from .mesh import FUNCTIONS, LOCALHOST, Pod
+from . import PAPER, mesh, split
+from .mesh import FUNCTIONS, Pod
+from .split import LOCALHOST
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,7 +62,7 @@ def _busy(pod: Pod) -> tuple[int, float]:
 
 def measure(lab: Lab) -> Iterator[Sample]:
     target, seconds = lab.target, lab.parameters["seconds"]
-    rig, probe, broker = mesh.Mesh(lab), sockets.Probe(target), sockets.Broker(target, "broker")
+    rig, probe, broker = mesh.Mesh(lab), sockets.Probe(target), split.broker(target)
     pods = {
         series: rig.deploy(series, it, broker if series == "socket" else sockets.Kernel())
         for series, it in PLACEMENTS.items()
@@ -94,11 +95,9 @@ def measure(lab: Lab) -> Iterator[Sample]:
 
 def judge(samples: Samples) -> Iterator[Claim]:
     large, small = (samples.where(app=it) for it in APPS)
-    text, split = (
-        "Large: a split pod is as fast as the host",
-        large.ratio("latency_us", "netns", "host"),
-    )
-    yield claims.within(text, "almost the same", split, at_most=1.05, unit="×", note=mesh.STAND_IN)
+    text = "Large: a split pod is as fast as the host"
+    slower = large.ratio("latency_us", "netns", "host")
+    yield claims.within(text, "almost the same", slower, at_most=1.05, unit="×", note=mesh.STAND_IN)
     gain = large.ratio("latency_us", "netns", "socket")
     text = "Large: hetero-socket changes little"
     yield claims.within(text, "little improvement", gain, at_least=0.95, at_most=1.1, unit="×")

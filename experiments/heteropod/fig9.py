@@ -33,8 +33,8 @@ One Node.js function calls another, which returns the message. The latency is th
 
 def measure(lab: Lab) -> Iterator[Sample]:
     rig = chains.Rig(lab, {"edge": EDGE})
-    rig.warm_up(SIDES, lab.parameters["warm_up"])
-    for point in lab.sweep(placement=PLACEMENTS, series=SERIES):
+    placements = rig.warm_up(SIDES, lab.parameters["warm_up"])
+    for point in lab.sweep(placement=placements, series=SERIES):
         sides, seconds = SIDES[point["placement"]], lab.parameters["seconds"]
         yield point | {"latency_us": rig.time("edge", sides, point["series"], seconds)}
 
@@ -63,15 +63,16 @@ def plot(samples: Samples) -> "Figure":
 
 
 def tabulate(samples: Samples) -> Table:
+    placements = {it: label for it, label in PLACEMENTS.items() if samples.where(placement=it)}
     rows = [
         [label]
         + [
             significant(samples.where(series=series, placement=it).mean("latency_us").value)
-            for it in PLACEMENTS
+            for it in placements
         ]
         for series, label in SERIES.items()
     ]
-    return Table("Mean round trip in microseconds", ["", *PLACEMENTS.values()], rows)
+    return Table("Mean round trip in microseconds", ["", *placements.values()], rows)
 
 
 EXPERIMENT = Experiment(
@@ -82,7 +83,7 @@ EXPERIMENT = Experiment(
     needs=chains.NEEDS,
     stays_here=True,
     parameters={"seconds": 0.4, "warm_up": 1.0, "repeats": 5},
-    quick={"seconds": 0.08, "warm_up": 0.3, "repeats": 4},
+    quick={"seconds": 0.06, "warm_up": 0.25, "repeats": 4},
     axes={"placement": "Placement"},
     measures=dict([LATENCY]),
     measure=measure,

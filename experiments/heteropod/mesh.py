@@ -1,20 +1,18 @@
 """Services behind a tunnel and a waypoint, by placement: the set-up that Figures 7 and 8 share."""
 
 import itertools
-import secrets
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from offpath.errors import OffpathError
 from offpath.lab import Lab, namespaces, servers, sockets, wrk
 from offpath.lab.namespaces import Namespace
 from offpath.targets import Service, Unsupported
 
-from . import workloads
+from . import split, workloads
+from .split import LOCALHOST
 
-PROGRAM = "offpath-netns"
-NEEDS = [PROGRAM, *namespaces.NEEDS, "nft", "curl", "haproxy", "python3", "wrk"]
+NEEDS = [*split.NEEDS, "curl", "haproxy", "python3", "wrk"]
 #: Where each series has its tunnel, its waypoint and its services.
 PLACEMENTS = {
     "host": ("host", "host", "host"),
@@ -23,8 +21,7 @@ PLACEMENTS = {
     "both": ("dpu-half", "dpu-half", "host-half"),
 }
 FUNCTIONS = "functions"
-LOCALHOST, FIRST_PORT, LINK_PORT = "127.0.0.1", 8000, 7479
-PATIENCE_S = 20
+FIRST_PORT = 8000
 STAND_IN = "The DPU is a network namespace on the host's cores, so this is the cost in software."
 
 METHOD = """\
@@ -45,7 +42,7 @@ class Pod:
     address: str
     path: sockets.Kernel
     #: By service, the ports of those three.
-    ports: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    ports: Mapping[str, Sequence[int]]
 
     def url(self, service: str) -> str:
         return f"http://{self.address}:{self.ports[service][0]}"
@@ -55,42 +52,22 @@ class Mesh:
     def __init__(self, lab: Lab) -> None:
         target = self._target = lab.target
         if not namespaces.is_root(target):
-            raise Unsupported("it needs root, for hetero-netns")
-        self.client = Namespace(target, "client")
-        names = ["host", "dpu", "host-half", "dpu-half"]
-        self._spaces = {it: Namespace(target, it, beside=self.client) for it in names}
+            raise Unsupported(split.NO_ROOT)
+        self.client, machine = Namespace(target, "client"), split.Machine(target)
+        self._split = split.Pod(target)
+        halves = {f"{side}-half": it for side, it in self._split.halves.items()}
+        self._spaces = machine.sides | halves
         self._addresses = {
             name: self.client.link(self._spaces[name], subnet)[1]
-            for subnet, name in enumerate(names[:-1], start=1)
+            for subnet, name in enumerate(["host", "dpu", "host-half"], start=1)
         }
         self._addresses["dpu-half"] = self._addresses["host-half"]
-        self._join(self._spaces["host"].link(self._spaces["dpu"], len(names))[1])
+        self._split.join(machine)
         self._functions = workloads.command(target, "service.py")
         self.ports = itertools.count(FIRST_PORT)
-        self.has_envoy = target.has("envoy")
-        if not self.has_envoy:
+        self._has_envoy = target.has("envoy")
+        if not self._has_envoy:
             lab.missing["Envoy as the waypoint"] = "it is not on PATH, so HAProxy is."
-
-    def _join(self, dpu: str) -> None:
-        target, key = self._target, self._target.write("netns.key", secrets.token_hex(32))
-        target.run(["chmod", "600", key])
-        states = {side: ["--state-dir", f"{key}.{side}"] for side in ("dpu", "host")}
-        for side, state in states.items():
-            daemon = [PROGRAM, "daemon", "--side", side, "--link", f"{dpu}:{LINK_PORT}"]
-            self._spaces[side].start(f"netns-{side}", [*daemon, "--key-file", key, *state])
-            self._insist([PROGRAM, "join", "pod", self._spaces[f"{side}-half"].path, *state])
-        for state in states.values():
-            target.run([PROGRAM, "status", "pod", "--wait", str(PATIENCE_S), *state])
-
-    def _insist(self, command: Sequence[str]) -> str:
-        give_up = time.monotonic() + PATIENCE_S
-        while True:
-            try:
-                return self._target.run(command)
-            except OffpathError:
-                if time.monotonic() > give_up:
-                    raise
-                time.sleep(0.05)
 
     def deploy(
         self, name: str, placement: str, path: sockets.Kernel, graph: Sequence[str] = ()
@@ -109,7 +86,7 @@ class Mesh:
             peers = [f"{it}={at[it][2 if it == service else 0]}" for it in graph]
             start(2, service, ["offpath-boutique-http", service, *peers], [service])
         routes = {own[1]: own[2] for own in at.values()}
-        proxy = servers.envoy_command if self.has_envoy else servers.haproxy_command
+        proxy = servers.envoy_command if self._has_envoy else servers.haproxy_command
         start(1, "waypoint", proxy(self._target, f"{name}-waypoint", routes), list(ports))
         routes = {f"0.0.0.0:{ports[it][0]}": own[1] for it, own in at.items()}
         tunnel = servers.haproxy_command(self._target, f"{name}-tunnel", routes, "tcp")
@@ -119,10 +96,11 @@ class Mesh:
     def settle(self) -> None:
         for space in self._spaces.values():
             space.settle()
+        self._split.settle()
 
     def check(self, pods: Mapping[str, Pod], service: str, route: str) -> None:
-        """All must answer, and functions alike. News of a port takes a moment to cross a pod."""
-        answers = {self._insist(self.client.curl(it.url(service) + route)) for it in pods.values()}
+        """All must answer, and functions alike. Boutique's pages differ from visit to visit."""
+        answers = {self.client.fetch(it.url(service) + route) for it in pods.values()}
         if service == FUNCTIONS and len(answers) != 1:
             raise OffpathError(f"the placements give different answers to {route}")
 

@@ -19,7 +19,7 @@ from offpath import installation
 ORDER, REPORT = struct.Struct("24s4i4i"), struct.Struct("3i")
 #: For `wanted`: as many bytes as the call returns.
 RETURNED = -1
-PATIENCE_S = 20
+PATIENCE_S = 10
 #: Longer than a library polls before it sleeps.
 FALL_ASLEEP_S = 0.005
 CONTEXT_LINES = 25

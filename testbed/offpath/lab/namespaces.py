@@ -1,6 +1,6 @@
 """Private network namespaces on the target. Each ends with its session, and needs no root."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from offpath.errors import OffpathError
 from offpath.targets import Target, Unsupported
@@ -39,7 +39,9 @@ class Namespace:
             cause = str(error).splitlines()[-1]
             cure = "run it as root, or allow user namespaces"
             raise Unsupported(f"it needs a network namespace ({cause}); {cure}") from error
-        self._starting: list[tuple[str, int, list[int]]] = []
+        #: Those on which the programs that have been started here are to listen.
+        self.ports: set[int] = set()
+        self._starting: list[tuple[str, int, Sequence[int]]] = []
 
     @property
     def path(self) -> str:
@@ -54,10 +56,11 @@ class Namespace:
     def run(self, command: Sequence[str]) -> str:
         return self.target.run([*self.prefix, *command])
 
-    def start(self, name: str, command: Sequence[str], ports: Iterable[int] = ()) -> int:
+    def start(self, name: str, command: Sequence[str], ports: Sequence[int] = ()) -> int:
         """Returns at once. `settle` waits until it listens on these `ports` of IPv4."""
         pid = self.target.start(name, [*self.prefix, *command])
-        self._starting.append((name, pid, list(ports)))
+        self._starting.append((name, pid, ports))
+        self.ports.update(ports)
         return pid
 
     def settle(self) -> None:
@@ -79,13 +82,10 @@ class Namespace:
             side.run(["ip", "link", "set", device, "up"])
         return addresses
 
-    def curl(self, url: str, body: str | None = None) -> list[str]:
-        """The command for one GET, or a POST of `body`. It fails unless the request succeeds."""
-        post = [] if body is None else ["--data-binary", body]
-        return [*self.prefix, "curl", "-q", "-sS", "--fail", "--noproxy", "*", *post, url]
-
     def fetch(self, url: str, body: str | None = None) -> str:
-        return self.target.run(self.curl(url, body))
+        """One GET, or a POST of `body`. Anything but success is an error."""
+        post = [] if body is None else ["--data-binary", body]
+        return self.run(["curl", "-q", "-sS", "--fail", "--noproxy", "*", *post, url])
 
     def loopback_bytes(self) -> int:
         """All that has crossed its loopback device, with headers."""

@@ -26,7 +26,7 @@ enum { LARGEST = 1 << 24, MOST_CONNECTIONS = 1 << 16, BATCH = 16, WARM_UP_SHARE 
 static const double GIGA = 1e9;
 static const double MEGA = 1e6;
 
-/* What a client sends first. */
+/* What a client sends first, once the server has greeted it. */
 struct order {
     enum { ECHO, SINK, CROWD } job;
     uint32_t size, connections;
@@ -77,7 +77,16 @@ static int tcp_socket(bool has_no_delay) {
     return made;
 }
 
-static bool echo(int peer, size_t size) { return get(peer, buffer, size) && put(peer, buffer, size); }
+/* Until a connection has been accepted, hetero-socket may leave its bytes to the kernel. */
+static int welcome(int listener) {
+    const int peer = need(accept(listener, NULL, NULL), "accept");
+    put(peer, "!", 1);
+    return peer;
+}
+
+static bool echo(int peer, size_t size) {
+    return get(peer, buffer, size) && put(peer, buffer, size);
+}
 
 static void sink(int peer, size_t size) {
     uint64_t total = 0;
@@ -92,7 +101,7 @@ static void hold(int listener, int first, struct order order) {
     const int epoll = need(epoll_create1(0), "epoll");
     struct epoll_event event = {.events = EPOLLIN};
     for (uint32_t count = 0; count < order.connections; count++) {
-        const int peer = count ? need(accept(listener, NULL, NULL), "accept") : first;
+        const int peer = count ? welcome(listener) : first;
         insist(echo(peer, order.size));
         need(epoll_ctl(epoll, EPOLL_CTL_ADD, peer, &event), "epoll");
     }
@@ -105,7 +114,7 @@ static _Noreturn void serve(const struct sockaddr_in *address) {
     need(bind(listener, (const struct sockaddr *)address, sizeof *address), "bind");
     need(listen(listener, SOMAXCONN), "listen");
     for (;;) {
-        const int peer = need(accept(listener, NULL, NULL), "accept");
+        const int peer = welcome(listener);
         struct order order;
         if (get(peer, &order, sizeof order) && order.size <= LARGEST) {
             if (order.job == CROWD) {
@@ -123,6 +132,7 @@ static _Noreturn void serve(const struct sockaddr_in *address) {
 static int dial(const struct sockaddr_in *address, bool has_no_delay) {
     const int peer = tcp_socket(has_no_delay);
     need(connect(peer, (const struct sockaddr *)address, sizeof *address), "connect");
+    insist(get(peer, &(char){0}, 1));
     return peer;
 }
 
