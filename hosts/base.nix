@@ -16,6 +16,7 @@ in {
   services.offpath = {
     enable = true;
     dpdk.enable = mkDefault true;
+    heteropod.enable = mkDefault (cfg.k3s.enable && lib.length cfg.facts.dpuLinks == 1);
     iommu.enable = mkDefault true;
     k3s.enable = mkDefault (cfg.facts.control != null && !isOnlyClient);
     network.enable = mkDefault true;

@@ -4,6 +4,7 @@
     ./doca.nix
     ./dpdk.nix
     ./fstack.nix
+    ./heteropod.nix
     ./hugepages.nix
     ./inventory.nix
     ./iommu.nix

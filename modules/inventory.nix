@@ -5,6 +5,7 @@
   ...
 }: let
   inherit (lib) mkOption types;
+  inherit (import ./lib/address.nix) ipOf;
   cfg = config.services.offpath;
   dpuModels = ["bluefield2" "bluefield3" "virtual"];
 
@@ -51,6 +52,8 @@ in {
         # The machines that this system may turn out to be.
         served = lib.filterAttrs isServed machines;
         control = lib.findFirst (it: lib.elem "control" it.roles) null (lib.attrValues machines);
+        # The DPUs' addresses on their links, each once.
+        dpuLinks = lib.unique (map (it: ipOf it.link.dpu) (lib.remove null (lib.catAttrs "dpu" (lib.attrValues (inventory.nodes or {})))));
         isDpu = lib.elem cfg.role dpuModels;
       };
     };

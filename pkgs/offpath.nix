@@ -4,10 +4,17 @@
   writeShellApplication,
   python3,
   ansible,
+  curl,
   haproxy,
+  iproute2,
   llvmPackages,
+  memcached,
+  nftables,
   nginx,
+  nodejs-slim,
   openssh,
+  redis,
+  sockperf,
   stdenv,
   util-linux,
   wrk,
@@ -20,11 +27,12 @@
   python = python3.withPackages (_: [testbed]);
   data = lib.fileset.toSource {
     root = ../.;
-    fileset = lib.fileset.unions [../dashboards ../examples ../hosts/ansible ../stack/sched/rtl ../Cargo.lock ../flake.lock];
+    fileset = lib.fileset.unions [../dashboards ../examples ../hosts/ansible ../kubernetes ../stack/sched/rtl ../Cargo.lock ../flake.lock];
   };
   # The wrapped clang would add this machine's flags to the RISC-V kernels'.
   simulation = [llvmPackages.clang-unwrapped llvmPackages.lld stdenv.cc yosys];
-  tools = [ansible haproxy nginx util-linux wrk] ++ simulation;
+  heteropod = [curl iproute2 memcached nftables nodejs-slim redis sockperf];
+  tools = [ansible haproxy nginx util-linux wrk] ++ simulation ++ heteropod;
 in
   writeShellApplication {
     name = "offpath";

@@ -5,6 +5,7 @@ self: final: _: let
   };
 in {
   inherit (packages) offpath;
+  offpath-container = packages.container;
   offpath-daemons = packages.daemons;
   offpath-stack = packages.stack;
   offpath-testbed = packages.testbed;

@@ -1,7 +1,10 @@
-# The daemons, the C library, the examples and the benchmarks.
+# The daemons, the C and preload libraries, the examples and the benchmarks.
 {
   lib,
   dpdk,
+  iproute2,
+  makeBinaryWrapper,
+  nftables,
   numactl,
   openssl,
   pkg-config,
@@ -33,7 +36,7 @@ in
     # `ci/test` runs them. Here they would link every test again with whole-program optimisation.
     doCheck = false;
 
-    nativeBuildInputs = lib.optional withDoca rustPlatform.bindgenHook ++ lib.optional withFstack pkg-config;
+    nativeBuildInputs = [makeBinaryWrapper] ++ lib.optional withDoca rustPlatform.bindgenHook ++ lib.optional withFstack pkg-config;
     buildInputs =
       lib.optionals withDoca [docaSdk rdma-core]
       # pkg-config follows libdpdk.pc to all that DPDK was built with.
@@ -44,6 +47,8 @@ in
 
     postInstall = ''
       install -Dm644 stack/ffi/include/offpath.h -t $out/include
+      # First, as BusyBox has an `ip` too.
+      wrapProgram $out/bin/offpath-netns --prefix PATH : ${lib.makeBinPath [iproute2 nftables]}
     '';
 
     # They load rdma-core at run time, so the linker has not recorded it.

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness import eventually
 from split_pods import INBOUND, INTERCEPT, Machine, netns, original_destination
 
 
@@ -81,8 +82,9 @@ def test_a_pod_of_another_kubernetes_namespace_cannot_be_the_other_half(machine)
     call("ADD", machine.host, pod.host, {"pair": "p", "side": "host"})
     call("ADD", machine.dpu, pod.dpu, {"pair": "p", "side": "dpu"}, namespace="theirs")
     for node, half in zip(machine.nodes, (pod.host, pod.dpu), strict=True):
-        assert node.ask("status", "p", "--wait", "0.3").returncode == 1
-        assert "different Kubernetes namespaces" in node.pairs()["p"]["error"]
+        error = eventually(lambda node=node: node.pairs()["p"]["error"])
+        assert "different Kubernetes namespaces" in error
+        assert node.ask("status", "p").returncode == 1
         assert "hetero0" not in half.settings()
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.timeout(400)
 PLACES = Place(0), Place(0, "dpu")
 PATIENCE_S = 90
 POD, OTHER = "10.42.0.2", "10.42.0.3"
-MODULES = (ROOT / "pkgs/systemd/heteropod/modules.conf").read_text().splitlines()[1:]
+MODULES = (ROOT / "pkgs/heteropod/modules.conf").read_text().splitlines()[1:]
 #: Under its bare name, a guest's shell would run BusyBox's.
 IP = "/usr/bin/ip"
 NETWORK = f"""

@@ -26,6 +26,11 @@
         inventory = ../../hosts/inventories/nadino.toml;
       }
       // settings);
+  splitting = machine: settings:
+    nadino machine {
+      k3s.enable = true;
+      heteropod = {enable = true;} // settings;
+    };
 
   refusals = config: map (it: lib.trim it.message) (lib.filter (it: !it.assertion) config.assertions);
   refuses = words: config: let
@@ -40,6 +45,8 @@
     (refuses "not a count" (system {hugepages = 1024;}))
     (refuses "the inventory has only client, ingress" (nadino "worker9" {}))
     (refuses "no server to join" (system {k3s.enable = true;}))
+    (refuses "turn services.offpath.k3s.enable on" (nadino "worker1" {heteropod.enable = true;}))
+    (refuses "DPUs are [worker1-dpu, worker2-dpu]" (splitting "client" {extender = "worker1";}))
     (refuses "F-Stack needs hugepages" (system {fstack.prefix = pkgs.emptyDirectory;}))
   ];
 
@@ -50,6 +57,8 @@
     ssh.enable = true;
   };
   ingress = nadino "ingress" {fstack.prefix = pkgs.emptyDirectory;};
+  server = (splitting "client" {extender = "Worker2-DPU";}).services.k3s;
+  isLabelled = machine: lib.elem "heteropod.offpath/extender=true" (splitting machine {}).services.k3s.nodeLabel;
   built = config: lib.seq config.services.offpath.package.drvPath config.services.offpath.package;
 
   promises = {
@@ -57,6 +66,10 @@
     "a DPU reserves its hugepages" = lib.elem "hugepages=1024" dpu.boot.kernelParams;
     "a DPU has its address" = dpu.systemd.network.networks."10-offpath-fabric".address == ["198.51.100.21/24"];
     "a DPU joins the control node" = dpu.services.k3s.serverAddr == "https://192.0.2.14:6443";
+    "the server applies HeteroK8s" = lib.hasInfix "192.168.100.2:7479" server.manifests."offpath-netns.yaml".source.text;
+    "the manifests run the flake's image" = lib.any (it: lib.hasInfix "image: ${it.imageName or ""}:${it.imageTag or ""}\n" server.manifests."offpath-webhook.yaml".source.text) server.images;
+    "the scheduler has the extender" = lib.any (lib.hasPrefix "--kube-scheduler-arg=config=") server.extraFlags;
+    "only the first DPU runs the extender" = isLabelled "worker1-dpu" && !isLabelled "worker2-dpu";
     "the overlay gives the flake's packages" = (pkgs.extend self.overlays.default).offpath-daemons.drvPath == (built (system {})).drvPath;
     "SSH takes no password" = !dpu.services.openssh.settings.PasswordAuthentication;
     "DOCA turns its feature on" = (built dpu).cargoBuildFeatures == ["doca"];
