@@ -65,7 +65,7 @@ impl Endpoint {
     pub fn unread(&self) -> usize {
         let unread = self.arrived().wrapping_sub(self.own().read.bytes.load(Acquire));
         // More than a stream can hold: a peer that scribbles, or another thread that read on.
-        if unread > (self.region.layout().window() * BLOCK) as u64 { 0 } else { unread as usize }
+        if unread > (self.region.window * BLOCK) as u64 { 0 } else { unread as usize }
     }
 
     pub fn unread_by_peer(&self) -> usize {
@@ -99,6 +99,7 @@ impl Endpoint {
             self.own().written.bytes.store(position, SeqCst);
             answer(&self.peer_signs().asked_data, &self.end().answered_data, &ring);
         };
+        let mut last = &[][..];
         'parts: for mut part in parts {
             while !part.is_empty() {
                 if position.wrapping_sub(shown) >= SPAN {
@@ -109,10 +110,11 @@ impl Endpoint {
                 let offset = (position % SPAN) as usize;
                 let (now, later) = part.split_at(part.len().min(BLOCK - offset));
                 self.region.copy_in(block, offset, now);
-                (position, part) = (position.wrapping_add(now.len() as u64), later);
+                (position, last, part) = (position.wrapping_add(now.len() as u64), now, later);
             }
         }
         if position != shown {
+            self.own().written.preview.offer(position.wrapping_sub(last.len() as u64), last);
             show(position);
         }
         position.wrapping_sub(start) as usize
@@ -124,7 +126,7 @@ impl Endpoint {
         let position = self.own().read.bytes.load(Relaxed).wrapping_add(skip as u64);
         let offset = (position % SPAN) as usize;
         let len = into.len().min(self.unread().saturating_sub(skip)).min(BLOCK - offset);
-        if len > 0 {
+        if len > 0 && !self.peer().written.preview.take(position, &mut into[..len]) {
             let block = self.block(self.role.other(), position / SPAN);
             self.region.copy_out(block, offset, &mut into[..len]);
         }
@@ -199,7 +201,7 @@ impl Endpoint {
     }
 
     fn is_worth_waking(&self, blocks_held: u64) -> bool {
-        blocks_held <= 2 * self.region.layout().window() as u64 / 3
+        blocks_held <= 2 * self.region.window as u64 / 3
     }
 
     #[inline]

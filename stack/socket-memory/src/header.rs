@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use crate::preview::Preview;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -61,6 +63,7 @@ pub struct Signs {
 #[repr(C, align(128))]
 pub(crate) struct Written {
     pub(crate) bytes: AtomicU64,
+    pub(crate) preview: Preview,
 }
 
 #[repr(C, align(128))]

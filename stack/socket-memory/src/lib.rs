@@ -25,6 +25,7 @@
 pub mod bell;
 mod endpoint;
 mod header;
+mod preview;
 pub mod protocol;
 mod region;
 

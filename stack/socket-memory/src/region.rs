@@ -35,7 +35,7 @@ pub struct Layout {
 
 impl Layout {
     /// The most blocks that one direction can hold.
-    pub(crate) fn window(&self) -> usize {
+    fn window(&self) -> usize {
         self.record as usize + self.quota.min(self.arena / self.sides) as usize
     }
 
@@ -88,7 +88,7 @@ pub struct Region {
     headers: usize,
     header_size: usize,
     blocks: usize,
-    window: usize,
+    pub(crate) window: usize,
 }
 
 impl Region {

@@ -35,6 +35,11 @@ pub const OUTPUT: c_short = POLLOUT | POLLWRNORM;
 
 /// Too short for the two system calls that close a descriptor and give its number to another file.
 const MOMENT: Nanos = 400;
+/// A write learns of a peer that went without a word, as a killed one does, from the kernel. It
+/// asks after a pause this long, which is less than a process takes to die.
+const PAUSE: Nanos = 20_000;
+/// A writer that never pauses asks this often.
+const CHECK_INTERVAL: Nanos = clock::MILLISECOND;
 
 pub struct Socket {
     /// Unique in this process.
@@ -48,7 +53,8 @@ pub struct Socket {
     /// Under which number, and when, the socket was last known to be open.
     seen_at: AtomicI32,
     seen: AtomicU64,
-    /// When the kernel was last asked about the peer, and how many closes the peer had made then.
+    /// When the kernel was last asked about the peer, or zero if that is due again, and how many
+    /// closes the peer had made then.
     asked: AtomicU64,
     peer_closes: AtomicU32,
     blocked: Mutex<Option<blocking::Blocked>>,
@@ -98,8 +104,12 @@ impl Socket {
     /// kernel is asked, except for a socket that was in use a moment ago.
     #[inline]
     pub fn is_still_at(&self, fd: RawFd) -> bool {
-        let is_fresh = clock::now().saturating_sub(self.seen.load(Relaxed)) < MOMENT;
-        (is_fresh && self.seen_at.load(Relaxed) == fd) || self.is_at(fd)
+        let now = clock::now();
+        let unused = now.saturating_sub(self.seen.load(Relaxed));
+        if unused > PAUSE || now.saturating_sub(self.asked.load(Relaxed)) > CHECK_INTERVAL {
+            self.asked.store(0, Relaxed);
+        }
+        (unused < MOMENT && self.seen_at.load(Relaxed) == fd) || self.is_at(fd)
     }
 
     fn is_at(&self, fd: RawFd) -> bool {

@@ -111,12 +111,34 @@ fn a_scribbled_header_reaches_no_other_record() {
     let region = region(SMALL);
     let ([client, server], bystander) = (connect(&region, 0), connect(&region, 1));
     bystander[0].write([&b"secret"[..]], || ());
-    client.write([&b"public"[..]], || ());
+    client.write([&[b'p'; 64][..]], || ());
     for block in [SMALL.record_start(1, Role::Client) as u32, u32::MAX] {
         region.block_map(0, Role::Client)[0].store(block, Relaxed);
         server.own().read.bytes.store(0, Relaxed);
-        assert_eq!(read(&server, 100, || ()), b"public");
+        assert_eq!(read(&server, 100, || ()), [b'p'; 64]);
     }
     client.own().written.bytes.store(u64::MAX / 2, Relaxed);
     assert_eq!(read(&server, 100, || ()), b"");
+}
+
+#[test]
+fn short_writes_arrive_whole_while_their_preview_changes() {
+    let [client, server] = connect(&region(SMALL), 0);
+    let message = |number: u32| number.to_le_bytes().repeat(1 + number as usize % 13);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for number in 0..50_000 {
+                while !client.has_room() {
+                    std::thread::yield_now();
+                }
+                client.write([&message(number)[..]], || ());
+            }
+        });
+        for expected in (0..50_000).map(message) {
+            while server.unread() == 0 {
+                std::thread::yield_now();
+            }
+            assert_eq!(read(&server, expected.len(), || ()), expected);
+        }
+    });
 }

@@ -6,18 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, iovec, msghdr};
-use offpath_os::clock::{MILLISECOND, Nanos};
 use rustix::io::Errno;
 
 use super::{Blocking, OUTPUT, Socket};
 use crate::buffers::Buffers;
 use crate::{Result, lock, patience, process, real};
-
-/// A write learns of a peer that went without a word, as a killed one does, from the kernel. It
-/// asks after a pause this long, which is less than a process takes to die.
-const PAUSE: Nanos = 20_000;
-/// A writer that never pauses asks this often.
-const CHECK_INTERVAL: Nanos = MILLISECOND;
 
 impl Socket {
     /// `sendmsg`.
@@ -26,9 +19,7 @@ impl Socket {
         if from.has_null() {
             return Err(Errno::FAULT);
         }
-        let now = offpath_os::clock::now();
-        if now.saturating_sub(self.seen.load(Relaxed)) > PAUSE
-            || now.saturating_sub(self.asked.load(Relaxed)) > CHECK_INTERVAL
+        if self.asked.load(Relaxed) == 0
             || self.endpoint.peer_signs().closes.load(Acquire) != self.peer_closes.load(Relaxed)
         {
             self.ask_kernel(fd);
