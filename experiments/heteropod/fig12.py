@@ -23,6 +23,7 @@ SERIES = {
     "1MiB": "Reserved 1 MiB",
     "16MiB": "Reserved 16 MiB",
 }
+RESERVED = {"256KiB": 256 << 10, "1MiB": 1 << 20, "16MiB": 16 << 20}
 SIZE = ("size", "Message (bytes)")
 LATENCY, RATE = ("rtt_us", "Round trip (µs)"), ("gbps", "Throughput (GB/s)")
 MEMORY = ("memory_mib", "Shared memory of all the connections (MiB)")
@@ -34,7 +35,8 @@ A client and a server, each pinned to a core, make the blocking calls of LMBench
 bw_tcp on one connection over loopback. Throughput counts until the last byte has arrived, and the \
 kernel may merge small writes. Elastic is hetero-socket's default: a private record of 64 KiB for \
 each direction and an arena of 128 MiB. A reserved series has a record of that size for each \
-direction, and no arena. Every sample is a new connection, warmed up for a quarter of its length.
+direction, and no arena. Every sample is a new connection, warmed up for a quarter of its length. \
+Before that, every page of a reserved buffer is touched, as if it were pinned.
 
 Memory is taken once for each series, as it does not vary: so many connections each have 1 MiB \
 echoed and stay open. It is the shared memory that is really held. A page of a reserved buffer \
@@ -68,11 +70,11 @@ def measure(lab: Lab) -> Iterator[Sample]:
 
     for point in lab.sweep(size=lab.parameters["sizes"], series=SERIES):
         series, found = point["series"], {}
+        lap = RESERVED.get(series, 0)
+        order = point["size"], lab.parameters["seconds"], lap
         for mode, (column, _) in {"latency": LATENCY, "throughput": RATE}.items():
-            client = probe.command(
-                mode, addresses[series], point["size"], lab.parameters["seconds"]
-            )
-            with paths[series].carrying(point["size"]):
+            client = probe.command(mode, addresses[series], *order)
+            with paths[series].carrying(2 * lap + point["size"]):
                 found[column] = float(target.run([*near, *paths[series].prefix, *client]))
         held = {"connections": lab.parameters["connections"], "memory_mib": memory.get(series, 0)}
         yield point | found | held
@@ -117,7 +119,8 @@ def judge(samples: Samples) -> Iterator[Claim]:
 
 def plot(samples: Samples) -> "Figure":
     latency = Panel("Latency", samples, SIZE, LATENCY, log_y=True)
-    return plots.panel_grid([[latency, Panel("Throughput", samples, SIZE, RATE)]], SERIES)
+    rate = Panel("Throughput", samples, SIZE, RATE, log_y=True)
+    return plots.panel_grid([[latency, rate]], SERIES)
 
 
 def tabulate(samples: Samples) -> Table:

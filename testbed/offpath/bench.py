@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ PARAMETERS = {"repeats": 15, "seconds": 1.0}
 QUICK = {"repeats": 2, "seconds": 0.2}
 CAPACITY, OFFERED = 2_000, 20_000
 SOCKET_SMALL, SOCKET_LARGE, CONNECTIONS = 16, 1 << 16, 1000
+SOCKPERF_REPEATS = 6
 ROUND_TRIP = r"round trip: (\S+) ns"
 
 
@@ -242,7 +243,9 @@ def overload(lab: Lab) -> Iterator[Result]:
 
 
 def sockperf(lab: Lab) -> Iterator[Result]:
-    target, seconds = lab.target, lab.parameters["seconds"]
+    """Few and long samples: each starts slowly, and first touches a reserved buffer's pages."""
+    target, seconds = lab.target, 2 * lab.parameters["seconds"]
+    lab = replace(lab, parameters={"repeats": min(lab.parameters["repeats"], SOCKPERF_REPEATS)})
     paths = {
         "kernel": sockets.Kernel(),
         "ours": sockets.Broker(target, "ours"),

@@ -2,9 +2,11 @@
  * Times TCP connections with plain blocking calls.
  *
  *   probe serve HOST PORT
- *   probe latency HOST PORT SIZE SECONDS     prints the mean round trip in microseconds
- *   probe throughput HOST PORT SIZE SECONDS  prints the gigabytes a second that arrive
- *   probe crowd HOST PORT SIZE CONNECTIONS   has SIZE bytes echoed on each, prints "idle" and waits
+ *   probe latency HOST PORT SIZE SECONDS [LAP]     prints the mean round trip in microseconds
+ *   probe throughput HOST PORT SIZE SECONDS [LAP]  prints the gigabytes a second that arrive
+ *   probe crowd HOST PORT SIZE CONNECTIONS         has SIZE echoed on each, prints "idle" and waits
+ *
+ * LAP bytes are echoed first, so that no page of a buffer that large is new when the clock starts.
  */
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #include <arpa/inet.h>
@@ -21,7 +23,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum word { MODE = 1, HOST, PORT, SIZE, EXTENT, WORDS };
+enum word { MODE = 1, HOST, PORT, SIZE, EXTENT, LAP };
 enum { LARGEST = 1 << 24, MOST_CONNECTIONS = 1 << 16, BATCH = 16, WARM_UP_SHARE = 4 };
 static const double GIGA = 1e9;
 static const double MEGA = 1e6;
@@ -29,7 +31,7 @@ static const double MEGA = 1e6;
 /* What a client sends first, once the server has greeted it. */
 struct order {
     enum { ECHO, SINK, CROWD } job;
-    uint32_t size, connections;
+    uint32_t size, connections, lap;
 };
 
 static char buffer[LARGEST];
@@ -116,7 +118,8 @@ static _Noreturn void serve(const struct sockaddr_in *address) {
     for (;;) {
         const int peer = welcome(listener);
         struct order order;
-        if (get(peer, &order, sizeof order) && order.size <= LARGEST) {
+        if (get(peer, &order, sizeof order) && order.size <= LARGEST &&
+            order.lap <= LARGEST && (!order.lap || echo(peer, order.lap))) {
             if (order.job == CROWD) {
                 hold(listener, peer, order);
             } else if (order.job == SINK) {
@@ -136,6 +139,13 @@ static int dial(const struct sockaddr_in *address, bool has_no_delay) {
     return peer;
 }
 
+static int begin(const struct sockaddr_in *address, struct order order) {
+    const int peer = dial(address, order.job == ECHO);
+    insist(put(peer, &order, sizeof order));
+    insist(!order.lap || (put(peer, buffer, order.lap) && get(peer, buffer, order.lap)));
+    return peer;
+}
+
 /* Sends messages for that long, and returns how many. The clock is read once a batch. */
 static double repeat(int peer, struct order order, double seconds) {
     long count = 0;
@@ -146,10 +156,8 @@ static double repeat(int peer, struct order order, double seconds) {
     return (double)count;
 }
 
-static double latency(const struct sockaddr_in *address, uint32_t size, double seconds) {
-    const struct order order = {ECHO, size, 1};
-    const int peer = dial(address, true);
-    insist(put(peer, &order, sizeof order));
+static double latency(const struct sockaddr_in *address, struct order order, double seconds) {
+    const int peer = begin(address, order);
     repeat(peer, order, seconds / WARM_UP_SHARE);
     const double began = now();
     const double count = repeat(peer, order, seconds);
@@ -157,10 +165,9 @@ static double latency(const struct sockaddr_in *address, uint32_t size, double s
 }
 
 /* The kernel may merge small writes, as it does for bw_tcp. The time runs until all has arrived. */
-static double throughput(const struct sockaddr_in *address, uint32_t size, double seconds) {
-    const struct order order = {SINK, size, 1};
-    const int peer = dial(address, false);
-    insist(put(peer, &order, sizeof order));
+static double throughput(const struct sockaddr_in *address, struct order order, double seconds) {
+    const uint32_t size = order.size;
+    const int peer = begin(address, order);
     const double warm_up = repeat(peer, order, seconds / WARM_UP_SHARE);
     const double began = now();
     const double count = repeat(peer, order, seconds);
@@ -171,7 +178,7 @@ static double throughput(const struct sockaddr_in *address, uint32_t size, doubl
 }
 
 static void gather(const struct sockaddr_in *address, uint32_t size, uint32_t connections) {
-    const struct order order = {CROWD, size, connections};
+    const struct order order = {CROWD, size, connections, 0};
     for (uint32_t count = 0; count < connections; count++) {
         const int peer = dial(address, true);
         insist(count || put(peer, &order, sizeof order));
@@ -187,7 +194,7 @@ int main(int count, char **words) {
     struct sockaddr_in address = {.sin_family = AF_INET};
     struct rlimit descriptors;
     if (count <= PORT || inet_pton(AF_INET, words[HOST], &address.sin_addr) != 1) {
-        (void)fputs("usage: probe MODE HOST PORT [SIZE EXTENT]\n", stderr);
+        (void)fputs("usage: probe MODE HOST PORT [SIZE EXTENT [LAP]]\n", stderr);
         return 2;
     }
     address.sin_port = htons((uint16_t)strtod(words[PORT], NULL));
@@ -198,20 +205,24 @@ int main(int count, char **words) {
         serve(&address);
     }
 
-    const double size = count == WORDS ? strtod(words[SIZE], NULL) : 0;
-    const double extent = count == WORDS ? strtod(words[EXTENT], NULL) : 0;
-    if (size < 1 || size > LARGEST || extent <= 0 || extent > MOST_CONNECTIONS) {
-        (void)fprintf(stderr, "SIZE is at most %d, and EXTENT %d\n", LARGEST, MOST_CONNECTIONS);
+    const double size = count > EXTENT ? strtod(words[SIZE], NULL) : 0;
+    const double extent = count > EXTENT ? strtod(words[EXTENT], NULL) : 0;
+    const double lap = count > LAP ? strtod(words[LAP], NULL) : 0;
+    if (size < 1 || size > LARGEST || lap < 0 || lap > LARGEST || extent <= 0 ||
+        extent > MOST_CONNECTIONS) {
+        (void)fprintf(stderr, "sizes are at most %d, and EXTENT %d\n", LARGEST, MOST_CONNECTIONS);
         return 2;
     }
     /* Untouched, every page of it would be the same page of zeros. */
     memset(buffer, 1, (size_t)size);
+    struct order order = {ECHO, (uint32_t)size, 1, (uint32_t)lap};
     if (strcmp(words[MODE], "crowd") == 0) {
         gather(&address, (uint32_t)size, (uint32_t)extent);
     } else if (strcmp(words[MODE], "latency") == 0) {
-        printf("%f\n", latency(&address, (uint32_t)size, extent));
+        printf("%f\n", latency(&address, order, extent));
     } else {
-        printf("%f\n", throughput(&address, (uint32_t)size, extent));
+        order.job = SINK;
+        printf("%f\n", throughput(&address, order, extent));
     }
     return EXIT_SUCCESS;
 }

@@ -78,7 +78,8 @@ class Sockperf:
         host, _, port = address.rpartition(":")
         self._where = ["--tcp", "--ip", host, "--port", port]
         self._core, other = two_cores(target)
-        server = ["sockperf", "server", *self._where, "--msg-size", str(SOCKPERF_LARGEST)]
+        server = ["sockperf", "server", *self._where, "--uc-reuseaddr"]
+        server += ["--msg-size", str(SOCKPERF_LARGEST)]
         target.start(f"{name}-sockperf", [*other, *path.prefix, *server], address)
 
     def _run(self, mode: Sequence[str], size: int, seconds: float, pattern: str) -> float:
@@ -109,7 +110,7 @@ class Probe:
         )
 
     def command(self, mode: str, address: str, *arguments: float) -> list[str]:
-        """`serve`, or `latency` or `throughput` with a size and seconds, which print a number."""
+        """`serve`, or `latency` or `throughput` with their arguments. These print a number."""
         return [self._program, mode, *address.split(":"), *map(str, arguments)]
 
     @contextmanager
