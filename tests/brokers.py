@@ -1,0 +1,109 @@
+"""hetero-socket's brokers for tests, and Python programs that run under them."""
+
+import json
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack
+
+from offpath import installation
+
+PROGRAM = installation.binaries() / "offpath-socket"
+#: Evaluates each line of its input, and prints the value or the name of the exception.
+INTERPRETER = """
+import os, select, socket, sys
+
+def listen():
+    return socket.create_server(("127.0.0.1", 0), backlog=4096)
+
+def dial(port, source=0):
+    return socket.create_connection(("127.0.0.1", port), source_address=("127.0.0.1", source))
+
+def take(connection, size):
+    return connection.recv(size, socket.MSG_WAITALL)
+
+def fill(connection):
+    sent = 0
+    try:
+        while True:
+            sent += connection.send(bytes(1 << 20), socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return sent
+
+for line in sys.stdin:
+    try:
+        print(repr(eval(line)), flush=True)
+    except Exception as error:
+        print(type(error).__name__, flush=True)
+"""
+
+
+def start(cleanup, command, **options):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = cleanup.enter_context(subprocess.Popen(command, **pipes, **options))
+    cleanup.callback(process.kill)
+    return process
+
+
+class Program:
+    def __init__(self, cleanup, prefix=(), **options):
+        self.process = start(cleanup, [*prefix, sys.executable, "-Sc", INTERPRETER], **options)
+
+    def begin(self, expression):
+        print(expression, file=self.process.stdin, flush=True)
+
+    def result(self):
+        return self.process.stdout.readline().strip()
+
+    def __call__(self, expression):
+        self.begin(expression)
+        return self.result()
+
+    def listen(self):
+        """Gives the port of its new `listener`."""
+        return int(self("(listener := listen()).getsockname()[1]"))
+
+    def connect_to(self, server, port=None):
+        """Gives each an end named `it`."""
+        assert self(f"bool(it := dial({port or server.listen()}))") == "True"
+        assert server("bool(it := listener.accept()[0])") == "True"
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Broker(ExitStack):
+    def __init__(self, *options, address=None):
+        super().__init__()
+        self.address = str(address or f"@offpath-test-{uuid.uuid4()}")
+        self.prefix = [PROGRAM, "exec", "--broker", self.address, "--"]
+        command = [PROGRAM, "broker", "--listen", self.address, *map(str, options)]
+        self.process = start(self, command, stderr=subprocess.STDOUT)
+        for line in self.process.stdout:
+            if line.startswith("ready"):
+                return
+        self.close()
+        raise AssertionError("the broker did not start")
+
+    def status(self):
+        return json.loads(subprocess.check_output([PROGRAM, "status", "--broker", self.address]))
+
+    def program(self, prefix=(), **options):
+        return Program(self, [*prefix, *self.prefix], **options)
+
+    def connection(self):
+        client, server = self.program(), self.program()
+        client.connect_to(server)
+        return client, server
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def talk(one, other):
+    """Sends ten bytes in all."""
+    for sender, receiver in ((one, other), (other, one)):
+        assert sender("it.send(b'hello')") == "5"
+        assert receiver("take(it, 5)") == "b'hello'"

@@ -1,0 +1,143 @@
+"""hetero-socket between a host's broker and a DPU's: on one kernel, and on two."""
+
+import fcntl
+import json
+import os
+import secrets
+import socket
+import subprocess
+from contextlib import ExitStack, closing
+
+import pytest
+
+from brokers import Broker, talk
+from harness import ROOT, eventually
+from offpath.targets import Place
+from offpath.targets.vm.cluster import Cluster, Shape, link_address
+from offpath.targets.vm.job import Job
+
+MIB = 1 << 20
+
+
+class Pair(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self._folder, self.window, self.key = folder, self.new_window(), secrets.token_hex(32)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self._link = f"127.0.0.1:{free.getsockname()[1]}"
+
+    def new_window(self):
+        """Memory that stands in for a devdax device."""
+        memory = os.memfd_create("window", os.MFD_ALLOW_SEALING)
+        self.callback(os.close, memory)
+        os.ftruncate(memory, 8 * MIB)
+        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        return f"/proc/{os.getpid()}/fd/{memory}"
+
+    def broker(self, side, window=None, key=None):
+        file = self._folder / f"{side}.key"
+        file.write_text(f"\ufeff{(key or self.key).upper()}\r\n")
+        options = ["--side", side, "--window", window or self.window, "--link", self._link]
+        address = self._folder / side
+        return self.enter_context(Broker(*options, "--key-file", file, address=address))
+
+    def both(self):
+        brokers = {side: self.broker(side) for side in ("dpu", "host")}
+        eventually(lambda: brokers["dpu"].status()["partner"])
+        return brokers
+
+
+@pytest.fixture
+def pair(tmp_path):
+    with Pair(tmp_path) as pair:
+        yield pair
+
+
+@pytest.mark.parametrize("sides", ["host dpu", "dpu host", "dpu dpu", "host host"])
+def test_ends_on_either_side_share_the_window(pair, sides):
+    brokers = pair.both()
+    client, server = (brokers[side].program() for side in sides.split())
+    client.connect_to(server)
+    talk(client, server)
+    # More than the window holds, so that each must wake the other.
+    client.begin(f"it.sendall(bytes(range(256)) * {MIB // 16})")
+    assert server(f"take(it, {16 * MIB}) == bytes(range(256)) * {MIB // 16}") == "True"
+    assert (client.result(), brokers["host"].status()["bytes"]) == ("None", 16 * MIB + 10)
+
+    assert int(client("fill(it)")) > MIB
+    server.kill()
+    assert client("it.recv(1)") == "ConnectionResetError"
+    client.kill()
+    eventually(lambda: all(it.status()["lent"] == 0 for it in brokers.values()))
+
+
+@pytest.mark.parametrize(("lost", "kept"), [("dpu", "host"), ("host", "dpu")])
+def test_losing_a_broker_resets_connections_and_a_new_one_is_found(pair, lost, kept):
+    brokers = pair.both()
+    client, server = brokers[lost].program(), brokers[kept].program()
+    client.connect_to(server)
+    server.begin("it.recv(1)")
+    brokers[lost].kill()
+    assert (server.result(), client("it.send(b'.')")) == ("ConnectionResetError",) * 2
+    client.connect_to(server)
+    talk(client, server)
+
+    brokers[lost] = pair.broker(lost)
+    eventually(lambda: brokers["dpu"].status()["partner"])
+    client.connect_to(server)
+    talk(client, server)
+    assert brokers["host"].status()["bytes"] == 10
+
+
+def test_a_wrong_key_or_window_is_named(pair):
+    host, dpu = pair.broker("host"), pair.broker("dpu", key="0" * 64)
+    assert any("another cluster key" in line for line in dpu.process.stdout)
+    assert (host.status()["partner"], dpu.status()["partner"]) == (False, False)
+    dpu.kill()
+    dpu = pair.broker("dpu", window=pair.new_window())
+    assert "not the memory that the host's broker has" in dpu.process.stdout.read()
+    assert dpu.process.wait() == 1
+
+
+@pytest.mark.timeout(400)
+def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
+    places, patience, stream = (Place(0), Place(0, "dpu")), 90, 3 * (2 * MIB - 1)
+    with closing(Cluster(Shape(windows=[[MIB]], extra_memory_mib=0), tmp_path)) as cluster:
+        guests = {place: cluster.guest(place) for place in places}
+        key = cluster.scratch / "key"
+        key.write_text(secrets.token_hex(32))
+        brokers = {}
+        for place, compiler in zip(places, ("cc", "aarch64-linux-gnu-gcc"), strict=True):
+            source = ROOT / "tests/echo_check.c"
+            subprocess.run(
+                [compiler, "-O2", "-o", cluster.scratch / place.side, source], check=True
+            )
+            command = f"offpath-socket broker --listen @pod --side {place.side} --quota 256KiB"
+            command += f" --window {cluster.windows[0][0].device} --key-file {key}"
+            command += f" --link {link_address(places[1])}:7480"
+            brokers[place] = Job(guests[place], command.split(), tmp_path / f"{place.side}.log")
+
+        def ask(place, command):
+            return brokers[place].beside(command.split(), patience)
+
+        def status(place):
+            failed, output = ask(place, "offpath-socket status --broker @pod")
+            return {} if failed else json.loads(output)
+
+        def echo_check(place):
+            return f"offpath-socket exec --broker @pod -- {cluster.scratch / place.side} 7000"
+
+        def link_bytes():
+            return int(guests[places[0]].shell("cat /sys/class/net/pcie/statistics/rx_bytes"))
+
+        eventually(lambda: status(places[1]).get("partner"), patience)
+        before = link_bytes()
+        for client, server in (places, places[::-1]):
+            Job(guests[server], echo_check(server).split(), tmp_path / f"echo@{server.side}.log")
+            # 1B58 is the port.
+            eventually(lambda it=guests[server]: ":1B58" in it.shell("cat /proc/net/tcp"), patience)
+            failed, output = ask(client, f"{echo_check(client)} {link_address(server)}")
+            assert (failed, output.strip()) == (0, str(stream))
+        # The server's greeting may have gone through the kernel.
+        assert status(places[0])["bytes"] >= 4 * stream
+        assert link_bytes() - before < 2 * stream / 20
