@@ -1,3 +1,4 @@
+import os
 import re
 from contextlib import ExitStack
 from functools import cache
@@ -7,7 +8,9 @@ import pytest
 from harness import App, Stage, offpath
 
 #: Settings that make a paper's run briefer still. Its timings then mean nothing.
-BRIEFER = {"heteropod": ["repeats=2", "seconds=0.01", "warm_up=0.01", "connections=20"]}
+BRIEFER = {
+    "heteropod": ["repeats=2", "seconds=0.01", "warm_up=0.01", "connections=20", "functions=1"]
+}
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +31,9 @@ def quick_run(tmp_path_factory):
 
     def run(paper):
         folder, done = attempt(paper)
-        assert done.returncode == 0, done.stderr
+        unfinished = re.findall(r"^\S+: (?:failed|skipped): (.*)", done.stderr, re.MULTILINE)
+        lacks_root = os.geteuid() != 0 and unfinished and all("root" in it for it in unfinished)
+        assert done.returncode == 0 or lacks_root, done.stderr
         assert done.stdout == f"{folder}/report.html\n"
         assert re.search(r"\d:\d\d left", done.stderr)
         return folder
