@@ -27,9 +27,10 @@ spec:
             # The DPU's end of its link, which is the same on every host unless an inventory says not.
             - {name: LINK, value: "192.168.100.2:7479"}
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-          readinessProbe:
+          startupProbe:
             exec: {command: [offpath-netns, status]}
-            periodSeconds: 30
+            periodSeconds: 1
+            failureThreshold: 60
             timeoutSeconds: 10
           resources:
             requests: {cpu: 10m, memory: 32Mi}
@@ -37,7 +38,7 @@ spec:
           securityContext: {privileged: true}
           volumeMounts:
             - {name: state, mountPath: /run/offpath-netns}
-            - {name: namespaces, mountPath: /run/netns, mountPropagation: HostToContainer}
+            - {name: namespaces, mountPath: /var/run/netns, mountPropagation: HostToContainer}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: key, mountPath: /etc/offpath/secrets/cluster-key, readOnly: true}
       volumes:
@@ -75,9 +76,10 @@ spec:
             # The DPU's end of its link, which is the same on every host unless an inventory says not.
             - {name: LINK, value: "192.168.100.2:7479"}
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-          readinessProbe:
+          startupProbe:
             exec: {command: [offpath-netns, status]}
-            periodSeconds: 30
+            periodSeconds: 1
+            failureThreshold: 60
             timeoutSeconds: 10
           resources:
             requests: {cpu: 10m, memory: 32Mi}
@@ -85,7 +87,7 @@ spec:
           securityContext: {privileged: true}
           volumeMounts:
             - {name: state, mountPath: /run/offpath-netns}
-            - {name: namespaces, mountPath: /run/netns, mountPropagation: HostToContainer}
+            - {name: namespaces, mountPath: /var/run/netns, mountPropagation: HostToContainer}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             - {name: key, mountPath: /etc/offpath/secrets/cluster-key, readOnly: true}
       volumes:

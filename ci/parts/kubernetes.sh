@@ -1,12 +1,9 @@
 # shellcheck shell=bash
 # The parts of a throwaway Kubernetes cluster, and a registry.
 
-KUBERNETES=$TOOLS/kubernetes
-
 fetch_kubernetes() {
   say "fetching Kubernetes"
-  has micromamba || die "install micromamba, so that Kubernetes can be fetched from conda-forge"
-  micromamba create --yes --quiet --prefix "$KUBERNETES" --channel conda-forge \
+  micromamba create --yes --quiet --prefix "$TOOLS/kubernetes" --channel conda-forge \
     kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
   local program
   for program in kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl; do
@@ -14,12 +11,22 @@ fetch_kubernetes() {
   done
 }
 
+fetch_runtime() {
+  unpack busybox-static containerd containernetworking-plugins docker-registry etcd-server runc
+  # These two get their libraries from containerd's wrapper.
+  ln -sf ../root/usr/sbin/runc ../root/usr/bin/containerd-shim-runc-v2 "$TOOLS/bin"
+  wrap busybox containerd ctr etcd docker-registry
+}
+
 setup_kubernetes() {
+  if ! has micromamba || ! has apt-get; then
+    say "a throwaway cluster needs apt, and micromamba to fetch Kubernetes; going on without one"
+    return
+  fi
+  setup_netns
   mkdir -p "$TOOLS/bin"
   has openssl || apt_install openssl
-  has ip || apt_install iproute2
+  [[ -e /etc/ssl/certs/ca-certificates.crt ]] || apt_install ca-certificates
   [[ -e $TOOLS/bin/kubectl ]] || fetch_kubernetes
-  [[ -e $TOOLS/bin/docker-registry ]] && return
-  unpack busybox-static containerd containernetworking-plugins etcd-server runc docker-registry
-  wrap busybox containerd containerd-shim-runc-v2 ctr etcd runc docker-registry
+  [[ -e $TOOLS/bin/docker-registry ]] || fetch_runtime
 }

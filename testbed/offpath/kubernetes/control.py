@@ -84,7 +84,7 @@ class ControlPlane:
             authorization_mode="Node,RBAC",
             enable_admission_plugins="NodeRestriction",
             service_account_issuer=f"https://{ADDRESS}",
-            service_account_key_file=self._key,
+            service_account_key_file=self._certificate,
             service_account_signing_key_file=self._key,
             service_cluster_ip_range=f"{SERVICE_ADDRESS}/16",
             kubelet_preferred_address_types="InternalIP",

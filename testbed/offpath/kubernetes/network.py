@@ -4,12 +4,16 @@ import ctypes
 import http.client
 import os
 import socket
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from ssl import SSLContext
+from typing import TypeVar
 
 from offpath.targets.station import PATIENCE_S, Station
+
+T = TypeVar("T")
 
 CLONE_NEWNET = 0x40000000
 
@@ -28,16 +32,21 @@ class Network:
         script = self._station.write("ip-batch", "\n".join(commands))
         self._station.run([*self.enter, "ip", "-batch", script])
 
-    def connect(self, host: str, port: int, timeout: float = PATIENCE_S) -> socket.socket:
-        def inside() -> socket.socket:
+    def inside(self, act: Callable[[], T]) -> T:
+        """Calls `act` there. A socket stays where it was made."""
+
+        def move_and_act() -> T:
             with self._file.open() as namespace:
                 if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
                     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-            return socket.create_connection((host, port), timeout)
+            return act()
 
-        # Only that thread moves, and a socket stays where it was made.
+        # Only that thread moves.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(inside).result()
+            return thread.submit(move_and_act).result()
+
+    def connect(self, host: str, port: int) -> socket.socket:
+        return self.inside(lambda: socket.create_connection((host, port), PATIENCE_S))
 
     def accepts(self, host: str, port: int) -> bool:
         with suppress(OSError), self.connect(host, port):

@@ -24,12 +24,9 @@ DIE_WITH_US = ["setpriv", "--pdeathsig", "KILL", "--"]
 
 def cni_plugins() -> Path | None:
     """The folder of the standard ones."""
-    folders = [
-        installation.root() / "target/tools/root/usr/lib/cni",
-        "/usr/lib/cni",
-        "/opt/cni/bin",
-    ]
-    return next((Path(it) for it in folders if Path(it, "bridge").exists()), None)
+    unpacked = installation.root() / "target/tools/root/usr/lib/cni"
+    folders = [unpacked, Path("/usr/lib/cni"), Path("/opt/cni/bin")]
+    return next((it for it in folders if (it / "bridge").exists()), None)
 
 
 class Node:
@@ -47,7 +44,8 @@ class Node:
     def configure(self, kubeconfig: str, registry_url: str, cluster_key: str) -> None:
         self._kubeconfig = kubeconfig
         self._put(KEY.lstrip("/"), cluster_key)
-        self._put(f"registries/{registry.NAME}/hosts.toml", f'server = "{registry_url}"\n')
+        hosts = {"server": registry_url, "host": {registry_url: {}}}
+        self._put(f"registries/{registry.NAME}/hosts.toml", tomli_w.dumps(hosts))
         routes = [{"dst": "0.0.0.0/0"}]
         addresses = {"type": "host-local", "subnet": self.pod_network, "routes": routes}
         plugins = [
@@ -84,6 +82,8 @@ class Node:
             "failSwapOn": False,
             "oomScoreAdj": 0,
             "resolvConf": "",
+            # Nothing answers there, but without it every pod draws a warning.
+            "clusterDNS": ["10.43.0.10"],
             "volumePluginDir": "/var/lib/kubelet/volume-plugins",
             "makeIPTablesUtilChains": False,
             "imageGCHighThresholdPercent": 100,
@@ -109,7 +109,8 @@ class Node:
 
         self._station.await_(self.name, "start containerd", has_booted)
         self.pid = int(Path(f"/proc/{outer}/task/{outer}/children").read_text())
-        self._enter = [*self._cgroups.enter, "nsenter", "--all", f"--target={self.pid}"]
+        #: Runs the command that follows it on the node.
+        self.enter = [*self._cgroups.enter, "nsenter", "--all", f"--target={self.pid}"]
 
     def start_kubelet(self) -> None:
         options = flags(
@@ -119,7 +120,7 @@ class Node:
             options += flags(
                 node_labels=DPU_MARK, register_with_taints=f"{DPU_MARK}:PreferNoSchedule"
             )
-        self._station.start(f"{self.name}-kubelet", [*self._enter, "kubelet", *options])
+        self._station.start(f"{self.name}-kubelet", [*self.enter, "kubelet", *options])
 
     def power_off(self) -> None:
         """At once, with all that runs on it."""
@@ -131,11 +132,11 @@ class Node:
             self._cgroups = None
 
     def run(self, command: Sequence[str]) -> str:
-        return self._station.run([*self._enter, *command])
+        return self._station.run([*self.enter, *command])
 
-    def images(self, *arguments: str) -> str:
-        """`ctr images`, on the kubelet's."""
-        return self.run(["ctr", "--namespace=k8s.io", "images", *arguments])
+    def ctr(self, *arguments: str) -> str:
+        """On the kubelet's containers and images."""
+        return self.run(["ctr", "--namespace=k8s.io", *arguments])
 
     def pull(self, image: str) -> None:
-        self.images("pull", f"--hosts-dir={self._folder / 'registries'}", image)
+        self.ctr("images", "pull", f"--hosts-dir={self._folder / 'registries'}", image)
