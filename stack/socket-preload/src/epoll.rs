@@ -47,6 +47,14 @@ pub struct Registration {
     pub event: epoll_event,
 }
 
+impl Registration {
+    pub fn with_kernel(mut self, operation: c_int) -> Result<usize> {
+        // SAFETY: the event outlives the call.
+        let result = unsafe { real::epoll_ctl(self.epoll, operation, self.fd, &mut self.event) };
+        real::from_c(result as isize)
+    }
+}
+
 #[derive(Default)]
 pub struct Epoll {
     is_in_use: AtomicBool,
@@ -119,6 +127,11 @@ impl Epoll {
         let state = &mut *self.state();
         let (fd, low) = (borrow(asked.fd), asked.fd as u32);
         let (keeper, key, data) = match source {
+            Source::Socket(it)
+                if it.is_plain() && !state.members.contains_key(&key(it.id, low)) =>
+            {
+                return asked.with_kernel(operation);
+            }
             Source::Socket(socket) => {
                 let hidden = state.hide_within(asked.epoll)?;
                 (hidden, key(socket.id, low), key(socket.id, low))
@@ -168,7 +181,11 @@ impl Epoll {
         let mut patience = Patience::new(deadline, mask);
         let mut step = Step::Look;
         while step != Step::GiveUp {
-            let is_starved = std::mem::take(&mut self.state().is_starved);
+            let is_starved = {
+                let mut state = self.state();
+                state.release_plain(fd);
+                std::mem::take(&mut state.is_starved)
+            };
             let share = if is_starved { room.len() / 2 } else { room.len() };
             let nap = if step == Step::Sleep && !is_starved { self.nap() } else { None };
             let timeout = if nap.is_some() { patience.left() } else { Some(Duration::ZERO) };
@@ -262,6 +279,22 @@ impl State {
                 break;
             }
         }
+    }
+
+    /// Hands the kernel those members whose peers have turned out to lack the library.
+    fn release_plain(&mut self, epoll: RawFd) {
+        let Some(hidden) = &self.hidden else { return };
+        self.hot.retain(|&key| {
+            let fd = key as RawFd;
+            let plain = self.members.get(&key).and_then(|member| member.if_plain_at(fd));
+            let add = |event| Registration { epoll, fd, event }.with_kernel(EPOLL_CTL_ADD).is_ok();
+            let is_released = plain.is_some_and(add);
+            if is_released {
+                let _ = epoll::delete(hidden, borrow(fd));
+                self.members.remove(&key);
+            }
+            !is_released
+        });
     }
 
     /// Members take turns, as there may not be room for all.

@@ -112,7 +112,7 @@ impl Socket {
         (unused < MOMENT && self.seen_at.load(Relaxed) == fd) || self.is_at(fd)
     }
 
-    fn is_at(&self, fd: RawFd) -> bool {
+    pub fn is_at(&self, fd: RawFd) -> bool {
         sockopt::socket_cookie(borrow(fd)) == Ok(self.cookie)
     }
 

@@ -65,11 +65,12 @@ pub fn get(fd: RawFd) -> Option<Entry> {
     entry
 }
 
-/// The entry, unless it is for a socket that the program has closed without telling libc.
+/// The entry, unless it is for a socket that the program has closed without telling libc. For a
+/// plain one that makes no difference, and is not worth a system call.
 #[inline]
 pub fn checked(fd: RawFd) -> Option<Entry> {
     let entry = get(fd)?;
-    if matches!(&entry, Entry::Socket(socket) if !socket.is_still_at(fd)) {
+    if matches!(&entry, Entry::Socket(socket) if !socket.is_plain() && !socket.is_still_at(fd)) {
         if crate::process::owns_memory() {
             set(fd, None);
         }

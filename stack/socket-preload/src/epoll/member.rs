@@ -69,6 +69,13 @@ impl Member {
         super::register(hidden, socket.bell(), EventData::new_u64(key(socket.id, NONE)))
     }
 
+    /// What the program asked for, if the kernel can take the registration over as it stands.
+    pub fn if_plain_at(&self, fd: RawFd) -> Option<epoll_event> {
+        let is_plain =
+            !self.is_spent && self.socket().is_some_and(|it| it.is_plain() && it.is_at(fd));
+        is_plain.then_some(self.asked)
+    }
+
     pub fn hear_kernel(&mut self) {
         (self.has_kernel_news, self.has_edge) = (true, true);
     }

@@ -52,7 +52,7 @@ unsafe fn replace(fd: c_int, early: &Arc<Early>, entry: Option<Entry>) {
     }
     let early = std::mem::take(&mut *early.lock().unwrap_or_else(PoisonError::into_inner));
     for mut it in early.into_iter().filter(|_| entry.is_some()) {
-        if real::epoll_ctl(it.epoll, libc::EPOLL_CTL_DEL, it.fd, &mut it.event) == 0 {
+        if it.with_kernel(libc::EPOLL_CTL_DEL).is_ok() {
             super::waiting::epoll_ctl(it.epoll, libc::EPOLL_CTL_ADD, it.fd, &mut it.event);
         }
     }
