@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import pytest
 
 from brokers import PROGRAM, Broker, Program, talk
 from harness import NOBODY, eventually, offpath
+from metrics import Page
 from offpath import installation
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -114,6 +116,17 @@ def test_only_allowed_ports_are_fast():
             client.connect_to(server, ports[server])
             talk(client, server)
             assert broker.status()["bytes"] == carried
+
+
+def test_prometheus_can_read_the_counts():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    with Broker("--metrics", address) as broker:
+        talk(*broker.connection())
+        page = Page(f"http://{address}/metrics")
+    assert (page.sum("socket_connections"), page.sum("socket_written_bytes_total")) == (1, 10)
+    check = [installation.which("promtool"), "check", "metrics"]
+    subprocess.run(check, input=page.text, text=True, check=True)
 
 
 def test_connections_beyond_the_limit_are_plain_until_one_ends():

@@ -60,4 +60,10 @@ metrics! {
     NetnsPorts: gauge "netns_ports", "Bound ports of a pair, by the side that holds them.";
     NetnsConflicts: counter "netns_port_conflicts_total", "Ports that both halves have bound.";
     NetnsFailures: counter "netns_failures_total", "Attempts to change a half that have failed.";
+    SocketConnections: gauge "socket_connections", "Connections that hetero-socket carries.";
+    SocketBytes: counter "socket_written_bytes_total", "Bytes written to a pod's shared memory.";
+    SocketMemory: gauge "socket_memory_bytes", "A pod's shared memory that is in use.";
+    SocketLent: gauge "socket_lent_bytes", "The part of the arena that connections hold.";
+    SocketOverflows: counter "socket_overflows_total", "Ends that stayed plain for want of a slot.";
+    SocketLinkUp: gauge "socket_link_up", "Whether the broker is linked to the other side's.";
 }

@@ -64,6 +64,9 @@ pub fn serve(options: &Options) -> Result<()> {
     poller.add(&listener, Token::new(LISTENER, 0), Interest::Input)?;
 
     let outcome = Pod::new(options, &poller).and_then(|pod| {
+        if let Some(metrics) = options.metrics {
+            crate::status::publish(address.clone(), metrics)?;
+        }
         let (callers, programs) = Default::default();
         let mut broker =
             Broker { poller, pod, callers, programs, sweep_at: NEVER, sweep_interval: 0 };

@@ -12,13 +12,13 @@ mod ledger;
 mod options;
 mod partner;
 mod seats;
+mod status;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
 use clap::Parser;
-use offpath_socket_memory::protocol::{BROKER_VARIABLE, Question, Reply};
+use offpath_socket_memory::protocol::BROKER_VARIABLE;
 
 /// A mistake of the user's, which gives the exit status 2.
 #[derive(Debug)]
@@ -56,20 +56,11 @@ enum Command {
     Launch { address: String },
 }
 
-fn status(broker: Option<String>) -> Result<()> {
-    let address = broker.unwrap_or_else(exec::default_address);
-    let Reply::Status(status) = exec::ask(&address, Question::Status)? else {
-        bail!("the broker at {address} gave no status");
-    };
-    println!("{}", serde_json::to_string_pretty(&status)?);
-    Ok(())
-}
-
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Exec { broker, command } => exec::run(broker, &command),
         Command::Broker(options) => broker::serve(&options),
-        Command::Status { broker } => status(broker),
+        Command::Status { broker } => status::print(&broker.unwrap_or_else(exec::default_address)),
         Command::Launch { address } => exec::launch(&address),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -42,6 +42,9 @@ pub struct Options {
     /// The network namespaces of its programs are one, by hetero-netns.
     #[arg(long)]
     pub joined: bool,
+    /// Where to serve /metrics.
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics: Option<SocketAddr>,
     #[command(flatten)]
     pub pairing: Option<Pairing>,
     /// Exit when no program is left.
