@@ -1,7 +1,6 @@
 //! One side's daemon. Other threads only wait for things; one loop makes every change.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -12,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use offpath_control::ClusterKey;
+use offpath_control::partner::read_key;
 use offpath_os::bpf::binds::BindWatch;
 use offpath_os::say;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -25,8 +24,6 @@ use crate::{BadInput, namespace};
 
 /// How often it looks for namespaces that have ended unannounced.
 const TICK: Duration = Duration::from_secs(1);
-/// Far more than a key takes.
-const MAX_KEY_FILE: u64 = 4096;
 
 #[derive(Args)]
 pub struct Options {
@@ -65,15 +62,6 @@ pub enum Event {
 fn link_address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = text.parse().ok().filter(|it: &SocketAddr| it.port() != 0);
     address.ok_or("give the DPU's IP address and a port, such as 192.168.100.2:7479")
-}
-
-fn read_key(file: &Path) -> Result<ClusterKey, BadInput> {
-    let fault = |what| BadInput(format!("the cluster key in {} {what}", file.display()));
-    let mut text = String::new();
-    let read = File::open(file).and_then(|it| it.take(MAX_KEY_FILE).read_to_string(&mut text));
-    read.map_err(|error| fault(format!("cannot be read: {error}")))?;
-    serde_json::from_value(text.trim_start_matches('\u{feff}').trim().into())
-        .map_err(|_| fault("is not 64 hexadecimal digits; `openssl rand -hex 32` makes one".into()))
 }
 
 fn first_cgroup2_mount() -> Result<PathBuf> {
@@ -161,7 +149,7 @@ fn serve(mut pairs: Pairs, events: &Receiver<Event>, grace: Duration) -> Result<
 /// records are always current, and the kernel detaches the programs.
 pub fn run(options: Options, folder: &Path) -> Result<()> {
     offpath_os::hide_memory()?;
-    let key = read_key(&options.key_file)?;
+    let key = read_key(&options.key_file).map_err(BadInput)?;
     namespace::run(&["ip", "-Version"], Stdio::null(), "")?;
     namespace::run(&["nft", "--version"], Stdio::null(), "")?;
     // Each half takes two descriptors.

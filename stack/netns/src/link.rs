@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use offpath_control::ClusterKey;
+use offpath_control::partner::authenticate;
 use offpath_os::socket::{Connection, Listener};
 use rustix::net::sockopt::{self, Timeout};
 use serde::{Deserialize, Serialize};
@@ -54,12 +55,6 @@ pub struct Holdings {
     pub has_heard: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Hello {
-    version: u32,
-    nonce: [u8; 16],
-}
-
 pub struct Link {
     connection: Connection,
     pub underlay: Underlay,
@@ -67,19 +62,9 @@ pub struct Link {
 
 impl Link {
     fn establish(connection: Connection, side: Side, key: &ClusterKey) -> Result<Self> {
-        connection.set_timeout(PATIENCE)?;
         offpath_os::tcp::watch_over(&connection, PATIENCE)?;
-        let ours = Hello { version: VERSION, nonce: offpath_os::random() };
-        connection.send(&ours, &[])?;
-        let theirs: Hello = connection.recv()?.0;
-        ensure!(theirs.version == VERSION, "it is of another version; run the same on both sides");
-        let purpose = |side| format!("netns {side}");
-        connection.send(&key.prove(&purpose(side), &[ours.nonce, theirs.nonce].concat()), &[])?;
-        let (claim, proof) = ([theirs.nonce, ours.nonce].concat(), connection.recv()?.0);
-        ensure!(
-            key.verify(&purpose(side.other()), &claim, &proof),
-            "it has another cluster key; give both daemons the same one"
-        );
+        let [ours, theirs] = [side, side.other()].map(|it| format!("netns {it}"));
+        authenticate(&connection, key, VERSION, [&ours, &theirs], PATIENCE)?;
         sockopt::set_socket_timeout(&connection, Timeout::Recv, None)?;
         Ok(Self { underlay: underlay(&connection, side)?, connection })
     }
