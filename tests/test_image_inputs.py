@@ -1,7 +1,10 @@
 """What `offpath image build` refuses, and the parts of it that need no packages."""
 
+import filecmp
 import json
+import re
 import subprocess
+import tarfile
 
 import pytest
 
@@ -11,7 +14,7 @@ from image_guests import write_inventory
 from offpath import installation
 from offpath.cluster.inventory import Inventory
 from offpath.errors import UsageError
-from offpath.image import output, roles, services
+from offpath.image import output, payload, roles, services
 from offpath.image.order import Order
 from offpath.image.tree import Tree
 
@@ -110,8 +113,8 @@ def test_a_link_in_an_image_leads_nowhere_outside_it(tmp_path):
     assert list(outside.iterdir()) == []
 
 
-def services_of(role, folder, **options):
-    inventory, tree = Inventory(NADINO), Tree(folder)
+def services_of(role, folder, file=NADINO, **options):
+    inventory, tree = Inventory(file), Tree(folder)
     services.install(tree, Order(role=roles.find(role, inventory), inventory=inventory, **options))
     return tree
 
@@ -132,3 +135,41 @@ def test_hosts_and_dpus_are_told_to_join_the_control_nodes_k3s(tmp_path):
     assert sorted(found) == ["client.server", "worker1-dpu.agent", "worker2-dpu.agent"]
     assert found["worker2-dpu.agent"]["server"] == "https://192.0.2.14:6443"
     assert found["worker2-dpu.agent"]["node-ip"] == "198.51.100.22"
+
+
+def test_with_k3s_every_node_can_split_pods_and_the_server_applies_the_manifests(tmp_path):
+    (k3s := tmp_path / "k3s").touch()
+    (lab := tmp_path / "lab.toml").write_text(
+        NADINO.read_text().replace(
+            'model = "bluefield2"',
+            'model = "bluefield2"\nlink = { host = "10.9.0.1/30", dpu = "10.9.0.2/30" }',
+        )
+    )
+    settings = {}
+    for name in ("bluefield2", "control"):
+        tree = services_of(name, tmp_path / name, lab, k3s=k3s)
+        architecture = roles.find(name, None).architecture
+        payload.stage(architecture, tree.root)
+        for file in tree.find("etc/offpath/k3s").iterdir():
+            settings[file.stem] = json.loads(file.read_text())
+            chain = json.loads(tree.find(settings[file.stem]["flannel-cni-conf"]).read_text())
+            plugin = tree.find(f"var/lib/rancher/k3s/data/cni/{chain['plugins'][-1]['type']}")
+            assert filecmp.cmp(plugin, installation.binaries(architecture) / "offpath-netns")
+        with tarfile.open(tree.find("var/lib/rancher/k3s/agent/images/offpath.tar")) as archive:
+            [image] = json.load(archive.extractfile("index.json"))["manifests"]
+        assert tree.has("var/lib/rancher/k3s/server") == (name == "control")
+
+    manifests = "".join(
+        it.read_text() for it in tree.find("var/lib/rancher/k3s/server/manifests").iterdir()
+    )
+    assert set(re.findall(r"image: (\S+)", manifests)) == {
+        image["annotations"]["io.containerd.image.name"]
+    }
+    assert set(re.findall(r"[\d.]+:7479", manifests)) == {"10.9.0.2:7479"}
+    [argument] = settings["client"]["kube-scheduler-arg"]
+    scheduler = tree.find(argument.removeprefix("config=")).read_text()
+    assert "urlPrefix: http://198.51.100.21:7410" in scheduler
+    assert "kubeconfig: /var/lib/rancher/k3s/" in scheduler
+    labels = [settings[it]["node-label"] for it in ("worker1-dpu", "worker2-dpu")]
+    dpu = "offpath/dpu=bluefield2"
+    assert labels == [[dpu, "heteropod.offpath/extender=true"], [dpu]]

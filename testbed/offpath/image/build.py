@@ -11,7 +11,7 @@ from pathlib import Path
 from offpath import __version__
 from offpath.bfb import pack
 from offpath.errors import OffpathError
-from offpath.image import disk, initramfs, output, payload, system
+from offpath.image import disk, heteropod, initramfs, output, payload, system
 from offpath.image.kernel import Kernel
 from offpath.image.order import Order
 from offpath.image.tree import Tree
@@ -74,6 +74,8 @@ def build(order: Order, out: Path) -> None:
         raise OffpathError("building an image needs Debian on x86-64; elsewhere, use the flake's")
     payload.units()
     order.check()
+    if warning := heteropod.check(order):
+        _say(f"warning: {warning}")
     role = order.role
     with output.replacing(out) as folder, tempfile.TemporaryDirectory(prefix="offpath-") as work:
         # What is made from here on is in the image, or holds no secret.

@@ -10,11 +10,12 @@ from offpath.installation import Architecture
 
 HOME = "usr/lib/offpath"
 UNITS = "usr/lib/systemd/system"
-LIBRARY = "liboffpath.so"
-_EVERYWHERE = ["offpathd", "offpath-load"]
+_EVERYWHERE = ["offpathd", "offpath-load", "offpath-netns", "offpath-socket"]
 _EXAMPLES = ["offpath-boutique", "offpath-boutique-http", "offpath-echo", "offpath-wordcount"]
 #: No function runs on a DPU.
 PROGRAMS = {"amd64": [*_EVERYWHERE, "offpath-bench-channel", *_EXAMPLES], "arm64": _EVERYWHERE}
+#: The second is for functions.
+LIBRARIES = {"amd64": ["liboffpath_socket.so", "liboffpath.so"], "arm64": ["liboffpath_socket.so"]}
 _PYTHON = ["__init__.py", "errors.py", "installation.py", "function/*.py"]
 
 
@@ -30,7 +31,7 @@ def units() -> Path:
 def binaries(architecture: Architecture) -> dict[str, Path]:
     """By name."""
     folder = installation.binaries(architecture)
-    names = [*PROGRAMS[architecture], *([LIBRARY] if architecture == "amd64" else [])]
+    names = [*PROGRAMS[architecture], *LIBRARIES[architecture]]
     if missing := [name for name in names if not (folder / name).is_file()]:
         part = "stack" if architecture == "amd64" else "dpu"
         raise OffpathError(f"{missing[0]} is not built for {architecture}; run `ci/setup {part}`")
@@ -41,7 +42,7 @@ def stage(architecture: Architecture, into: Path) -> None:
     tree, sources = Tree(into), units()
     for name, file in binaries(architecture).items():
         tree.copy(file, f"{HOME}/{name}")
-        tree.link(f"usr/{'lib' if name == LIBRARY else 'bin'}/{name}", f"/{HOME}/{name}")
+        tree.link(f"usr/{'lib' if name.endswith('.so') else 'bin'}/{name}", f"/{HOME}/{name}")
     if architecture == "amd64":
         tree.copy(installation.root() / "stack/ffi/include/offpath.h", "usr/include/")
         package = Path(offpath.__file__).parent

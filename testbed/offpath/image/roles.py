@@ -19,7 +19,7 @@ EVERYWHERE = [
     *["?essential", "usr-is-merged", "apt", "ca-certificates", "mawk", "netbase"],
     *["systemd", "systemd-resolved", "systemd-sysv", "systemd-timesyncd", "dbus", "udev"],
     *["busybox-static", "kmod", "openssh-server", "python3", "sudo"],
-    *["ethtool", "iproute2", "iputils-ping", "less", "pciutils", "procps", "wrk"],
+    *["ethtool", "iproute2", "iputils-ping", "less", "nftables", "pciutils", "procps", "wrk"],
     *["rdma-core", "ibverbs-providers", "ibverbs-utils", "librdmacm1"],
     *["dpdk", *_dpdk("mempool-ring", "net-(af-packet|bond|mlx5|tap|virtio)", "timer")],
 ]

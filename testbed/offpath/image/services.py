@@ -11,7 +11,7 @@ from pathlib import Path
 
 from offpath import installation
 from offpath.cluster.inventory import Inventory, Machine, host_and_port
-from offpath.image import payload
+from offpath.image import heteropod, payload
 from offpath.image.order import Order
 from offpath.image.tree import Tree
 
@@ -48,6 +48,9 @@ def _k3s(tree: Tree, program: Path, order: Order, inventory: Inventory) -> None:
     tree.overlay(sources() / "k3s")
     tree.enable("k3s.service", "k3s.path")
     [control] = inventory.with_role("control")
+    splits_pods = heteropod.is_possible(inventory)
+    if splits_pods:
+        heteropod.install(tree, order, inventory, _reachable_at(heteropod.extender(inventory)))
     for machine in order.machines:
         settings: dict[str, object] = {"node-name": machine.name}
         # Otherwise it takes the address of the default route, which all DPUs' links may share.
@@ -60,9 +63,15 @@ def _k3s(tree: Tree, program: Path, order: Order, inventory: Inventory) -> None:
             settings["tls-san"] = [control.table["address"]]
         else:
             settings["server"] = f"https://{host_and_port(control.table['address'], K3S_PORT)}"
+        labels = []
         if machine.host:
-            label = f"offpath/dpu={order.role.name}"
-            settings |= {"node-label": [label], "node-taint": [f"{label}:PreferNoSchedule"]}
+            labels.append(f"offpath/dpu={order.role.name}")
+            settings["node-taint"] = [f"{labels[0]}:PreferNoSchedule"]
+        if splits_pods:
+            settings |= heteropod.settings(machine)
+            labels += heteropod.labels(machine, inventory)
+        if labels:
+            settings["node-label"] = labels
         kind = "server" if machine is control else "agent"
         # JSON is YAML too.
         tree.write(f"etc/offpath/k3s/{machine.name}.{kind}", json.dumps(settings, indent=2))
