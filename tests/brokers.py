@@ -30,6 +30,12 @@ def fill(connection):
     except BlockingIOError:
         return sent
 
+def send_on_edges(connection, size):
+    poller = select.epoll()
+    poller.register(connection, select.EPOLLOUT | select.EPOLLET)
+    while size and poller.poll():
+        size -= connection.send(bytes(size), socket.MSG_DONTWAIT)
+
 for line in sys.stdin:
     try:
         print(repr(eval(line)), flush=True)

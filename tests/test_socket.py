@@ -103,6 +103,38 @@ def test_a_broker_takes_over_only_the_address_of_a_dead_one(tmp_path):
             assert (second.process.wait(), address.exists()) == (0, False)
 
 
+WRITERS = {
+    "blocking": "it.sendall(bytes(size))",
+    "poll": "it.settimeout(99), it.sendall(bytes(size))",
+    "epoll": "send_on_edges(it, size)",
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_client_s_head_start_ends_though_nobody_accepts(broker, writer):
+    client, server = broker.program(), broker.program()
+    port, size = server.listen(), 40 * KIB
+    assert "Error" not in client(f"(size := {size}), (it := dial({port})), {WRITERS[writer]}")
+    assert server(f"len(take(listener.accept()[0], {size}))") == str(size)
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_client_that_is_ahead_waits_for_shared_memory(broker, writer):
+    client, server = broker.program(), broker.program()
+    port, size = server.listen(), 8 * MIB
+
+    def bytes_by_the_kernel():
+        before = broker.status()["bytes"]
+        client.begin(f"(size := {size}), (it := dial({port})), {WRITERS[writer]}")
+        server("select.select([listener], [], []), select.select([], [], [], 0.02)")
+        assert server(f"len(take(listener.accept()[0], {size}))") == str(size)
+        assert "Error" not in client.result()
+        return size - (broker.status()["bytes"] - before)
+
+    # A machine can be busy for longer than the client waits.
+    eventually(lambda: bytes_by_the_kernel() == 16 * KIB)
+
+
 def test_only_allowed_ports_are_fast():
     with ExitStack() as cleanup:
         # The ports must be known before the broker starts, so the server finds it later.

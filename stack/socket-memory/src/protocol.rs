@@ -30,13 +30,15 @@ pub struct Request {
     pub question: Question,
 }
 
-/// `Connected`, `Accepted` and `Inherited` come with the socket, as proof that it is the caller's.
+/// All but the first two come with the socket, as proof that it is the caller's.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Question {
     /// The caller is about to run a program with the library. It may attach its own pidfd.
     Hello,
     Status,
+    /// Tells that clients of this socket can expect a peer with the library.
+    Listening,
     /// It names the server, as the kernel does not until the handshake is over.
     Connected(SocketAddr),
     Accepted,
@@ -67,6 +69,8 @@ pub struct Grant {
     pub side: u32,
     pub lease: Lease,
     pub role: Role,
+    /// The peer is likely to join once it accepts the connection.
+    pub expects_peer: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -38,6 +38,10 @@ pub fn connected(fd: RawFd, server: SocketAddr) -> Option<Arc<Socket>> {
     may_share_memory(fd, server.ip()).then(|| join(fd, Question::Connected(server)))?
 }
 
+pub fn listening(fd: RawFd) {
+    ask(fd, Question::Listening);
+}
+
 pub fn accepted(fd: RawFd) -> Option<Arc<Socket>> {
     let client = internet(getpeername(borrow(fd)).ok()??)?;
     may_share_memory(fd, client.ip()).then(|| join(fd, Question::Accepted))?
@@ -83,7 +87,7 @@ fn ask(fd: RawFd, question: Question) -> Option<Arc<Socket>> {
     let (Reply::Granted(grant), fds) = reply.ok()? else { return None };
     let [memory, bell] = fds.try_into().ok()?;
     let endpoint = Endpoint::new(map(&grant, memory)?, grant.lease, grant.role, grant.side)?;
-    Socket::new(fd, endpoint, Hidden::new(bell).ok()?).map(Arc::new)
+    Socket::new(fd, endpoint, Hidden::new(bell).ok()?, grant.expects_peer).map(Arc::new)
 }
 
 /// A process maps a region once, and another only if its broker was restarted.

@@ -6,24 +6,22 @@
 //! again, before a thread sleeps. So a wait costs nothing for idle members.
 
 mod member;
+mod state;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_int, c_short};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t};
-use offpath_os::clock::{self, MILLISECOND, Nanos};
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use offpath_os::clock::Nanos;
+use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
 use self::member::Member;
-use crate::hidden::Hidden;
+use self::state::State;
 use crate::patience::{Patience, Step};
 use crate::poll::{self, Source};
 use crate::socket::INPUT;
@@ -32,8 +30,6 @@ use crate::{Result, borrow, real};
 /// The upper half of the data of our events in the kernel's instance, which is no pointer and no
 /// likely index. The lower is the descriptor of a nested instance, or `NONE` for the hidden one.
 const TAG: u32 = 0xA5F7_0FF9;
-/// In a loop too busy to sleep, a member that has been idle this long cools all the same.
-const COOLING: Nanos = MILLISECOND;
 /// The id in the keys of nested instances, and the descriptor in those of bells.
 const NONE: u32 = u32::MAX;
 
@@ -61,24 +57,11 @@ pub struct Epoll {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
-struct State {
-    hidden: Option<Hidden>,
-    /// By socket and descriptor, as a socket's duplicates are members of their own.
-    members: BTreeMap<u64, Member>,
-    hot: VecDeque<u64>,
-    tidy_at: usize,
-    /// Threads asleep on this instance or on one around it.
-    sleepers: usize,
-    /// The kernel's events filled the last caller's array.
-    is_starved: bool,
-    /// Grows with the news of its members, for an edge-triggered instance around it.
-    activity: u64,
-}
-
 /// While it lives, a thread may sleep on the instance's descriptor without missing an event.
 pub struct Nap {
     epoll: Arc<Epoll>,
+    /// When it must be over.
+    pub alarm: Nanos,
     _nested: Vec<Nap>,
 }
 
@@ -188,7 +171,7 @@ impl Epoll {
             };
             let share = if is_starved { room.len() / 2 } else { room.len() };
             let nap = if step == Step::Sleep && !is_starved { self.nap() } else { None };
-            let timeout = if nap.is_some() { patience.left() } else { Some(Duration::ZERO) };
+            let timeout = patience.left(nap.as_ref().map_or(0, |nap| nap.alarm));
             let heard = ask_kernel(fd, &mut room[..share], timeout, &patience)?;
             drop(nap);
             let ordinary = sort_out(&mut room[..heard]);
@@ -235,109 +218,12 @@ impl Epoll {
     /// Cools every member. `None` if one is ready.
     pub fn nap(self: &Arc<Self>) -> Option<Nap> {
         let mut state = self.state();
-        let (ready, nested) = state.cool();
-        if ready.is_some() {
+        let ((alarm, _), nested) = state.cool();
+        if alarm == 0 {
             return None;
         }
         state.sleepers += 1;
-        Some(Nap { epoll: self.clone(), _nested: nested })
-    }
-}
-
-impl State {
-    /// The hidden instance, which lasts as long as the state.
-    fn hide_within(&mut self, epoll: RawFd) -> Result<BorrowedFd<'static>> {
-        let hidden = match self.hidden.take() {
-            Some(hidden) => hidden,
-            None => {
-                let hidden = Hidden::new(epoll::create(CreateFlags::CLOEXEC)?)?;
-                let data = EventData::new_u64(key(TAG, NONE));
-                epoll::add(borrow(epoll), &hidden, data, EventFlags::IN).map(|()| hidden)?
-            }
-        };
-        Ok(borrow(self.hidden.insert(hidden).as_fd().as_raw_fd()))
-    }
-
-    fn hear_bells(&mut self) {
-        let Some(hidden) = &self.hidden else { return };
-        let mut events = [MaybeUninit::uninit(); 128];
-        while let Ok((heard, spare)) = epoll::wait(hidden, &mut events, Some(&Timespec::default()))
-        {
-            for last in heard.iter().map(|event| event.data.u64()) {
-                let is_bell = last as u32 == NONE;
-                let first = if is_bell { last >> 32 << 32 } else { last };
-                for (&key, member) in self.members.range_mut(first..=last) {
-                    if !is_bell {
-                        member.hear_kernel();
-                    }
-                    if !std::mem::replace(&mut member.is_hot, true) {
-                        self.hot.push_back(key);
-                    }
-                }
-            }
-            if !spare.is_empty() {
-                break;
-            }
-        }
-    }
-
-    /// Hands the kernel those members whose peers have turned out to lack the library.
-    fn release_plain(&mut self, epoll: RawFd) {
-        let Some(hidden) = &self.hidden else { return };
-        self.hot.retain(|&key| {
-            let fd = key as RawFd;
-            let plain = self.members.get(&key).and_then(|member| member.if_plain_at(fd));
-            let add = |event| Registration { epoll, fd, event }.with_kernel(EPOLL_CTL_ADD).is_ok();
-            let is_released = plain.is_some_and(add);
-            if is_released {
-                let _ = epoll::delete(hidden, borrow(fd));
-                self.members.remove(&key);
-            }
-            !is_released
-        });
-    }
-
-    /// Members take turns, as there may not be room for all.
-    fn report(&mut self, room: &mut [epoll_event]) -> usize {
-        let (now, mut count) = (clock::now(), 0);
-        for _ in 0..self.hot.len() {
-            let Some(event) = room.get_mut(count) else { break };
-            let Some(key) = self.hot.pop_front() else { break };
-            let Some(member) = self.members.get_mut(&key) else { continue };
-            if let Some(due) = member.take_event(&mut self.activity) {
-                (*event, count, member.last_event) = (due, count + 1, now);
-            } else if now.saturating_sub(member.last_event) > COOLING {
-                member.cool(&mut self.activity, &mut Vec::new());
-            }
-            if member.is_hot {
-                self.hot.push_back(key);
-            }
-        }
-        count
-    }
-
-    /// Gives a member that is ready, if there is one, and the naps of nested instances.
-    fn cool(&mut self) -> (Option<u64>, Vec<Nap>) {
-        let (mut ready, mut nested) = (None, Vec::new());
-        self.hot.retain(|key| {
-            self.members.get_mut(key).is_some_and(|member| {
-                if !member.cool(&mut self.activity, &mut nested) {
-                    ready = Some(*key);
-                }
-                member.is_hot
-            })
-        });
-        (ready, nested)
-    }
-
-    /// A thread that leaves hot members behind must not leave other threads asleep.
-    fn hand_over(&mut self) {
-        if self.sleepers > 0
-            && let (Some(ready), _) = self.cool()
-            && let (Some(hidden), Some(member)) = (&self.hidden, self.members.get(&ready))
-        {
-            let _ = member.ring_within(hidden);
-        }
+        Some(Nap { epoll: self.clone(), alarm, _nested: nested })
     }
 }
 

@@ -5,11 +5,14 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 mod connection;
+mod deadlines;
 mod descriptors;
+mod epolling;
+mod polling;
 mod reading;
+mod selecting;
 mod splicing;
 pub mod stdio;
-mod waiting;
 mod writing;
 
 use std::ffi::c_void;

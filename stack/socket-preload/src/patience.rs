@@ -72,8 +72,9 @@ impl<'a> Patience<'a> {
         mask.map_or(std::ptr::null(), |mask| mask)
     }
 
-    pub fn left(&self) -> Option<Duration> {
-        clock::until(self.deadline, clock::now())
+    /// How long to sleep, so as to be up by `alarm`.
+    pub fn left(&self, alarm: Nanos) -> Option<Duration> {
+        clock::until(self.deadline.min(alarm), clock::now())
     }
 
     /// What to do after a look that found nothing.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, pollfd, sigset_t, timespec};
-use offpath_os::clock::Nanos;
+use offpath_os::clock::{self, NEVER, Nanos};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::epoll::Epoll;
@@ -19,7 +19,7 @@ use crate::{Result, borrow, real};
 /// Reported whether or not they were asked for.
 pub const ALWAYS: c_short = POLLERR | POLLHUP | POLLNVAL;
 /// How long a thread sleeps at a time if it cannot hear bells, having no descriptor left.
-const DEAF_NAP: Duration = Duration::from_millis(1);
+const DEAF_NAP: Nanos = clock::MILLISECOND;
 
 pub enum Source {
     Socket(Arc<Socket>),
@@ -95,28 +95,25 @@ fn sleep(
     patience: &Patience,
 ) -> Result<()> {
     let mut sleeper = Sleeper::take().ok();
-    let (mut timeout, mut naps) = (patience.left(), Vec::new());
-    let mut shorten = |to: Duration| timeout = Some(timeout.map_or(to, |left| left.min(to)));
+    let (mut alarm, mut naps) = (NEVER, Vec::new());
     for (index, source) in sources {
         let events = fds[*index].events;
-        let is_ready = match source {
+        alarm = alarm.min(match source {
             Source::Socket(socket) => {
-                if sleeper.as_mut().is_none_or(|sleeper| sleeper.listen_to(socket).is_err()) {
-                    shorten(DEAF_NAP);
-                }
+                let hears = sleeper.as_mut().is_some_and(|it| it.listen_to(socket).is_ok());
+                let alarm = if hears { socket.alarm(events) } else { clock::now() + DEAF_NAP };
                 socket.arm(events);
-                socket.events(0) & (events | ALWAYS) != 0
+                // If its hold has ended since the real socket's events were chosen, choose again.
+                let is_ready = socket.events(0) & (events | ALWAYS) != 0
+                    || socket.kernel_interest(events) != real[*index].events;
+                if is_ready { 0 } else { alarm }
             }
-            Source::Epoll(epoll) => {
-                events & POLLIN != 0 && epoll.nap().map(|it| naps.push(it)).is_none()
-            }
-        };
-        if is_ready {
-            shorten(Duration::ZERO);
-        }
+            Source::Epoll(_) if events & POLLIN == 0 => NEVER,
+            Source::Epoll(epoll) => epoll.nap().map_or(0, |nap| naps.push_mut(nap).alarm),
+        });
     }
     real.extend(sleeper.as_ref().map(|it| pollfd { fd: it.fd(), events: POLLIN, revents: 0 }));
-    let result = ask_kernel(real, timeout, patience);
+    let result = ask_kernel(real, patience.left(alarm), patience);
     if let Some(mut sleeper) = sleeper {
         if real[fds.len()].revents != 0 {
             let is = |source: &Source, id| matches!(source, Source::Socket(it) if it.id == id);

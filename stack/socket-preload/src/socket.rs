@@ -10,6 +10,7 @@
 //! So that a FIN means that the peer is gone, a half-close is only a flag in shared memory.
 
 mod blocking;
+mod readiness;
 mod receive;
 mod send;
 
@@ -19,16 +20,17 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
-use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLPRI, POLLRDHUP, POLLRDNORM, POLLWRNORM};
+use libc::{POLLHUP, POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM};
 use offpath_os::clock::{self, Nanos};
-use offpath_socket_memory::{Endpoint, bell};
+use offpath_socket_memory::{Endpoint, Role, bell};
 use rustix::event::epoll::EventFlags;
 use rustix::io::Errno;
 use rustix::net::sockopt;
 
 pub use self::blocking::Blocking;
+pub use self::readiness::Progress;
 use crate::hidden::Hidden;
-use crate::{Result, borrow, lock, poll, real};
+use crate::{Result, borrow, lock, real};
 
 pub const INPUT: c_short = POLLIN | POLLRDNORM;
 pub const OUTPUT: c_short = POLLOUT | POLLWRNORM;
@@ -41,6 +43,11 @@ const PAUSE: Nanos = 20_000;
 /// A writer that never pauses asks this often.
 const CHECK_INTERVAL: Nanos = clock::MILLISECOND;
 
+/// A client can outrun its server's `accept`, and would pour megabytes into the kernel. If that
+/// server has the library, the socket counts as full after this much, for at most this long.
+const HEAD_START: u64 = 16 << 10;
+const GRACE: Nanos = 250 * clock::MILLISECOND;
+
 pub struct Socket {
     /// Unique in this process.
     pub id: u32,
@@ -48,6 +55,8 @@ pub struct Socket {
     cookie: u64,
     endpoint: Endpoint,
     bell: Hidden,
+    /// Until when it counts on its peer to join.
+    expected_until: Nanos,
     /// The peer has no library and will never join.
     is_plain: AtomicBool,
     /// Under which number, and when, the socket was last known to be open.
@@ -60,17 +69,10 @@ pub struct Socket {
     blocked: Mutex<Option<blocking::Blocked>>,
 }
 
-/// Changes whenever an edge-triggered waiter is due an event.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Progress {
-    pub input: u64,
-    pub stalls: u32,
-    pub endings: [bool; 5],
-}
-
 impl Socket {
-    pub fn new(fd: RawFd, endpoint: Endpoint, bell: Hidden) -> Option<Self> {
+    pub fn new(fd: RawFd, endpoint: Endpoint, bell: Hidden, expects_peer: bool) -> Option<Self> {
         static NEXT: AtomicU32 = AtomicU32::new(0);
+        let expected_until = if expects_peer { clock::now() + GRACE } else { 0 };
         let (id, cookie) = (NEXT.fetch_add(1, Relaxed), sockopt::socket_cookie(borrow(fd)).ok()?);
         let (is_plain, seen_at, seen, asked, peer_closes, blocked) = Default::default();
         Some(Self {
@@ -78,6 +80,7 @@ impl Socket {
             cookie,
             endpoint,
             bell,
+            expected_until,
             is_plain,
             seen_at,
             seen,
@@ -89,6 +92,9 @@ impl Socket {
 
     pub fn join(&self) {
         self.endpoint.signs().joined.raise();
+        if self.endpoint.role() == Role::Server && self.endpoint.peer_signs().joined.is_raised() {
+            self.ring_peer();
+        }
     }
 
     pub fn has_joined(&self) -> bool {
@@ -141,19 +147,6 @@ impl Socket {
         bell::ring(&self.bell, self.endpoint.role());
     }
 
-    /// Asks for the bell to ring when one of `events` may have come. Look again before sleeping.
-    pub fn arm(&self, events: c_short) {
-        if !self.is_live() {
-            return;
-        }
-        if events & INPUT != 0 {
-            self.endpoint.ask_for_data();
-        }
-        if events & OUTPUT != 0 && self.writes_to_memory() && !self.endpoint.has_room() {
-            self.endpoint.ask_for_room();
-        }
-    }
-
     #[inline]
     fn is_live(&self) -> bool {
         !self.is_plain() && self.endpoint.is_current()
@@ -162,6 +155,19 @@ impl Socket {
     #[inline]
     fn writes_to_memory(&self) -> bool {
         self.endpoint.peer_signs().joined.is_raised() && !self.endpoint.end().hung_up.is_raised()
+    }
+
+    /// How much more it may send through the kernel just now.
+    #[inline]
+    fn head_start_left(&self) -> usize {
+        let (end, signs) = (self.endpoint.end(), self.endpoint.signs());
+        let awaits_peer = !self.endpoint.peer_signs().joined.is_raised()
+            && self.is_live()
+            && !end.hung_up.is_raised()
+            && !signs.shut_write.is_raised()
+            && clock::now() < self.expected_until;
+        let left = HEAD_START.saturating_sub(signs.kernel_sent.load(Relaxed));
+        if awaits_peer { left as usize } else { usize::MAX }
     }
 
     /// The bytes that must come from the kernel before any from shared memory. The count is final
@@ -182,84 +188,6 @@ impl Socket {
     #[inline]
     pub fn is_settled(&self) -> bool {
         self.is_live() && self.writes_to_memory() && self.kernel_backlog() == 0
-    }
-
-    /// What to poll the real socket for, on behalf of a waiter for `events`.
-    pub fn kernel_interest(&self, events: c_short) -> c_short {
-        if !self.is_live() || self.endpoint.end().hung_up.is_raised() {
-            return events;
-        }
-        POLLRDHUP | if self.writes_to_memory() { events & !OUTPUT } else { events }
-    }
-
-    /// Polls the real socket.
-    pub fn ask_kernel(&self, fd: RawFd) -> c_short {
-        self.asked.store(clock::now(), Relaxed);
-        self.peer_closes.store(self.endpoint.peer_signs().closes.load(Acquire), Relaxed);
-        let kernel = poll::now(fd, INPUT | OUTPUT | POLLPRI | POLLRDHUP);
-        self.hear_kernel(fd, kernel);
-        kernel
-    }
-
-    /// Takes note of the real socket's poll events.
-    pub fn hear_kernel(&self, fd: RawFd, kernel: c_short) {
-        let (end, peer) = (self.endpoint.end(), self.endpoint.peer_signs());
-        let is_news = kernel & (POLLRDHUP | POLLHUP) != 0 && !end.hung_up.is_raised();
-        if !is_news || !self.is_live() || !self.is_at(fd) {
-            return;
-        }
-        let is_closed = !peer.sent_fin.is_raised() && !self.endpoint.signs().sent_fin.is_raised();
-        if is_closed && self.endpoint.unread_by_peer() > 0 && end.reset.raise() {
-            self.keep_error(if peer.shut_write.is_raised() {
-                Errno::PIPE
-            } else {
-                Errno::CONNRESET
-            });
-        }
-        end.hung_up.raise();
-    }
-
-    /// The socket's poll events, given the real socket's.
-    pub fn events(&self, kernel: c_short) -> c_short {
-        const ENDED: c_short = INPUT | OUTPUT | POLLRDHUP | POLLHUP;
-        let (end, signs) = (self.endpoint.end(), self.endpoint.signs());
-        let when = |condition: bool, events: c_short| if condition { events } else { 0 };
-        if self.is_plain() {
-            return kernel;
-        }
-        if !self.endpoint.is_current() {
-            return ENDED | POLLERR;
-        }
-        let error = when(end.error.load(Relaxed) != 0, POLLERR);
-        if end.reset.is_raised() {
-            return ENDED | error;
-        }
-        let (has_finished, has_input) = (self.peer_has_finished(), self.endpoint.unread() > 0);
-        let is_in_order = self.kernel_backlog() == 0;
-        let is_read_shut = kernel & POLLRDHUP != 0
-            || signs.shut_read.is_raised()
-            || (has_finished && (is_in_order || kernel & INPUT != 0));
-        let is_write_shut = signs.shut_write.is_raised();
-        let has_room =
-            if self.writes_to_memory() { self.endpoint.has_room() } else { kernel & OUTPUT != 0 };
-        (kernel & !OUTPUT)
-            | error
-            | when(has_input && is_in_order, INPUT)
-            | when(is_read_shut, INPUT | POLLRDHUP)
-            | when(has_room || is_write_shut, OUTPUT)
-            | when(is_read_shut && is_write_shut, POLLHUP)
-    }
-
-    pub fn progress(&self) -> Progress {
-        let (end, signs) = (self.endpoint.end(), self.endpoint.signs());
-        let endings = [
-            self.endpoint.is_current(),
-            self.peer_has_finished(),
-            end.reset.is_raised(),
-            signs.shut_read.is_raised(),
-            signs.shut_write.is_raised(),
-        ];
-        Progress { input: self.endpoint.arrived(), stalls: end.stalls.load(Relaxed), endings }
     }
 
     fn keep_error(&self, error: Errno) {

@@ -22,6 +22,12 @@ pub struct Name {
     server: (IpAddr, u16),
 }
 
+impl Name {
+    pub fn port(&self) -> u16 {
+        self.server.1
+    }
+}
+
 pub struct Admission<'a> {
     options: &'a Options,
     pub token: String,
@@ -71,6 +77,6 @@ impl<'a> Admission<'a> {
 
     pub fn allows(&self, name: &Name) -> bool {
         let allowed = &self.options.allow;
-        allowed.is_empty() || allowed.iter().any(|ports| ports.contains(&name.server.1))
+        allowed.is_empty() || allowed.iter().any(|ports| ports.contains(&name.port()))
     }
 }

@@ -118,6 +118,7 @@ impl Broker<'_> {
             }
             if clock::now() >= self.sweep_at {
                 self.pod.sweep(usize::MAX);
+                self.pod.listeners.sweep();
                 if is_transient && self.pod.is_empty() && self.programs.is_empty() {
                     return Ok(());
                 }
@@ -166,6 +167,10 @@ impl Broker<'_> {
                 Reply::Welcome { token, is_paired: self.pod.is_paired() }
             }
             (_, Question::Status, _) => Reply::Status(self.pod.status()),
+            (_, Question::Listening, Some(socket)) => {
+                self.pod.listeners.add(socket);
+                Reply::Declined
+            }
             (_, Question::Connected(server), Some(socket)) => {
                 return self.pod.enter(caller, socket, Role::Client, Some(server));
             }

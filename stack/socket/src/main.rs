@@ -9,10 +9,12 @@ mod admission;
 mod broker;
 mod exec;
 mod ledger;
+mod listeners;
 mod options;
 mod partner;
 mod seats;
 mod status;
+mod witness;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

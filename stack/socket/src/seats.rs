@@ -1,22 +1,17 @@
 //! The ends that are on this kernel: their bells, and whether they still exist.
-//!
-//! The broker cannot keep a socket, or closing it would send no FIN. It keeps a *witness* instead:
-//! an epoll instance with the socket in it. That holds no reference, and the kernel empties it
-//! when the last descriptor closes, in whichever process and by whatever means.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use offpath_os::poll::{Interest, Poller, Token};
 use offpath_socket_memory::{Lease, Role, bell};
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::net::sockopt::socket_cookie;
 
+use crate::witness::Witness;
+
 struct Seat {
-    witness: OwnedFd,
+    witness: Witness,
     cookie: u64,
 }
 
@@ -37,21 +32,6 @@ pub struct Seats {
     rota: VecDeque<(Lease, Role)>,
 }
 
-impl Seat {
-    fn exists(&self) -> bool {
-        let about =
-            std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.witness.as_raw_fd()));
-        // When in doubt, its memory is not given to another.
-        about.map_or(true, |about| about.contains("tfd:"))
-    }
-
-    fn is_disconnected(&self) -> bool {
-        let mut events = [MaybeUninit::uninit()];
-        let heard = epoll::wait(&self.witness, &mut events, Some(&Timespec::default()));
-        heard.is_ok_and(|(heard, _)| heard.iter().any(|it| { it.flags }.contains(EventFlags::HUP)))
-    }
-}
-
 impl Seats {
     pub fn new(poller: Poller, hang_up: u32, relay: Option<u32>) -> Self {
         let (benches, by_cookie, rota) = Default::default();
@@ -67,8 +47,7 @@ impl Seats {
     }
 
     pub fn add(&mut self, lease: Lease, role: Role, socket: OwnedFd) -> io::Result<()> {
-        let (witness, cookie) = (epoll::create(CreateFlags::CLOEXEC)?, socket_cookie(&socket)?);
-        epoll::add(&witness, &socket, EventData::new_u64(0), EventFlags::RDHUP)?;
+        let (cookie, witness) = (socket_cookie(&socket)?, Witness::of(socket)?);
         self.poller.add(&witness, Token::new(self.hang_up, 0), Interest::InputEdge)?;
         let seat = Some(Seat { witness, cookie });
         if let Some(bench) = self.benches.get_mut(&lease.slot) {
@@ -105,11 +84,10 @@ impl Seats {
         }
     }
 
-    /// While this holds, no other socket can have the end's addresses.
     pub fn is_open(&self, lease: Lease, role: Role) -> bool {
         let bench = self.benches.get(&lease.slot).filter(|bench| bench.lease == lease);
         let seat = bench.and_then(|bench| bench.seats[role as usize].as_ref());
-        seat.is_some_and(|seat| !seat.is_disconnected() && seat.exists())
+        seat.is_some_and(|seat| seat.witness.is_open())
     }
 
     /// Looks at the next `count` ends, and gives those that are gone.
@@ -118,7 +96,8 @@ impl Seats {
         for _ in 0..count.min(self.rota.len()) {
             let Some((lease, role)) = self.rota.pop_front() else { break };
             let Some(bench) = self.benches.get_mut(&lease.slot) else { continue };
-            let Some(seat) = bench.seats[role as usize].take_if(|seat| !seat.exists()) else {
+            let Some(seat) = bench.seats[role as usize].take_if(|seat| !seat.witness.exists())
+            else {
                 self.rota.push_back((lease, role));
                 continue;
             };

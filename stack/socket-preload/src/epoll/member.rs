@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, RawFd};
 use std::sync::{Arc, Weak};
 
 use libc::{EPOLLET, EPOLLONESHOT, epoll_event};
-use offpath_os::clock::{self, Nanos};
+use offpath_os::clock::{self, NEVER, Nanos};
 use rustix::event::epoll::EventData;
 
 use super::{Epoll, NONE, Nap, Registration, key};
@@ -109,22 +109,25 @@ impl Member {
         Some(epoll_event { events: (events as u16).into(), ..self.asked })
     }
 
-    /// Asks to be rung, and says whether a thread may now sleep for it. A nested instance stays
-    /// hot, since a wait on it alone can take its rings.
-    pub fn cool(&mut self, activity: &mut u64, naps: &mut Vec<Nap>) -> bool {
-        match &self.watched {
-            _ if self.is_spent || !self.is_open() => self.is_hot = false,
-            Watched::Socket(socket) => {
-                socket.upgrade().inspect(|socket| socket.arm(self.asked.events as c_short));
-                self.is_hot = self.due(activity) != 0;
-                return !self.is_hot;
-            }
-            Watched::Epoll(epoll) => {
-                naps.extend(epoll.upgrade().and_then(|epoll| epoll.nap()));
-                return self.due(activity) == 0;
-            }
+    /// Asks to be rung, and gives the time until which a thread may now sleep for it: zero if it is
+    /// due an event. A nested instance stays hot, since a wait on it alone can take its rings.
+    pub fn cool(&mut self, activity: &mut u64, naps: &mut Vec<Nap>) -> Nanos {
+        if self.is_spent || !self.is_open() {
+            self.is_hot = false;
+            return NEVER;
         }
-        true
+        let interest = self.asked.events as c_short;
+        let alarm = match &self.watched {
+            Watched::Socket(it) => {
+                it.upgrade().inspect(|it| it.arm(interest)).map(|it| it.alarm(interest))
+            }
+            Watched::Epoll(it) => {
+                it.upgrade().and_then(|it| it.nap()).map(|it| naps.push_mut(it).alarm)
+            }
+        };
+        let alarm = if self.due(activity) == 0 { alarm.unwrap_or(NEVER) } else { 0 };
+        self.is_hot = alarm != NEVER || matches!(self.watched, Watched::Epoll(_));
+        alarm
     }
 
     /// Progress is read first: an arrival between the two is then an edge next time, not lost.

@@ -53,9 +53,19 @@ unsafe fn replace(fd: c_int, early: &Arc<Early>, entry: Option<Entry>) {
     let early = std::mem::take(&mut *early.lock().unwrap_or_else(PoisonError::into_inner));
     for mut it in early.into_iter().filter(|_| entry.is_some()) {
         if it.with_kernel(libc::EPOLL_CTL_DEL).is_ok() {
-            super::waiting::epoll_ctl(it.epoll, libc::EPOLL_CTL_ADD, it.fd, &mut it.event);
+            super::epolling::epoll_ctl(it.epoll, libc::EPOLL_CTL_ADD, it.fd, &mut it.event);
         }
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
+    let result = real::listen(fd, backlog);
+    if result == 0 && matches!(table::get(fd), Some(Entry::Unconnected(_))) {
+        table::set(fd, None);
+        broker::listening(fd);
+    }
+    result
 }
 
 #[unsafe(no_mangle)]

@@ -58,7 +58,7 @@ impl Socket {
     fn try_send(&self, fd: RawFd, from: &mut Buffers, flags: c_int) -> Result<usize> {
         if !self.is_live() {
             return if self.is_plain() {
-                to_kernel(fd, from, flags)
+                to_kernel(fd, from, usize::MAX, flags)
             } else {
                 Err(Errno::CONNRESET)
             };
@@ -71,12 +71,14 @@ impl Socket {
         if end.reset.is_raised() || (signs.shut_write.is_raised() && !signs.sent_fin.is_raised()) {
             return Err(Errno::PIPE);
         }
+        // First, as it has no limit once the peer has joined.
+        let most = self.head_start_left();
         if self.writes_to_memory() && !signs.sent_fin.is_raised() {
             let count = self.endpoint.write(from.slices(), || self.ring_peer());
             from.advance(count);
             return Ok(count);
         }
-        let count = to_kernel(fd, from, flags)?;
+        let count = to_kernel(fd, from, most, flags)?;
         if !end.hung_up.is_raised() {
             signs.kernel_sent.fetch_add(count as u64, Release);
         }
@@ -85,9 +87,10 @@ impl Socket {
 
     /// After a short write, an edge-triggered waiter expects an event without asking for one.
     pub fn note_stall(&self) {
-        if self.is_live() && self.writes_to_memory() {
+        if self.is_live() {
             self.endpoint.end().stalls.fetch_add(1, Relaxed);
             self.endpoint.ask_for_room();
+            // Before the peer has joined this always holds, so waiters learn of the alarm.
             if self.endpoint.has_room() {
                 self.ring_own_waiters();
             }
@@ -95,8 +98,8 @@ impl Socket {
     }
 }
 
-fn to_kernel(fd: RawFd, from: &mut Buffers, flags: c_int) -> Result<usize> {
-    let mut parts: Vec<iovec> = from.vectors(usize::MAX).collect();
+fn to_kernel(fd: RawFd, from: &mut Buffers, most: usize, flags: c_int) -> Result<usize> {
+    let mut parts: Vec<iovec> = from.vectors(most).collect();
     let flags = flags | MSG_DONTWAIT | MSG_NOSIGNAL;
     // SAFETY: the parts are the caller's own buffers.
     let count = unsafe { real::sendmsg(fd, &message(&mut parts), flags) };

@@ -15,6 +15,7 @@ use super::{HANG_UP, PARTNER, RELAY};
 use crate::BadInput;
 use crate::admission::{Admission, Name};
 use crate::ledger::{Ledger, Place};
+use crate::listeners::Listeners;
 use crate::options::{Options, Side};
 use crate::partner::{Message, News, Partner};
 use crate::seats::Seats;
@@ -38,6 +39,7 @@ enum Origin {
 
 pub struct Pod<'a> {
     pub admission: Admission<'a>,
+    pub listeners: Listeners,
     memory: OwnedFd,
     /// With its name. The DPU's broker has it only while it has a partner, and never a ledger.
     region: Option<(u64, Arc<Region>)>,
@@ -60,6 +62,7 @@ impl<'a> Pod<'a> {
         let partner = pairing.map(|it| Partner::start(it, poller, Token::new(PARTNER, 0)));
         let mut pod = Self {
             admission: Admission::new(options),
+            listeners: Listeners::default(),
             memory,
             region: None,
             ledger: None,
@@ -91,7 +94,7 @@ impl<'a> Pod<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.seats.count() == 0
+        self.seats.count() == 0 && self.listeners.is_empty()
     }
 
     pub fn status(&mut self) -> Status {
@@ -131,7 +134,7 @@ impl<'a> Pod<'a> {
             name.filter(|_| self.region.is_some() && self.seats.find(&socket).is_none())
         else {
             drop(socket);
-            return self.answer(&caller, None);
+            return self.answer(&caller, None, false);
         };
         let applicant =
             Applicant { name, role, origin: Origin::Program { caller, socket }, peer: None };
@@ -148,7 +151,7 @@ impl<'a> Pod<'a> {
     pub fn adopt(&self, caller: &Connection, socket: OwnedFd) {
         let found = self.seats.find(&socket);
         drop(socket);
-        self.answer(caller, found);
+        self.answer(caller, found, false);
     }
 
     /// Finds out whether the applicant's peer has come already.
@@ -183,7 +186,11 @@ impl<'a> Pod<'a> {
     }
 
     /// The socket is dropped before the answer, so that the program's `close` is the last.
-    fn conclude(&mut self, Applicant { role, origin, .. }: Applicant, mut lease: Option<Lease>) {
+    fn conclude(
+        &mut self,
+        Applicant { name, role, origin, peer }: Applicant,
+        mut lease: Option<Lease>,
+    ) {
         let (caller, socket) = match origin {
             Origin::Partner { ticket } => return self.tell(Message::Entered { ticket, lease }),
             Origin::Program { caller, socket } => (caller, socket),
@@ -193,15 +200,18 @@ impl<'a> Pod<'a> {
             self.overflows += 1;
             self.leave(failed, role);
         }
-        self.answer(&caller, lease.map(|lease| (lease, role)));
+        let expects_peer =
+            role == Role::Client && (peer.is_some() || self.listeners.has(name.port()));
+        self.answer(&caller, lease.map(|lease| (lease, role)), expects_peer);
     }
 
-    fn answer(&self, caller: &Connection, seat: Option<(Lease, Role)>) {
+    fn answer(&self, caller: &Connection, seat: Option<(Lease, Role)>, expects_peer: bool) {
         let _ = if let Some((lease, role)) = seat
             && let (Some((name, region)), Some(bell)) = (&self.region, self.seats.bell(lease.slot))
         {
             let side = self.ledger.is_none().into();
-            let grant = Grant { region: *name, layout: *region.layout(), side, lease, role };
+            let grant =
+                Grant { region: *name, layout: *region.layout(), side, lease, role, expects_peer };
             caller.try_send(&Reply::Granted(grant), &[self.memory.as_fd(), bell])
         } else {
             caller.try_send(&Reply::Declined, &[])
