@@ -138,7 +138,7 @@ async fn succeed(api: &Api, successor: &Value) -> bool {
     let Err(error) = take(api, &Step::Create(successor.clone())).await else { return false };
     offpath_os::say!("cannot replace {}/{}: {error:#}", successor.namespace(), successor.name());
     // Its namespace has gone.
-    !error.downcast_ref().is_some_and(|it: &Refusal| it.status == StatusCode::NOT_FOUND)
+    error.downcast_ref().is_none_or(|it: &Refusal| it.status != StatusCode::NOT_FOUND)
 }
 
 pub async fn run(api: Api) -> Result<()> {

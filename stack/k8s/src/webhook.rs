@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -115,14 +116,13 @@ async fn publish(api: &Api, bundle: &str) {
 
 /// hetero-netns would refuse it too, but only once the pod is on a node.
 fn check_intercept(text: &str) -> Result<()> {
-    for item in text.split(',').map(str::trim) {
-        let is_sound = match item.split_once('=') {
-            Some(("inbound" | "outbound", port)) => port.parse::<u16>().is_ok_and(|it| it != 0),
-            Some(("uid", uid)) => uid.parse::<u32>().is_ok(),
-            _ => false,
-        };
-        ensure!(is_sound, "{INTERCEPT} has `{item}`; write inbound=PORT,outbound=PORT,uid=UID");
-    }
+    let fields = Vec::from_iter(text.split(',').map(|it| it.split_once('=').unwrap_or_default()));
+    let value =
+        |key: &str| fields.iter().find(|it| it.0.trim() == key).map_or("", |it| it.1.trim());
+    let is_sound = fields.len() == 3
+        && ["inbound", "outbound"].iter().all(|it| value(it).parse::<NonZeroU16>().is_ok())
+        && value("uid").parse::<u32>().is_ok_and(|it| it != u32::MAX);
+    ensure!(is_sound, "{INTERCEPT} is `{text}`; write inbound=PORT,outbound=PORT,uid=UID");
     Ok(())
 }
 

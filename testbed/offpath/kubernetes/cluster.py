@@ -26,7 +26,7 @@ from offpath.kubernetes.control import ControlPlane, is_ready
 from offpath.kubernetes.network import Network
 from offpath.kubernetes.node import DPU_SUFFIX, PAUSE, Node, cni_plugins
 from offpath.kubernetes.registry import Registry
-from offpath.targets import Unsupported
+from offpath.targets import Local, Unsupported
 from offpath.targets.station import Station
 
 T = TypeVar("T")
@@ -73,6 +73,7 @@ class Cluster(ExitStack):
 
     def _lay_out(self) -> None:
         scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="offpath-cluster-")))
+        local = self.enter_context(Local(self._logs))
         # A proxy of this machine's is out of the nodes' reach.
         variables = {"PATH": installation.search_path(), "HOME": str(scratch)}
         self._station = Station(scratch, self._logs, variables.copy, process_group=0)
@@ -80,7 +81,7 @@ class Cluster(ExitStack):
         self.callback(self._kill_all)
 
         #: Where the control plane, the registry and clients are. It routes between the nodes.
-        self.network = Network(self._station, "control")
+        self.network = Network(local, "control-network")
         self.network.ip(
             "link add switch type bridge",
             f"address add {control.ADDRESS}/24 dev switch",
@@ -88,7 +89,7 @@ class Cluster(ExitStack):
             "link set switch up",
         )
         forward = "echo 1 >/proc/sys/net/ipv4/ip_forward"
-        self._station.run([*self.network.enter, "sh", "-c", forward])
+        self.network.run(["sh", "-c", forward])
         self.api = ControlPlane(self._station, self.network, self._names)
         self.api.start_server()
         self.registry = Registry(self._station, self.network, control.ADDRESS)
@@ -98,7 +99,8 @@ class Cluster(ExitStack):
         self.nodes: dict[str, Node] = {}
         key = secrets.token_hex(32)
         for number, name in enumerate(self._names, start=1):
-            node = self.nodes[name] = Node(self._station, name, number)
+            network = Network(local, f"{name}-network")
+            node = self.nodes[name] = Node(self._station, network, name, number)
             self.callback(node.power_off)
             node.configure(self.api.kubeconfig(f"system:node:{name}"), self.registry.url, key)
             self._plug(node, f"port{number}")

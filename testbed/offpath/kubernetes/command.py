@@ -80,7 +80,7 @@ def sandbox() -> None:
         print(f"offpath: the cluster ends with this shell; its logs are in {logs}", flush=True)
         variables = installation.environment() | {"KUBECONFIG": cluster.api.admin}
         variables = {k: v for k, v in variables.items() if not k.lower().endswith("_proxy")}
-        shell = [*cluster.network.enter, os.environ.get("SHELL", "sh")]
+        shell = [*cluster.network.prefix, os.environ.get("SHELL", "sh")]
         # Ctrl-C is meant for what runs in the shell.
         signal.signal(signal.SIGINT, lambda *_: None)
         status = subprocess.run(shell, env=variables, check=False).returncode

@@ -51,7 +51,7 @@ class ControlPlane:
         self._tokens = {user: secrets.token_hex(16) for user in self._groups}
         self.admin = self.kubeconfig("admin")
         #: Runs kubectl as the cluster's administrator.
-        self.kubectl = [*network.enter, "kubectl", "--kubeconfig", self.admin]
+        self.kubectl = [*network.prefix, "kubectl", "--kubeconfig", self.admin]
         self.kubectl += flags(cache_dir=station.scratch / "kubectl")
 
     def kubeconfig(self, user: str) -> str:
@@ -67,7 +67,7 @@ class ControlPlane:
         return self._station.write(f"{user.replace(':', '-')}.kubeconfig", json.dumps(config))
 
     def _start(self, name: str, program: str, **options: object) -> None:
-        self._station.start(name, [*self._network.enter, program, *flags(**options)])
+        self._station.start(name, [*self._network.prefix, program, *flags(**options)])
 
     def start_server(self) -> None:
         self._start("etcd", "etcd", data_dir="etcd", unsafe_no_fsync="true")

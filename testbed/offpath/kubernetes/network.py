@@ -1,4 +1,4 @@
-"""Network namespaces that end with this process, and ways into them."""
+"""A network namespace on this machine, in which this process can open sockets itself."""
 
 import ctypes
 import http.client
@@ -11,32 +11,23 @@ from pathlib import Path
 from ssl import SSLContext
 from typing import TypeVar
 
-from offpath.targets.station import PATIENCE_S, Station
+from offpath.lab.namespaces import Namespace
+from offpath.targets.station import PATIENCE_S
 
 T = TypeVar("T")
 
 CLONE_NEWNET = 0x40000000
 
 
-class Network:
-    def __init__(self, station: Station, name: str) -> None:
-        self._station, holder = station, f"{name}-network"
-        self.pid = station.start(holder, ["unshare", "--net", "sleep", "infinity"])
-        self._file, own = Path(f"/proc/{self.pid}/ns/net"), Path("/proc/self/ns/net").readlink()
-        station.await_(holder, "make a namespace", lambda: self._file.readlink() != own)
-        #: Runs the command that follows it inside.
-        self.enter = ["nsenter", f"--net={self._file}"]
-        self.ip("link set lo up")
-
+class Network(Namespace):
     def ip(self, *commands: str) -> None:
-        script = self._station.write("ip-batch", "\n".join(commands))
-        self._station.run([*self.enter, "ip", "-batch", script])
+        self.run(["ip", "-batch", self.target.write("ip-batch", "\n".join(commands))])
 
     def inside(self, act: Callable[[], T]) -> T:
         """Calls `act` there. A socket stays where it was made."""
 
         def move_and_act() -> T:
-            with self._file.open() as namespace:
+            with Path(self.path).open() as namespace:
                 if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
                     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
             return act()

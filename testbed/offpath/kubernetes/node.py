@@ -30,11 +30,11 @@ def cni_plugins() -> Path | None:
 
 
 class Node:
-    def __init__(self, station: Station, name: str, number: int) -> None:
+    def __init__(self, station: Station, network: Network, name: str, number: int) -> None:
         self.name, self._station, self._folder = name, station, station.scratch / name
         self.address, self.pod_network = f"10.99.0.{10 + number}", f"10.42.{number}.0/24"
         self.is_dpu = name.endswith(DPU_SUFFIX)
-        self.network = Network(station, name)
+        self.network = network
         self._cgroups: Cgroups | None = None
 
     def _put(self, name: str, text: str) -> None:
@@ -101,7 +101,7 @@ class Node:
         unshare = ["unshare", "--mount", "--pid", "--uts", "--ipc", "--cgroup"]
         unshare += ["--mount-proc", "--kill-child"]
         boot = ["sh", str(Path(__file__).with_name("boot.sh")), str(self._folder), self.name]
-        inside = [*self._cgroups.enter, *self.network.enter, *unshare, *boot]
+        inside = [*self._cgroups.enter, *self.network.prefix, *unshare, *boot]
         outer = self._station.start(self.name, [*DIE_WITH_US, *inside])
 
         def has_booted() -> bool:

@@ -21,7 +21,7 @@ class Registry:
             "http": {"addr": f"{ip}:5000"},
         }
         file = station.write("registry.json", json.dumps(config))
-        station.start("registry", [*network.enter, "docker-registry", "serve", file])
+        station.start("registry", [*network.prefix, "docker-registry", "serve", file])
         station.await_("registry", "listen", lambda: network.accepts(*self._address))
 
     def _send(self, method: str, path: str, blob: Blob) -> str:

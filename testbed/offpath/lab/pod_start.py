@@ -1,5 +1,7 @@
 """How long a function's pod takes to start, on a throwaway cluster."""
 
+import os
+import re
 import socket
 import sys
 import sysconfig
@@ -9,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from offpath.cluster import archive
 from offpath.errors import OffpathError
 from offpath.kubernetes import control, programs, registry
 from offpath.kubernetes.cluster import PATIENCE_S, Cluster
@@ -19,6 +20,8 @@ from offpath.targets import Target
 
 PODS = "/api/v1/namespaces/default/pods"
 PORT = 7000
+#: Folders of the standard library that slim images do without.
+LEFT_OUT = r"\w+-packages|config-.*|test|__pycache__"
 #: The function calls the clock as its first act, so no polling blurs or disturbs a start.
 SOURCE = f"import socket\nsocket.create_connection(({control.ADDRESS!r}, {PORT})).close()\n"
 
@@ -26,16 +29,16 @@ SOURCE = f"import socket\nsocket.create_connection(({control.ADDRESS!r}, {PORT})
 def _python() -> dict[str, Path]:
     """The files of an image with this machine's Python and its standard library."""
     program, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
-    unwanted = [library / it for it in ("site-packages", "dist-packages", "test")]
-    listed = archive.listing(library, [*unwanted, *library.glob("config-*")])
-    files = {
-        f"/usr/lib/{library.name}/{k}": it.resolve() for k, it in listed.items() if it.is_file()
-    }
-    return files | {"/usr/bin/python3": program} | programs.libraries([program], "amd64")
+    files = {"/usr/bin/python3": program} | programs.libraries([program], "amd64")
+    for folder, subfolders, names in os.walk(library):
+        subfolders[:] = [it for it in subfolders if not re.fullmatch(LEFT_OUT, it)]
+        inside = Path("/usr/lib", Path(folder).relative_to(library.parent))
+        files |= {str(inside / it): Path(folder, it).resolve() for it in names}
+    return {name: path for name, path in files.items() if path.is_file()}
 
 
 class Functions:
-    """Python functions. Each has an image of one layer that is its own, and cached on one worker."""
+    """Python functions. Each has an image of one layer of its own, cached on one worker."""
 
     def __init__(self, cluster: Cluster, clock: socket.socket, homes: Mapping[str, str]) -> None:
         self._cluster, self._clock, self._homes, self._starts = cluster, clock, homes, 0
@@ -78,13 +81,11 @@ class Functions:
             raise OffpathError(f"{function} did not start in {PATIENCE_S} s: {status}") from None
         seconds = time.monotonic() - began
 
-        def has_ended() -> bool:
-            return bool(api.call("GET", f"{PODS}/{name}")["status"]["phase"] == "Succeeded")
-
-        self._cluster.await_(f"{name} has ended", has_ended)
-        node = api.call("DELETE", f"{PODS}/{name}")["spec"]["nodeName"]
-        if was_pulled := node != self._homes[function]:
-            self._evict(function, self._cluster.nodes[node])
+        gone = api.call("DELETE", f"{PODS}/{name}", {"gracePeriodSeconds": 0})
+        node = self._cluster.nodes[gone["spec"]["nodeName"]]
+        self._cluster.await_(f"{name} has ended", lambda: not node.ctr("tasks", "list", "--quiet"))
+        if was_pulled := node.name != self._homes[function]:
+            self._evict(function, node)
         return {
             "start_ms": 1000 * seconds,
             "pulled": int(was_pulled),
@@ -93,9 +94,9 @@ class Functions:
 
     def _evict(self, function: str, node: Node) -> None:
         name, digest, snapshot = self._images[function]
-        self._cluster.await_(
-            "its container is gone", lambda: name not in node.ctr("containers", "list")
-        )
+        # The kubelet would keep the ended container, and so the layer, for up to a minute.
+        if ended := node.ctr("containers", "list", "--quiet", f'image=="{name}"').split():
+            node.ctr("containers", "delete", *ended)
         rows = [row.split() for row in node.ctr("images", "list").splitlines()]
         node.ctr("images", "remove", "--sync", *(row[0] for row in rows if digest in row))
         # While its files are there, the next pull would fetch nothing.

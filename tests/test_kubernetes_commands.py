@@ -1,0 +1,136 @@
+"""`offpath kubernetes` and Figure 11, apart from the cluster that the other tests share."""
+
+import hashlib
+import io
+import json
+import os
+import tarfile
+
+import pytest
+
+from harness import ROOT, offpath
+from offpath import installation
+from offpath.kubernetes import images
+from offpath.lab import runner
+from offpath.results import datafile
+from offpath.results.samples import Samples
+from offpath.targets import Local
+from offpath_experiments.heteropod import fig11
+
+#: `e_machine` in an ELF header.
+MACHINES = {"amd64": 62, "arm64": 183}
+INVENTORY = ROOT / "hosts/inventories/nadino.toml"
+
+
+def test_the_image_has_every_program_for_both_architectures_and_is_reproducible(tmp_path):
+    first, second = tmp_path / "first.tar", tmp_path / "second.tar"
+    for file in (first, second):
+        done = offpath("kubernetes", "image", "-o", file)
+        assert (done.returncode, done.stdout) == (0, f"{images.NAME}\n"), done.stderr
+    assert first.read_bytes() == second.read_bytes()
+    with tarfile.open(first) as archive:
+
+        def blob(entry):
+            content = archive.extractfile(f"blobs/{entry['digest'].replace(':', '/')}").read()
+            assert entry["digest"] == f"sha256:{hashlib.sha256(content).hexdigest()}"
+            return content
+
+        [top] = json.load(archive.extractfile("index.json"))["manifests"]
+        entries = {it["platform"]["architecture"]: it for it in json.loads(blob(top))["manifests"]}
+        assert entries.keys() == MACHINES.keys()
+        for architecture, entry in entries.items():
+            [layer] = json.loads(blob(entry))["layers"]
+            with tarfile.open(fileobj=io.BytesIO(blob(layer))) as files:
+                heads = {it.name: files.extractfile(it).read(20) for it in files}
+            compiled = {name: it[18] for name, it in heads.items() if it.startswith(b"\x7fELF")}
+            assert {f"usr/bin/{it}" for it in images.PROGRAMS} < compiled.keys()
+            assert set(compiled.values()) == {MACHINES[architecture]}
+
+
+def test_the_manifests_name_the_image_that_is_built():
+    lines = [it for file in ROOT.glob("kubernetes/*.yaml") for it in file.read_text().splitlines()]
+    assert {it.split()[-1] for it in lines if " image: " in it} == {images.NAME}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--arch", "riscv"], "--arch is amd64 or arm64"),
+        (["--name", "Shop"], "is not REGISTRY/REPOSITORY:TAG"),
+        (["--add", "no-such-program"], "there is no no-such-program for amd64"),
+        (["--add", "/bin/sh"], "is not compiled for arm64"),
+    ],
+)
+def test_a_bad_image_is_refused_and_leaves_no_file(tmp_path, arguments, cause):
+    done = offpath("kubernetes", "image", "-o", tmp_path / "image.tar", *arguments)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert cause in done.stderr
+
+
+def render(manifest, *more):
+    return offpath("kubernetes", "app", manifest, "--inventory", INVENTORY, "--image", "x", *more)
+
+
+def test_an_ingress_gets_a_daemonset_and_a_functions_words_stay_as_they_are(tmp_path):
+    manifest = tmp_path / "words.toml"
+    manifest.write_text(
+        'functions.say_it = { command = ["echo", "$(A)"], env = { A = "$(B)" }, replicas = 3 }\n'
+        'routes = [{ path = "/", function = "say_it" }]\n'
+    )
+    done = render(manifest)
+    assert done.returncode == 0, done.stderr
+    objects = {it["metadata"]["name"]: it for it in json.loads(done.stdout)["items"]}
+    assert objects["words-gateway"]["kind"] == "DaemonSet"
+    spec = objects["words-say-it"]["spec"]
+    [container] = spec["template"]["spec"]["containers"]
+    assert (spec["replicas"], container["command"][-1]) == (3, "$$(A)")
+    assert container["env"] == [{"name": "A", "value": "$$(B)"}]
+
+
+def test_an_app_that_cannot_run_as_pods_is_refused(tmp_path):
+    (tmp_path / "tokens").write_text("a" * 32)
+    (guarded := tmp_path / "app.toml").write_text(
+        'functions.a.command = ["echo"]\n'
+        'routes = [{ path = "/", function = "a", tokens = "tokens" }]'
+    )
+    for arguments, cause in [
+        ([guarded, "--name", "guarded"], "do not reach a pod"),
+        ([installation.example("echo"), "--name", "My App"], "cannot name anything 'My App'"),
+        ([INVENTORY], "is an inventory"),
+    ]:
+        done = render(*arguments)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert cause in done.stderr
+
+
+@pytest.mark.timeout(900)
+def test_in_figure_11_the_extender_never_pulls(quick_run):
+    folder = quick_run("heteropod") / "heteropod/fig11"
+    result = json.loads((folder / "result.json").read_text())
+    assert result["status"] == "ok", result["reason"]
+    samples = Samples(datafile.read(folder / "data.csv"))
+    pulled = {it: samples.where(series=it).distinct("pulled") for it in fig11.SERIES}
+    assert (pulled["cached"], pulled["uncached"], pulled["aware"]) == ([0], [1], [0])
+    assert pulled["default"]
+    assert len(result["claims"]) == 2
+
+
+def test_without_root_figure_11_is_skipped_with_the_reason(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    runner.run([fig11.EXPERIMENT], Local, tmp_path, quick=True, seed=1)
+    result = json.loads((tmp_path / "heteropod/fig11/result.json").read_text())
+    assert result["status"] == "skipped"
+    assert "needs root" in result["reason"]
+
+
+@pytest.mark.full
+@pytest.mark.timeout(400)
+def test_the_example_runs_in_the_sandbox():
+    script = """set -e
+        kubectl apply -f examples/kubernetes/sidecar.yaml
+        kubectl wait --for=condition=Ready --timeout=120s pod/web
+        kubectl exec web -- busybox wget -qO- http://127.0.0.1:15000/
+    """
+    done = offpath("kubernetes", "sandbox", env={"SHELL": "sh"}, input=script, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    assert "The proxy is on a-dpu." in done.stdout
