@@ -8,9 +8,7 @@ import pytest
 from harness import App, Stage, offpath
 
 #: Settings that make a paper's run briefer still. Its timings then mean nothing.
-BRIEFER = {
-    "heteropod": ["repeats=2", "seconds=0.01", "warm_up=0.01", "connections=20", "functions=1"]
-}
+BRIEFER = {"heteropod": "repeats=2 seconds=0.01 warm_up=0.01 connections=20 functions=1 workers=2"}
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +24,7 @@ def quick_run(tmp_path_factory):
     @cache
     def attempt(paper):
         folder = tmp_path_factory.mktemp(paper) / "run"
-        settings = [f"--set={it}" for it in BRIEFER.get(paper, [])]
+        settings = [f"--set={it}" for it in BRIEFER.get(paper, "").split()]
         return folder, offpath("run", paper.upper(), "--quick", *settings, "--out", folder)
 
     def run(paper):

@@ -158,7 +158,7 @@ EXPERIMENT = Experiment(
     needs=[sockets.PROGRAM, *namespaces.NEEDS, *(it for it in PROGRAMS if it != "envoy")],
     stays_here=True,
     parameters={"visits": 10, "repeats": 5},
-    quick={"visits": 1, "repeats": 2},
+    quick={"visits": 2, "repeats": 2},
     missing={"CNN image, Alexa": "those two functions are not rebuilt; their runtimes are here."},
     axes={"program": "Program"},
     measures=dict([BYPASSED, RATE]),

@@ -80,6 +80,21 @@ def before_it_is_accepted_the_client_sends_and(client, server, then):
     b.receive(1)
 
 
+@scenario("send", "poll", "epoll")
+def a_server_that_is_slow_to_accept_never_blocks(client, server, waiter):
+    listener = listen(server)
+    a = dial(client, listener.address())
+    for piece in range(3):
+        if waiter == "poll":
+            a.ready(OUT, LONG)
+        elif waiter == "epoll":
+            ends.Epoll(client).add(a, OUT).wait(LONG)
+        a.send(noise(16_384, piece))
+    b = accept(listener)
+    replace(b, is_fast=False).receive(3 * 16_384)
+    exchange(a, b)
+
+
 @scenario()
 def a_listener_closes_with_a_client_waiting(client, server):
     listener = listen(server)
