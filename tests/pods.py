@@ -1,15 +1,15 @@
 """Pods for tests: BusyBox's web server as the app, and HAProxy as its sidecar."""
 
 import json
+import re
 import subprocess
 from contextlib import suppress
 
 from offpath import installation
-from offpath.kubernetes.control import is_ready
+from offpath.kubernetes.control import PODS, is_ready
 
 IMAGE = "localhost/tools:1"
 OURS = "heteropod.offpath/"
-PODS = "/api/v1/namespaces/default/pods"
 INTERCEPT = "inbound=15006,outbound=15001,uid=1337"
 #: It tells of each connection's original destination, and is healthy while it can reach the app.
 HAPROXY = """\
@@ -173,5 +173,7 @@ class Pods:
         text = self.cluster.nodes[node].run(
             [*inside, "sh", "-c", f"{script} && ls /proc/net/dev_snmp6"]
         )
+        # A tunnel that is made again has new ones.
+        text = re.sub(r"(\w\w:){5}\w\w", "MAC", text)
         # The bridge and its ports come and go with ordinary pods.
         return sorted(it for it in text.splitlines() if "cni0" not in it and "veth" not in it)

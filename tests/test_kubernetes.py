@@ -5,8 +5,9 @@ without one.
 import fcntl
 import json
 import os
+import secrets
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -17,8 +18,8 @@ from offpath import installation
 from offpath.errors import OffpathError
 from offpath.kubernetes import images
 from offpath.kubernetes.cluster import EXTENDED, Cluster
-from offpath.kubernetes.control import is_ready
-from pods import FILES, IMAGE, OURS, PODS, Pods, annotation, containers, meshed, plain
+from offpath.kubernetes.control import PODS, is_ready
+from pods import FILES, IMAGE, OURS, Pods, annotation, containers, meshed, plain
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -26,6 +27,8 @@ HOST, DPU = NODES = ["a", "a-dpu"]
 PLAIN_HOST = "b"
 X86_ONLY, MULTI_ARCH = "localhost/x86:1", "localhost/both:1"
 SETTINGS = ["vm/overcommit_memory", "kernel/panic", "kernel/panic_on_oops", "net/ipv4/ip_forward"]
+#: A kind of resource.
+HOST_ONLY = "offpath.test/widget"
 IN_USE = "Address already in use"
 
 
@@ -46,6 +49,8 @@ def cluster(tmp_path_factory):
         cluster.join()
         cluster.install()
         cluster.api.call("POST", "/api/v1/namespaces/default/configmaps", FILES)
+        status = {"status": {"capacity": {HOST_ONLY: "2"}}}
+        cluster.api.call("PATCH", f"/api/v1/nodes/{HOST}/status", status)
         yield cluster
     assert machine_settings() == before
     assert not list(Path("/sys/fs/cgroup").glob(f"**/offpath-{os.getpid()}-*"))
@@ -193,6 +198,10 @@ def test_restarting_every_daemon_changes_nothing(cluster, pods, web):
         return sum(map(is_ready, new)) == len(old)
 
     cluster.await_("they are back", are_back)
+    cluster.await_webhook()
+    cluster.await_(
+        "they are joined", lambda: all(pods.pairs(it)[pair]["state"] == "joined" for it in NODES)
+    )
     cluster.await_("the rules are as before", lambda: rules() == before)
     assert pods.await_("web")["metadata"]["uid"] == host["metadata"]["uid"]
     assert_intercepted(pods, host)
@@ -229,10 +238,8 @@ def test_a_pod_too_large_for_the_dpu_is_left_whole(cluster, pods):
 
 
 def test_a_half_that_the_scheduler_turns_away_falls_back(cluster, pods):
-    # Only the host has one, and the webhook counts nothing but CPU, memory and pods.
-    widgets = {"offpath.test/widget": "2"}
-    cluster.api.call("PATCH", f"/api/v1/nodes/{HOST}/status", {"status": {"capacity": widgets}})
-    choosy = {"resources": {"limits": {"offpath.test/widget": "1"}}}
+    # The webhook counts nothing but CPU, memory and pods.
+    choosy = {"resources": {"limits": {HOST_ONLY: "1"}}}
     bare = pods.create(meshed("bare", choosy))
     assert containers(bare) == ["app"]
     pods.deploy(meshed("owned", choosy))
@@ -405,6 +412,13 @@ def test_boutique_runs_as_pods_with_an_engine_on_the_dpu(cluster, pods, window, 
         gateway = (cluster.nodes[HOST].address, 8080)
         return cluster.network.request(gateway, method, path, body, headers)
 
+    def shops():
+        cookie = f"shop_session-id={secrets.token_hex(8)}"
+        with suppress(ConnectionError):
+            visit("POST", "/cart", b"product_id=MUG&quantity=3", cookie=cookie)
+            return b"You have 3 in your cart" in visit("GET", "/product/MUG", cookie=cookie)[1]
+        return False
+
     dpu = machine(DPU) | {"model": "virtual", "windows": [window]}
     host = machine(HOST) | {"roles": ["worker", "ingress"], "dpu": dpu}
     inventory = tmp_path / "inventory.toml"
@@ -422,12 +436,14 @@ def test_boutique_runs_as_pods_with_an_engine_on_the_dpu(cluster, pods, window, 
         daemons = {
             ("boutique-agent", HOST),
             ("boutique-engine", DPU),
-            ("boutique-agent", PLAIN_HOST),
+            ("boutique-worker", PLAIN_HOST),
         }
         assert {*daemons, ("boutique-frontend", HOST), ("boutique-cart", PLAIN_HOST)} < placed
-        cookie = visit("GET", "/")[0].getheader("set-cookie").partition(";")[0]
-        assert visit("POST", "/cart", b"product_id=MUG&quantity=3", cookie=cookie)[0].status == 303
-        assert b"You have 3 in your cart" in visit("GET", "/product/MUG", cookie=cookie)[1]
+        cluster.await_("it serves", shops)
+        [worker] = [it for it in own() if it["metadata"]["name"].startswith("boutique-worker")]
+        cluster.api.call("DELETE", f"/api/v1/namespaces/offpath/pods/{worker['metadata']['name']}")
+        cluster.await_("it is replaced", lambda: worker["metadata"]["uid"] not in json.dumps(own()))
+        cluster.await_("its functions have attached again", shops)
     finally:
         pods.apply(done.stdout, "delete")
         cluster.await_("the shop is gone", lambda: not own())

@@ -22,13 +22,15 @@ MACHINES = {"amd64": 62, "arm64": 183}
 INVENTORY = ROOT / "hosts/inventories/nadino.toml"
 
 
-def test_the_image_has_every_program_for_both_architectures_and_is_reproducible(tmp_path):
-    first, second = tmp_path / "first.tar", tmp_path / "second.tar"
-    for file in (first, second):
-        done = offpath("kubernetes", "image", "-o", file)
-        assert (done.returncode, done.stdout) == (0, f"{images.NAME}\n"), done.stderr
-    assert first.read_bytes() == second.read_bytes()
-    with tarfile.open(first) as archive:
+def test_the_same_files_give_the_same_image():
+    first, second = (images.idle(images.NAME).manifests[-1].digest for _ in range(2))
+    assert first == second
+
+
+def test_the_image_has_every_program_for_both_architectures(tmp_path):
+    done = offpath("kubernetes", "image", "-o", tmp_path / "image.tar")
+    assert (done.returncode, done.stdout) == (0, f"{images.NAME}\n"), done.stderr
+    with tarfile.open(tmp_path / "image.tar") as archive:
 
         def blob(entry):
             content = archive.extractfile(f"blobs/{entry['digest'].replace(':', '/')}").read()

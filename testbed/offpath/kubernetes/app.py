@@ -76,10 +76,14 @@ class App:
         seats, gateway = self._placement["nodes"].values(), self._placement["gateway"]
         hosts = [seat["host"] for seat in seats]
         machines = {
-            "agent": hosts,
+            "worker": [seat["host"] for seat in seats if not seat["dpu"]],
+            "agent": [seat["host"] for seat in seats if seat["dpu"]],
             "engine": [seat["dpu"] for seat in seats if seat["dpu"]],
             "gateway": [gateway["machine"]] if gateway and gateway["machine"] not in hosts else [],
         }
+        functions = {it.replace("_", "-") for it in self._manifest["functions"]}
+        if len(functions) < len(self._manifest["functions"]):
+            raise UsageError("two functions' names differ only in `_` and `-`; rename one")
         yield from (self._daemons(role, own) for role, own in machines.items() if own)
         yield from map(self._function, self._manifest["functions"])
 
@@ -88,6 +92,8 @@ class App:
 
     def _workload(self, kind: str, name: str, machines: Sequence[str], pod: Object) -> Object:
         labels = {APP_LABEL: self.name, "app.kubernetes.io/name": name}
+        # A function may have a daemon's name.
+        labels["app.kubernetes.io/component"] = "daemon" if kind == "DaemonSet" else "function"
         terms = [
             {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [machine]}]}
             for machine in machines
@@ -113,7 +119,7 @@ class App:
     def _daemons(self, role: str, machines: Sequence[str]) -> Object:
         seats = self._placement["nodes"].values()
         windows = {PurePosixPath(it).parent for seat in seats for it in seat["windows"].values()}
-        windows = set() if role == "gateway" else windows
+        windows = windows if role in {"agent", "engine"} else set()
         sources: dict[str, Object] = {
             "/app": {"configMap": {"name": self.name}},
             "/run/offpath": {"emptyDir": {}},

@@ -14,7 +14,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -167,6 +167,21 @@ class Cluster(ExitStack):
         self.await_(
             "HeteroK8s is ready", lambda: sum(map(is_ready, self.api.pods(NAMESPACE))) == count
         )
+        if "webhook" in parts:
+            self.await_webhook()
+
+    def await_webhook(self) -> None:
+        """The API server learns its address and its certificate a moment after it is ready."""
+        containers = [{"name": name, "image": PAUSE} for name in ("app", "sidecar")]
+        metadata = {"name": "trial", "annotations": {"heteropod.offpath/dpu-containers": "sidecar"}}
+        pod = {"metadata": metadata, "spec": {"containers": containers}}
+
+        def answers() -> bool:
+            with suppress(OffpathError):
+                return bool(self.api.call("POST", f"{control.PODS}?dryRun=All", pod))
+            return False
+
+        self.await_("the webhook answers", answers)
 
     def await_(self, what: str, probe: Callable[[], T | None], every: float = POLL_S) -> T:
         """Waits for `probe` to find something."""

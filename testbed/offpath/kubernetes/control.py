@@ -16,6 +16,7 @@ ADDRESS = "10.99.0.1"
 #: The first of the Services' addresses. The server has it itself, as there is no kube-proxy.
 SERVICE_ADDRESS = "10.43.0.1"
 PORT = 443
+PODS = "/api/v1/namespaces/default/pods"
 #: How long a silent node counts as ready. A much shorter time would fail nodes on a busy machine.
 NODE_GRACE_S = 20
 CONTROLLERS = [

@@ -14,11 +14,11 @@ from pathlib import Path
 from offpath.errors import OffpathError
 from offpath.kubernetes import control, programs, registry
 from offpath.kubernetes.cluster import PATIENCE_S, Cluster
+from offpath.kubernetes.control import PODS
 from offpath.kubernetes.node import DPU_SUFFIX, Node
 from offpath.kubernetes.oci import Image, Layer
 from offpath.targets import Target
 
-PODS = "/api/v1/namespaces/default/pods"
 PORT = 7000
 #: Folders of the standard library that slim images do without.
 LEFT_OUT = r"\w+-packages|config-.*|test|__pycache__"
