@@ -121,6 +121,8 @@ class ControlPlane:
         config = config.replace("KUBECONFIG", self.admin)
         if extender:
             config = config.replace("DPU_ADDRESS", extender)
+            # On a busy machine a late answer must not pass for none.
+            config = config.replace("httpTimeout: 1s", "httpTimeout: 20s")
         else:
             config = config.partition("extenders:")[0]
         config += f"profiles: [{{schedulerName: {name}}}]\nleaderElection: {{leaderElect: false}}\n"

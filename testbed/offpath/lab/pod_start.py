@@ -8,7 +8,7 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from offpath.errors import OffpathError
@@ -60,6 +60,10 @@ class Functions:
                 )
                 self._bytes = len(layer.blob.content)
 
+    def are_reported(self) -> bool:
+        reports = self._cluster.api.text("GET", "/api/v1/nodes")
+        return all(f'"{name}"' in reports for name, _, _ in self._images.values())
+
     def start(self, function: str, **spec: str) -> dict[str, float]:
         """Runs one pod with `spec`, and leaves every cache as it was."""
         api, self._starts = self._cluster.api, self._starts + 1
@@ -94,9 +98,16 @@ class Functions:
 
     def _evict(self, function: str, node: Node) -> None:
         name, digest, snapshot = self._images[function]
-        # The kubelet would keep the ended container, and so the layer, for up to a minute.
-        if ended := node.ctr("containers", "list", "--quiet", f'image=="{name}"').split():
-            node.ctr("containers", "delete", *ended)
+
+        def is_unused() -> bool:
+            ended = node.ctr("containers", "list", "--quiet", f'image=="{name}"').split()
+            for container in ended:
+                # The kubelet removes it too, but may take a minute.
+                with suppress(OffpathError):
+                    node.ctr("containers", "delete", container)
+            return not ended
+
+        self._cluster.await_("its container is gone", is_unused)
         rows = [row.split() for row in node.ctr("images", "list").splitlines()]
         node.ctr("images", "remove", "--sync", *(row[0] for row in rows if digest in row))
         # While its files are there, the next pull would fetch nothing.
@@ -122,4 +133,5 @@ def deploy(target: Target, workers: int, homes: Mapping[str, str]) -> Iterator[F
         functions = Functions(cluster, clock, homes)
         cluster.join()
         cluster.install(["extender"])
+        cluster.await_("both schedulers can know every cache", functions.are_reported)
         yield functions
