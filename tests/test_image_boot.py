@@ -87,6 +87,9 @@ def deployed(lab):
         "worker1",
         f"printf %s {link} >/etc/systemd/network/10-offpath-link.network; networkctl reload",
     )
+    # On a busy machine, the DPU's udev gets to its end of the link long after the boot.
+    probe = "if ping -c1 -w5 192.168.100.2 >/dev/null 2>&1; then echo up; fi"
+    eventually(lambda: lab.run("worker1", probe), PATIENCE_S)
     app, key = write_app(lab.folder / "app"), os.urandom(32).hex()
     for name in MACHINES:
         lab.hand_over(name, app, key)
