@@ -394,13 +394,14 @@ def window(cluster):
         fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": [memory]}
         for node in NODES:
-            hold = ["sh", "-c", "ln -s /proc/$$/fd /run/windows && echo && exec cat"]
+            hold = ["sh", "-c", "ln -sfn /proc/$$/fd /run/windows && echo && exec cat"]
             holder = subprocess.Popen([*cluster.nodes[node].enter, *hold], **options)
             assert cleanup.enter_context(holder).stdout.readline()
         yield f"/run/windows/{memory}"
 
 
-def test_boutique_runs_as_pods_with_an_engine_on_the_dpu(cluster, pods, window, tmp_path):
+@pytest.mark.parametrize("restart", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_boutique_runs_as_pods_with_an_engine_on_the_dpu(cluster, pods, window, tmp_path, restart):
     def machine(name):
         address = cluster.nodes[name].address
         return {"address": address, "fabric": {"address": f"{address}/24"}}
@@ -440,6 +441,8 @@ def test_boutique_runs_as_pods_with_an_engine_on_the_dpu(cluster, pods, window, 
         }
         assert {*daemons, ("boutique-frontend", HOST), ("boutique-cart", PLAIN_HOST)} < placed
         cluster.await_("it serves", shops)
+        if not restart:
+            return
         [worker] = [it for it in own() if it["metadata"]["name"].startswith("boutique-worker")]
         cluster.api.call("DELETE", f"/api/v1/namespaces/offpath/pods/{worker['metadata']['name']}")
         cluster.await_("it is replaced", lambda: worker["metadata"]["uid"] not in json.dumps(own()))
