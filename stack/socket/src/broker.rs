@@ -30,8 +30,8 @@ const HANG_UP: u32 = 4;
 const RELAY: u32 = 5;
 const PARTNER: u32 = 6;
 
-/// No event tells of a connection whose two ends went at once. So a sweep follows any activity,
-/// and then comes ever more rarely.
+/// No event tells of a socket's end. So a sweep follows any activity, and then comes ever more
+/// rarely. Only the rarest, and that after a program's exit, look at connections that seem well.
 const FIRST_SWEEP: Nanos = SECOND;
 const LAST_SWEEP: Nanos = 64 * SECOND;
 /// How long it leaves the listener alone when it has no descriptor for a caller.
@@ -46,6 +46,7 @@ struct Broker<'a> {
     programs: Slab<Watched<OwnedFd>>,
     sweep_at: Nanos,
     sweep_interval: Nanos,
+    thorough_at: Nanos,
 }
 
 pub fn serve(options: &Options) -> Result<()> {
@@ -68,8 +69,15 @@ pub fn serve(options: &Options) -> Result<()> {
             crate::status::publish(address.clone(), metrics)?;
         }
         let (callers, programs) = Default::default();
-        let mut broker =
-            Broker { poller, pod, callers, programs, sweep_at: NEVER, sweep_interval: 0 };
+        let mut broker = Broker {
+            poller,
+            pod,
+            callers,
+            programs,
+            sweep_at: NEVER,
+            sweep_interval: 0,
+            thorough_at: clock::now() + LAST_SWEEP,
+        };
         let _ = writeln!(std::io::stdout(), "ready at {address}");
         broker.run(&listener, options.transient)
     });
@@ -109,7 +117,11 @@ impl Broker<'_> {
                     CALLER => self.hear(index),
                     RELAY => self.pod.relay(event.token.index),
                     PARTNER => self.pod.hear_partner()?,
-                    PROGRAM => _ = self.programs.try_remove(index),
+                    HANG_UP => self.pod.note_hang_up(event.token.index),
+                    PROGRAM => {
+                        self.programs.try_remove(index);
+                        self.thorough_at = 0;
+                    }
                     _ => {}
                 }
                 if event.token.class != RELAY && event.token.class != PARTNER {
@@ -117,15 +129,25 @@ impl Broker<'_> {
                 }
             }
             if clock::now() >= self.sweep_at {
-                self.pod.sweep(usize::MAX);
-                self.pod.listeners.sweep();
+                self.sweep();
                 if is_transient && self.pod.is_empty() && self.programs.is_empty() {
                     return Ok(());
                 }
-                self.sweep_interval = LAST_SWEEP.min(2 * self.sweep_interval);
-                self.sweep_at = clock::now() + self.sweep_interval;
             }
         }
+    }
+
+    fn sweep(&mut self) {
+        let now = clock::now();
+        if now >= self.thorough_at {
+            self.pod.sweep(usize::MAX);
+            self.thorough_at = now + LAST_SWEEP;
+        } else {
+            self.pod.sweep_lightly();
+        }
+        self.pod.listeners.sweep();
+        self.sweep_interval = LAST_SWEEP.min(2 * self.sweep_interval);
+        self.sweep_at = self.thorough_at.min(now + self.sweep_interval);
     }
 
     fn sweep_soon(&mut self) {

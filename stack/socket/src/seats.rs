@@ -19,6 +19,7 @@ struct Bench {
     lease: Lease,
     bell: OwnedFd,
     seats: [Option<Seat>; 2],
+    has_hung_up: bool,
 }
 
 pub struct Seats {
@@ -48,14 +49,19 @@ impl Seats {
 
     pub fn add(&mut self, lease: Lease, role: Role, socket: OwnedFd) -> io::Result<()> {
         let (cookie, witness) = (socket_cookie(&socket)?, Witness::of(socket)?);
-        self.poller.add(&witness, Token::new(self.hang_up, 0), Interest::InputEdge)?;
+        self.poller.add(
+            &witness,
+            Token::new(self.hang_up, lease.slot as usize),
+            Interest::InputEdge,
+        )?;
         let seat = Some(Seat { witness, cookie });
         if let Some(bench) = self.benches.get_mut(&lease.slot) {
             // Both ends are here, so they ring each other.
             self.poller.remove(&bench.bell);
             bench.seats[role as usize] = seat;
         } else {
-            let mut bench = Bench { lease, bell: bell::create()?, seats: [None, None] };
+            let mut bench =
+                Bench { lease, bell: bell::create()?, seats: [None, None], has_hung_up: false };
             if let Some(relay) = self.relay {
                 let edge = [Interest::InputEdge, Interest::OutputEdge][role.other() as usize];
                 self.poller.add(&bench.bell, Token::new(relay, lease.slot as usize), edge)?;
@@ -90,13 +96,20 @@ impl Seats {
         seat.is_some_and(|seat| seat.witness.is_open())
     }
 
-    /// Looks at the next `count` ends, and gives those that are gone.
-    pub fn sweep(&mut self, count: usize) -> Vec<(Lease, Role)> {
+    pub fn note_hang_up(&mut self, slot: u32) {
+        self.benches.entry(slot).and_modify(|bench| bench.has_hung_up = true);
+    }
+
+    /// Gives those of the next `count` ends that are gone. Asking the kernel takes microseconds, so
+    /// it is asked only after a hang-up, or about a slot that `is_suspect`.
+    pub fn sweep(&mut self, count: usize, is_suspect: impl Fn(u32) -> bool) -> Vec<(Lease, Role)> {
         let mut gone = Vec::new();
         for _ in 0..count.min(self.rota.len()) {
             let Some((lease, role)) = self.rota.pop_front() else { break };
             let Some(bench) = self.benches.get_mut(&lease.slot) else { continue };
-            let Some(seat) = bench.seats[role as usize].take_if(|seat| !seat.witness.exists())
+            let may_be_gone = bench.has_hung_up || is_suspect(lease.slot);
+            let Some(seat) =
+                bench.seats[role as usize].take_if(|it| may_be_gone && !it.witness.exists())
             else {
                 self.rota.push_back((lease, role));
                 continue;

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use offpath_os::poll::{Poller, Token};
@@ -219,9 +220,23 @@ impl<'a> Pod<'a> {
     }
 
     pub fn sweep(&mut self, count: usize) {
-        for (lease, role) in self.seats.sweep(count) {
+        for (lease, role) in self.seats.sweep(count, |_| true) {
             self.leave(lease, role);
         }
+    }
+
+    /// Looks only at the connections that have had a hang-up or a `close`.
+    pub fn sweep_lightly(&mut self) {
+        let Some((_, region)) = &self.region else { return };
+        let has_closed = |slot, role| region.signs(slot, role).closes.load(Relaxed) > 0;
+        let is_suspect = |slot| Role::BOTH.into_iter().any(|role| has_closed(slot, role));
+        for (lease, role) in self.seats.sweep(usize::MAX, is_suspect) {
+            self.leave(lease, role);
+        }
+    }
+
+    pub fn note_hang_up(&mut self, slot: u32) {
+        self.seats.note_hang_up(slot);
     }
 
     fn leave(&mut self, lease: Lease, role: Role) {
