@@ -260,7 +260,10 @@ def bench(
     as_json: AsJson = False,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer, shorter samples.")] = False,
 ) -> None:
-    """Measure Offpath beside its peers: boutique, echo, engines, roundtrip, idle and overload."""
+    """Measure Offpath beside its peers.
+
+    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf and connections.
+    """
     from offpath import bench
 
     results = bench.run(names or [], quick)
