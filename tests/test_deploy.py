@@ -284,6 +284,7 @@ def test_an_app_is_replaced_whole_and_one_that_fails_is_reported(cluster):
     assert not cluster["worker2"].path("/var/lib/offpath/app/extra").exists()
 
 
+@pytest.mark.full
 def test_fig16_brings_back_results(idle, tmp_path):
     done = idle.offpath(
         "run", "nadino/fig16", "--quick", "--target", idle.inventory(), "--out", tmp_path

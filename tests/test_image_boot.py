@@ -17,7 +17,7 @@ from harness import ROOT, eventually, offpath
 from image_guests import HUGEPAGES, PATIENCE_S, VERBOSE, Lab, network
 from offpath.image import disk, tools
 
-pytestmark = pytest.mark.timeout(3 * PATIENCE_S)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(3 * PATIENCE_S)]
 
 MACHINES = ["worker1", "worker1-dpu"]
 DISK_BYTES = 4 << 30
@@ -178,7 +178,6 @@ def test_the_tools_run(deployed):
     assert "rxe_enp0s1" in deployed.run("worker1-dpu", f"sfdisk -V; mcopy -V; {common}")
 
 
-@pytest.mark.full
 def test_deploy_provisions_both_images(deployed):
     read_key = "cat /etc/offpath/secrets/cluster-key"
     old = deployed.run("worker1", read_key)
@@ -188,7 +187,6 @@ def test_deploy_provisions_both_images(deployed):
     assert_serves(deployed)
 
 
-@pytest.mark.full
 def test_a_worker_serves_again_after_a_reboot_with_no_deploy(deployed):
     deployed.worker.monitor("system_powerdown")
     assert deployed.worker.complaints() == []

@@ -312,7 +312,9 @@ def reboot(dpu, app, load):
     assert json.loads(status)["weights"] == {"ledger": 7}
 
 
-@pytest.mark.parametrize("fault", [cut_the_link, break_a_queue_pair, reboot])
+@pytest.mark.parametrize(
+    "fault", [cut_the_link, break_a_queue_pair, pytest.param(reboot, marks=pytest.mark.full)]
+)
 def test_it_recovers_unaided_and_runs_nothing_twice(vm, fault):
     service, app = vm.deploy("ledger", LEDGER), vm.apps["ledger"]
     with Load(service.address).running() as load:

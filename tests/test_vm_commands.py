@@ -46,6 +46,7 @@ def test_a_command_keeps_its_folder_arguments_and_status_in_a_guest(tmp_path):
     assert (folder / "file").read_text() == "$a 'b'\n"
 
 
+@pytest.mark.full
 def test_fig15_runs_on_the_vm_target(tmp_path):
     done = offpath("run", "nadino/fig15", "--target", "vm", "--quick", "--out", tmp_path)
     assert done.returncode == 0, done.stderr

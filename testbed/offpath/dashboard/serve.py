@@ -2,9 +2,9 @@
 
 import fcntl
 import os
+import select
 import signal
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -59,6 +59,18 @@ def _replay(runs: Sequence[Path]) -> None:
         _say(f"showing {directory}")
 
 
+def _stop_requests() -> int:
+    """A descriptor that becomes readable, where a signal would have raised KeyboardInterrupt.
+
+    Raised within `Popen.poll`, that can leave a lock held, and the wait for the server never ends.
+    """
+    heard, tell = os.pipe()
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) == signal.default_int_handler:
+            signal.signal(number, lambda *_: os.write(tell, b"."))
+    return heard
+
+
 def serve(
     runs: Sequence[Path], experiment_files: Sequence[Path], port: int, prometheus_port: int
 ) -> None:
@@ -81,8 +93,8 @@ def serve(
             servers.start(server)
         with rendezvous.publish(source.url):
             _replay(runs)
+            stop = _stop_requests()
             print("\n".join(f"{it.name}: {it.url}" for it in wanted), flush=True)
-            while True:
+            while not select.select([stop], [], [], WATCH_S)[0]:
                 rendezvous.prune()
                 servers.check()
-                time.sleep(WATCH_S)
