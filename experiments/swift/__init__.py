@@ -1,0 +1,6 @@
+"""Swift: a user-space RDMA control plane that is quick enough for elastic computing."""
+
+PAPER = (
+    "Zhang, Tian, Huang, Li, Xu, Shen, Wang and Chen. Swift: Rethinking RDMA Control Plane for "
+    "Elastic Computing"
+)
