@@ -1,0 +1,44 @@
+//! Non-blocking UDP sockets with room for bursts.
+
+use std::io::{self, IoSlice};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg, sendmsg_addr, sockopt};
+
+/// More than any datagram, so that none is cut short.
+pub const MAX_DATAGRAM: usize = 1 << 16;
+const RECEIVE_BUFFER: usize = 4 << 20;
+
+pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind(address)?;
+    socket.set_nonblocking(true)?;
+    // Without `CAP_NET_ADMIN`, the kernel grants at most `net.core.rmem_max`.
+    if sockopt::set_socket_recv_buffer_size_force(&socket, RECEIVE_BUFFER).is_err() {
+        sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER)?;
+    }
+    Ok(socket)
+}
+
+/// A socket that hears only from `peer`.
+pub fn connect(peer: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = bind(match peer {
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
+    })?;
+    socket.connect(peer)?;
+    Ok(socket)
+}
+
+/// Sends the parts as one datagram, to `to` or else to the socket's peer.
+pub fn send<const N: usize>(
+    socket: &UdpSocket,
+    to: Option<SocketAddr>,
+    parts: [&[u8]; N],
+) -> io::Result<()> {
+    let (parts, control) = (parts.map(IoSlice::new), &mut SendAncillaryBuffer::default());
+    match to {
+        Some(to) => sendmsg_addr(socket, &to, &parts, control, SendFlags::empty())?,
+        None => sendmsg(socket, &parts, control, SendFlags::empty())?,
+    };
+    Ok(())
+}
