@@ -66,4 +66,10 @@ metrics! {
     SocketLent: gauge "socket_lent_bytes", "The part of the arena that connections hold.";
     SocketOverflows: counter "socket_overflows_total", "Ends that stayed plain for want of a slot.";
     SocketLinkUp: gauge "socket_link_up", "Whether the broker is linked to the other side's.";
+    LambdaRequests: counter "lambda_requests_total", "Requests to a lambda, by outcome.";
+    LambdaTime: counter "lambda_seconds_total", "Time of the core that a lambda has been charged.";
+    LambdaCycles: counter "lambda_cycles_total", "Cycles that a lambda has run, as its limit counts.";
+    LambdaOpen: gauge "lambda_open_requests", "Requests that await their turn, or a service.";
+    LambdaPackets: counter "lambda_packets_total", "Frames at the lambda runtime's port, by fate.";
+    LambdaSwaps: counter "lambda_swaps_total", "Times that the set of lambdas has been replaced.";
 }
