@@ -6,6 +6,8 @@ from functools import cache
 import pytest
 
 from harness import App, Stage, offpath
+from offpath.lab import servers
+from offpath.targets import Local
 
 #: Settings that make a paper's run briefer still. Its timings then mean nothing.
 BRIEFER = {"heteropod": "repeats=2 seconds=0.01 warm_up=0.01 connections=20 functions=1 workers=2"}
@@ -44,3 +46,10 @@ def up(stage):
     """Starts apps as a user who is not root, and stops them after the test."""
     with ExitStack() as apps:
         yield lambda manifest, **options: apps.enter_context(App(stage, manifest, **options))
+
+
+@pytest.fixture(scope="session")
+def memcached(tmp_path_factory):
+    """The `HOST:PORT` of a real one, for both TCP and UDP. All tests share its keys."""
+    with Local(tmp_path_factory.mktemp("memcached")) as target:
+        yield servers.memcached(target)

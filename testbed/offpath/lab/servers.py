@@ -1,4 +1,4 @@
-"""nginx, HAProxy and Envoy as baselines: no logs, and connections that are never closed."""
+"""nginx, HAProxy, Envoy and memcached: no logs, and connections that are never closed."""
 
 import json
 from collections.abc import Mapping
@@ -139,3 +139,13 @@ def behind_haproxy(target: Target, name: str, service: Service) -> Service:
     command = haproxy_command(target, name, {address: service.address})
     pid = target.start(name, command, address, target.ingress)
     return service.behind(Service(f"http://{address}", {"proxy": [pid]}))
+
+
+def memcached(target: Target, name: str = "memcached", place: Place | None = None) -> str:
+    """With one thread. Returns its address, which is the same for TCP and for UDP."""
+    address = target.reserve_address(place)
+    host, _, port = address.rpartition(":")
+    # It ignores the user unless it is root, and then refuses to start without one.
+    command = ["memcached", "-u", "root", "-t", "1", "-l", host, "-p", port, "-U", port]
+    target.start(name, command, address, place)
+    return address
