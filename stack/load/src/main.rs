@@ -2,10 +2,11 @@
 //!
 //! Every client follows an [`Order`] and gives a [`run::Report`], both in JSON. They share the code
 //! that paces, checks and times requests, so only the path differs. For overload there are also an
-//! open-loop HTTP client and a slow function.
+//! open-loop HTTP client and a slow function, and for lambdas a client and a native baseline.
 #![forbid(unsafe_code)]
 
 mod functions;
+mod lambda;
 mod native;
 mod open_loop;
 mod order;
@@ -21,7 +22,7 @@ use clap::Parser;
 
 use crate::order::Order;
 
-/// Closed-loop echo load, and open-loop HTTP load.
+/// Closed-loop echo load, open-loop HTTP load, and load for lambdas.
 ///
 /// An ORDER is JSON, such as {"size": 64, "warm_up": 0.1, "steps": [[1.0, 8], [0.5, 64]]}: the
 /// payload's bytes, then seconds and requests in flight for each step.
@@ -47,6 +48,10 @@ enum Command {
     SlowServer(slow::Options),
     /// Sends HTTP requests at a fixed rate, however they are answered, and prints a report.
     OpenLoop(open_loop::Options),
+    /// Calls lambdas, or an HTTP service, checks every reply, and prints a report.
+    LambdaClient(lambda::Options),
+    /// Serves λ-NIC's three workloads natively, over HTTP on one thread.
+    LambdaBaseline(lambda::native::Options),
 }
 
 fn print(report: &impl serde::Serialize) -> Result<()> {
@@ -62,6 +67,8 @@ fn execute(command: Command) -> Result<()> {
         Command::TcpServer { address } => return tcp::server(address),
         Command::SlowServer(options) => return slow::server(&options),
         Command::OpenLoop(options) => return print(&open_loop::client(&options)?),
+        Command::LambdaClient(options) => return print(&lambda::client(&options)?),
+        Command::LambdaBaseline(options) => return lambda::native::server(&options),
         Command::NativeClient { options, order } => native::client(&options, order)?,
         Command::TcpClient { address, order } => tcp::client(address, order)?,
     };

@@ -113,8 +113,16 @@ impl Run {
         }
     }
 
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.open == 0
+    }
+
     pub fn is_over(&self) -> bool {
-        self.current == self.phases.len() && self.open == 0
+        self.current == self.phases.len() && self.is_idle()
     }
 
     /// When to ask [`issue`](Self::issue) again, even if no reply has come.
@@ -149,6 +157,13 @@ impl Run {
     pub fn settle(&mut self, ticket: Ticket, reply: &[u8]) -> Result<()> {
         let is_marked = reply.starts_with(&ticket.mark) && reply.ends_with(&ticket.mark);
         ensure!(is_marked && reply.len() == self.size, "a reply is not the echo of its request");
+        self.count(ticket);
+        Ok(())
+    }
+
+    /// For a reply that its caller has found right.
+    #[inline]
+    pub fn count(&mut self, ticket: Ticket) {
         self.open -= 1;
         if self.current >= FIRST_STEP
             && let Some(phase) = self.phases.get_mut(self.current)
@@ -156,7 +171,6 @@ impl Run {
             phase.replies += 1;
             self.latencies.saturating_record(self.now - ticket.sent);
         }
-        Ok(())
     }
 
     /// For a request that was still open when the client left.
@@ -171,13 +185,16 @@ impl Run {
         self.paused_until = self.now + PAUSE_AFTER_FAILURE;
     }
 
+    pub fn quantile_us(&self, quantile: f64) -> f64 {
+        self.latencies.value_at_quantile(quantile) as f64 / 1e3
+    }
+
     pub fn report(self) -> Report {
-        let quantile = |quantile| self.latencies.value_at_quantile(quantile) as f64 / 1e3;
         Report {
             rps: self.latencies.len() as f64 * SECOND as f64 / self.length as f64,
             latency_us: self.latencies.mean() / 1e3,
-            p50_us: quantile(0.5),
-            p99_us: quantile(0.99),
+            p50_us: self.quantile_us(0.5),
+            p99_us: self.quantile_us(0.99),
             counts: self.phases[FIRST_STEP..].iter().map(|phase| phase.replies).collect(),
             errors: self.errors,
             first_error: self.first_error,

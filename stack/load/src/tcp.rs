@@ -11,7 +11,7 @@ use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use crate::order::Order;
 use crate::run::{Report, Run, Ticket};
 
-const LISTENER: Token = Token::new(0, 0);
+pub const LISTENER: Token = Token::new(0, 0);
 const STREAM: u32 = 1;
 pub const READ_SIZE: usize = 64 << 10;
 
