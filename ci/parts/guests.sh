@@ -41,7 +41,12 @@ setup_guests() {
     wrap qemu-system-x86_64 qemu-system-aarch64
   fi
   local userland=(busybox-static dash ibverbs-providers ibverbs-utils iproute2 libcap2-bin librdmacm1 nftables)
-  fetch_guest amd64 "${OFFPATH_VM_KERNEL:-6.12}" "${userland[@]}" python3
+  local host=("${userland[@]}" python3 runc strace)
+  fetch_guest amd64 "${OFFPATH_VM_KERNEL:-6.12}" "${host[@]}"
+  # swift/table1 and Swift's tests take a second kernel. Only Debian 12's sources have another.
+  if [[ $(</etc/debian_version) == 12.* ]]; then
+    fetch_guest amd64 6.1 "${host[@]}"
+  fi
   fetch_guest arm64 6.12 "${userland[@]}"
   exec 8>&-
 }

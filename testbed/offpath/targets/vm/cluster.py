@@ -58,6 +58,9 @@ class Cluster:
         self.logs.mkdir(parents=True, exist_ok=True)
         self.workers = len(shape.windows)
         self._guests: dict[Place | None, Guest] = {}
+        #: The series of Linux and the number of cores, where they are not the usual.
+        self._fittings: dict[Place | None, tuple[str | None, int]] = {}
+        self._boots = itertools.count()
         self._ports = itertools.count(FIRST_PORT)
         with ExitStack() as cleanup:
             private = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-vm-"))
@@ -89,7 +92,8 @@ class Cluster:
 
     def _hardware(self, place: Place | None) -> Hardware:
         is_dpu = place is not None and place.side == "dpu"
-        system = image.Image.find("arm64" if is_dpu else "amd64")
+        kernel, cores = self._fittings.get(place, (None, 1))
+        system = image.Image.find("arm64" if is_dpu else "amd64", kernel)
         system.check_binaries()
         mac = _mac(1, place)
         nics = [Nic("fabric", mac, fabric_address(place), self._switch.plug(mac))]
@@ -105,6 +109,7 @@ class Cluster:
         board = Board(
             architecture=system.architecture,
             memory_mib=BASE_MEMORY_MIB + self._shape.extra_memory_mib,
+            cores=cores,
             nics=nics,
             windows=self.windows[place.node] if place else (),
         )
@@ -117,13 +122,23 @@ class Cluster:
                 self.check(place)
             name = f"{place.side}{place.node + 1}" if place else "ingress"
             hardware = self._hardware(place)
-            initramfs = self._private / f"{hardware.image.architecture}.cpio"
+            initramfs = self._private / f"{hardware.image.release}.cpio"
             if not initramfs.exists():
                 initramfs.write_bytes(hardware.image.initramfs())
             console = self.logs / f"console@{name}.log"
-            guest = Guest(name, hardware, self._private / name, initramfs, console)
+            folder = self._private / f"{name}-{next(self._boots)}"
+            guest = Guest(name, hardware, folder, initramfs, console)
             self._guests[place] = self._cleanup.enter_context(closing(guest))
         return self._guests[place]
+
+    def refit(self, place: Place, kernel: str | None = None, cores: int = 1) -> Guest:
+        """Like `guest`, with that series of Linux. One that differs is ended, with all it runs."""
+        self._fittings[place] = kernel, cores
+        if old := self._guests.get(place):
+            wanted = self._hardware(place)
+            if (old.hardware.image, old.hardware.board.cores) != (wanted.image, cores):
+                self._guests.pop(place).close()
+        return self.guest(place)
 
     def take_window(self, node: int, tenant: str, room: int) -> Window:
         """The smallest free window that is large enough. Clear its `tenant` to give it back."""

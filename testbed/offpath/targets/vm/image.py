@@ -1,6 +1,7 @@
 """What a guest boots: the Debian packages that `ci/setup` has unpacked, and an initramfs."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
@@ -32,13 +33,21 @@ class Image:
     kernel: Path
 
     @classmethod
-    def find(cls, architecture: Architecture) -> "Image":
-        series = (architecture == "amd64" and os.environ.get("OFFPATH_VM_KERNEL")) or SERIES
+    def find(cls, architecture: Architecture, series: str | None = None) -> "Image":
+        usual = (architecture == "amd64" and os.environ.get("OFFPATH_VM_KERNEL")) or SERIES
+        series = series or usual
         home = folder() / architecture
         kernels = sorted(home.glob(f"kernel-{series}/boot/vmlinuz-*"))
         if not kernels or not (home / "root").is_dir():
             raise OffpathError(f"no {architecture} guest with Linux {series} is here; {SETUP}")
         return cls(architecture, home / "root", kernels[-1])
+
+    @staticmethod
+    def kernels() -> list[str]:
+        """The series of Linux that an x86 guest can boot, the newest first."""
+        found = (folder() / "amd64").glob("kernel-*/boot/vmlinuz-*")
+        series = {it.parents[1].name.removeprefix("kernel-") for it in found}
+        return sorted(series, key=lambda it: [*map(int, re.findall(r"\d+", it))], reverse=True)
 
     @property
     def release(self) -> str:

@@ -1,5 +1,7 @@
 """The `vm` target as experiments see it. Clients, and whatever has no place, run outside it."""
 
+import itertools
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,6 +19,7 @@ from offpath.targets.vm.deployment import Deployment
 from offpath.targets.vm.guest import Guest
 from offpath.targets.vm.image import Image
 from offpath.targets.vm.job import Job
+from offpath.targets.vm.qemu import tail
 from offpath.targets.vm.windows import RESERVED, SECTION
 
 SHAPE = Shape(windows=[[SECTION - RESERVED] * 12] * 2, extra_memory_mib=1536)
@@ -36,6 +39,7 @@ class Vm(Target):
         self._outside = Local(logs)
         self._jobs: dict[str, Job] = {}
         self._numbered: list[Guest] = []
+        self._runs = itertools.count()
 
     def close(self) -> None:
         try:
@@ -104,9 +108,26 @@ class Vm(Target):
         interrupt_after: float | None = None,
         place: Place | None = None,
     ) -> str:
-        if place:
-            raise OffpathError("in its guests the vm target can only `start` a command")
-        return self._outside.run(command, interrupt_after)
+        if place is None:
+            return self._outside.run(command, interrupt_after)
+        guest, name = self.cluster.guest(place), Path(command[0]).name
+        log = self.cluster.logs / f"{name}-{next(self._runs)}@{guest.name}.log"
+        job = Job(guest, command, log, directory=self.cluster.scratch)
+        if interrupt_after is not None and job.pid and job.wait(interrupt_after) is None:
+            job.signal(signal.SIGINT)
+        status = job.wait(job.patience)
+        if status != 0:
+            job.stop()
+            how = f"took over {job.patience:.0f} s" if status is None else f"failed ({status})"
+            raise OffpathError(f"{name} {how} on {guest.name}:\n{tail(log)}")
+        return job.output()
+
+    def refit(self, place: Place, kernel: str | None = None, cores: int = 1) -> None:
+        """Starts to boot that guest with one of `Image.kernels`, unless it is so already."""
+        guest = self.cluster.refit(place, kernel, cores)
+        for name, job in list(self._jobs.items()):
+            if job.guest.name == guest.name and job.guest is not guest:
+                del self._jobs[name]
 
     def prepare(self, name: str, manifest: apps.Manifest) -> Deployment:
         """An app that has not been started."""
