@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_void};
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,6 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const RESOLVE_MS: i32 = 2000;
 /// What a request has room for.
 pub const MAX_GREETING: usize = 56;
+/// What an acceptance has room for.
+pub const MAX_ANSWER: usize = 196;
 /// 4.096 µs × 2¹⁷ for each of 7 retries: a silent peer fails a send after about 4 s.
 const ACK_TIMEOUT: u8 = 17;
 const RETRIES: u8 = 7;
@@ -77,14 +79,18 @@ impl Connections {
     }
 
     fn next(&mut self, limit: Instant) -> io::Result<Event> {
-        // SAFETY: the descriptor is open for as long as the channel is.
-        let fd = unsafe { BorrowedFd::borrow_raw((*self.channel.raw).fd) };
+        let fd = self.as_fd();
         let left = || Timespec::try_from(limit.saturating_duration_since(Instant::now())).ok();
         let wait = || poll(&mut [PollFd::new(&fd, PollFlags::IN)], left().as_ref());
         if Instant::now() > limit || rustix::io::retry_on_intr(wait)? == 0 {
             let cure = "check that the network passes RoCE (UDP port 4791)";
             return Err(io::Error::other(format!("the peer is silent on RDMA CM; {cure}")));
         }
+        self.take_event()
+    }
+
+    /// Blocks unless the channel is readable.
+    fn take_event(&mut self) -> io::Result<Event> {
         let mut raw = null_mut();
         // SAFETY: an event and its data are valid until it is acknowledged.
         unsafe {
@@ -111,9 +117,23 @@ impl Connections {
         io::Error::other(format!("{} (status {})", name.to_string_lossy(), event.status))
     }
 
-    fn expect(&mut self, kind: u32) -> io::Result<()> {
+    fn expect(&mut self, kind: u32) -> io::Result<Event> {
         let event = self.next(Instant::now() + PATIENCE)?;
-        if event.kind == kind { Ok(()) } else { Err(self.unexpected(&event)) }
+        if event.kind == kind { Ok(event) } else { Err(self.unexpected(&event)) }
+    }
+
+    /// Port 0 is any. Returns the address that it has.
+    fn listen(&mut self, device: &Device, port: u16, backlog: i32) -> io::Result<SocketAddr> {
+        let (library, id) = (self.library, self.create_id()?);
+        let mut address = SocketAddr::new(device.port().address, port);
+        let (local, what) = (SocketAddrAny::from(address), format!("bind to {address} for RDMA"));
+        // SAFETY: `self` keeps `id` alive, and the address outlives its call.
+        unsafe {
+            done(&what, (library.rdma_bind_addr)(id, local.as_ptr().cast()))?;
+            done("listen on the RDMA port", (library.rdma_listen)(id, backlog))?;
+            address.set_port(u16::from_be((library.rdma_get_src_port)(id)));
+        }
+        Ok(address)
     }
 
     /// Takes `pair` along the path that the manager has found for `id`, until it can send.
@@ -134,13 +154,23 @@ impl Connections {
     }
 }
 
+/// Readable once a peer has hung up.
+impl AsFd for Connections {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open for as long as the channel is.
+        unsafe { BorrowedFd::borrow_raw((*self.channel.raw).fd) }
+    }
+}
+
 fn parameters(pair: &QueuePair) -> ConnParam {
+    // The fabric's pairs never read. Others may have as many reads under way as the devices allow.
+    let reads = if pair.shared.is_some() { 1 } else { sys::RDMA_MAX_RESP_RES as u8 };
     ConnParam {
-        responder_resources: 1,
-        initiator_depth: 1,
+        responder_resources: reads,
+        initiator_depth: reads,
         retry_count: RETRIES,
         rnr_retry_count: FOR_EVER,
-        srq: 1,
+        srq: pair.shared.is_some().into(),
         qp_num: pair.number(),
         ..Default::default()
     }
@@ -150,7 +180,7 @@ fn any_port(device: &Device) -> SocketAddrAny {
     SocketAddr::new(device.port().address, 0).into()
 }
 
-/// Connects pairs to one [`Acceptor`].
+/// Connects pairs to one [`Acceptor`] or [`Listener`].
 pub struct Dialler {
     connections: Connections,
     from: SocketAddrAny,
@@ -165,6 +195,11 @@ impl Dialler {
 
     /// The acceptor sees `greeting`, padded with zeros, before it gives a pair of its own.
     pub fn connect(&mut self, pair: &mut QueuePair, greeting: &[u8], mtu: u32) -> io::Result<()> {
+        self.call(pair, greeting, mtu).map(drop)
+    }
+
+    /// Like [`connect`](Self::connect), and returns the peer's answer, padded with zeros.
+    pub fn call(&mut self, pair: &mut QueuePair, greeting: &[u8], mtu: u32) -> io::Result<Vec<u8>> {
         assert!(greeting.len() <= MAX_GREETING);
         let Self { connections, from, to } = self;
         let (library, id) = (connections.library, connections.create_id()?);
@@ -178,9 +213,10 @@ impl Dialler {
             done("find a route", (library.rdma_resolve_route)(id, RESOLVE_MS))?;
             connections.expect(sys::RDMA_CM_EVENT_ROUTE_RESOLVED)?;
             done("connect", (library.rdma_connect)(id, &mut request))?;
-            connections.expect(sys::RDMA_CM_EVENT_CONNECT_RESPONSE)?;
+            let answer = connections.expect(sys::RDMA_CM_EVENT_CONNECT_RESPONSE)?.greeting;
             connections.ready(id, pair, mtu)?;
-            done("confirm a connection", (library.rdma_establish)(id))
+            done("confirm a connection", (library.rdma_establish)(id))?;
+            Ok(answer)
         }
     }
 
@@ -199,16 +235,8 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn new(device: &Arc<Device>) -> io::Result<Self> {
-        let (library, local) = (device.library, any_port(device));
-        let mut connections = Connections::new(library)?;
-        let id = connections.create_id()?;
-        // SAFETY: `connections` keeps `id` alive, and the address outlives its call.
-        let port = unsafe {
-            done("bind to the RDMA port", (library.rdma_bind_addr)(id, local.as_ptr().cast()))?;
-            done("listen on the RDMA port", (library.rdma_listen)(id, 16))?;
-            u16::from_be((library.rdma_get_src_port)(id))
-        };
-        let address = SocketAddr::new(device.port().address, port);
+        let mut connections = Connections::new(device.library)?;
+        let address = connections.listen(device, 0, 16)?;
         Ok(Self { connections, address, unconfirmed: 0 })
     }
 
@@ -265,5 +293,99 @@ impl Acceptor {
         }
         self.connections.ids.remove(0);
         Ok(self.connections)
+    }
+}
+
+/// One connection to a [`Listener`], until it is dismissed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Caller(usize);
+
+#[derive(Debug)]
+pub enum Visit {
+    /// With its greeting. Accept or dismiss it.
+    Called(Caller, Vec<u8>),
+    /// It has hung up or never confirmed, and has been dismissed.
+    Left(Caller),
+}
+
+/// Listens on a known port for any number of [`Dialler`]s. It never blocks.
+pub struct Listener {
+    connections: Connections,
+    address: SocketAddr,
+}
+
+impl Listener {
+    /// Port 0 is any that is free.
+    pub fn bind(device: &Arc<Device>, port: u16) -> io::Result<Self> {
+        let mut connections = Connections::new(device.library)?;
+        let address = connections.listen(device, port, 1024)?;
+        rustix::io::ioctl_fionbio(&connections, true)?;
+        Ok(Self { connections, address })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// [`as_fd`](AsFd::as_fd) is readable while there may be any.
+    pub fn next_visit(&mut self) -> io::Result<Option<Visit>> {
+        loop {
+            let event = match self.connections.take_event() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                event => event?,
+            };
+            let caller = Caller(event.id.addr());
+            match event.kind {
+                sys::RDMA_CM_EVENT_CONNECT_REQUEST => {
+                    return Ok(Some(Visit::Called(caller, event.greeting)));
+                }
+                sys::RDMA_CM_EVENT_ESTABLISHED => {}
+                _ if self.find(caller).is_none() => {
+                    return Err(self.connections.unexpected(&event));
+                }
+                _ => {
+                    self.dismiss(caller);
+                    return Ok(Some(Visit::Left(caller)));
+                }
+            }
+        }
+    }
+
+    /// The first identifier is the listener's own.
+    fn find(&self, caller: Caller) -> Option<usize> {
+        self.connections.ids.iter().position(|id| id.raw.addr() == caller.0).filter(|at| *at > 0)
+    }
+
+    /// Connects `pair` to `caller`, who sees `answer`. `prepare` runs once receives can be posted.
+    pub fn accept(
+        &mut self,
+        caller: Caller,
+        pair: &mut QueuePair,
+        mtu: u32,
+        answer: &[u8],
+        prepare: impl FnOnce(&mut QueuePair) -> io::Result<()>,
+    ) -> io::Result<()> {
+        assert!(answer.len() <= MAX_ANSWER);
+        let at = self.find(caller).ok_or_else(|| io::Error::other("the caller has left"))?;
+        let id = self.connections.ids[at].raw;
+        self.connections.ready(id, pair, mtu)?;
+        prepare(pair)?;
+        let (private_data, private_data_len) = (answer.as_ptr(), answer.len() as u8);
+        let mut reply = ConnParam { private_data, private_data_len, ..parameters(pair) };
+        // SAFETY: `connections` keeps `id` alive, and the answer outlives the call.
+        done("accept", unsafe { (self.connections.library.rdma_accept)(id, &mut reply) })
+    }
+
+    /// Rejects a caller, or hangs up on one that was accepted.
+    pub fn dismiss(&mut self, caller: Caller) {
+        if let Some(at) = self.find(caller) {
+            self.connections.ids.swap_remove(at);
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.connections.as_fd()
     }
 }

@@ -19,6 +19,7 @@
 pub mod cm;
 mod completion;
 mod device;
+mod fork;
 mod library;
 mod memory;
 mod port;

@@ -17,13 +17,22 @@ pub enum Access {
     Local,
     /// Also by the writes of peers that have been told its [`Remote`].
     RemoteWrite,
+    /// Also by their reads.
+    Remote,
 }
 
-/// Where a peer's write goes.
+/// Where a peer's write goes, or its read comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remote {
     pub address: u64,
     pub key: u32,
+}
+
+impl Sge {
+    /// For a process that knows a region only by its address and its local key.
+    pub fn new(address: u64, length: u32, key: u32) -> Self {
+        Self { addr: address, length, lkey: key }
+    }
 }
 
 /// A pinned mapping. Safe code sees it only as atomics, so the NIC may write to it at any time.
@@ -43,7 +52,11 @@ impl Registered {
         len: usize,
         access: Access,
     ) -> io::Result<Self> {
-        let remote = if access == Access::RemoteWrite { sys::IBV_ACCESS_REMOTE_WRITE } else { 0 };
+        let remote = match access {
+            Access::Local => 0,
+            Access::RemoteWrite => sys::IBV_ACCESS_REMOTE_WRITE,
+            Access::Remote => sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ,
+        };
         let (library, start) = (device.library, mapping.pointer(0, len));
         let what = "register memory with the NIC (it must fit within `ulimit -l`)";
         // SAFETY: the order of the fields ends the registration before the mapping and the domain.
@@ -63,6 +76,10 @@ impl Registered {
     #[inline]
     pub fn range(&self, offset: u64, length: u32) -> Sge {
         Sge { addr: self.whole.addr + offset, length, ..self.whole }
+    }
+
+    pub fn local_key(&self) -> u32 {
+        self.whole.lkey
     }
 
     /// Its first byte, as a peer names it.

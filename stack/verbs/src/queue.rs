@@ -26,6 +26,22 @@ pub struct Receive {
     pub parts: [Sge; PARTS],
 }
 
+fn post_chains(receives: &[Receive], post: impl Fn(*mut RecvWr) -> i32) -> io::Result<()> {
+    for batch in receives.chunks(CHAIN) {
+        let mut chain = [RecvWr::default(); CHAIN];
+        let first = chain.as_mut_ptr();
+        for (at, Receive { id, parts }) in batch.iter().enumerate() {
+            let next = if at + 1 < batch.len() { first.wrapping_add(at + 1) } else { null_mut() };
+            let request =
+                RecvWr { wr_id: *id, next, sg_list: parts.as_ptr(), num_sge: count(parts) };
+            // SAFETY: `at` is below `CHAIN`.
+            unsafe { first.add(at).write(request) };
+        }
+        done("post a receive", post(first))?;
+    }
+    Ok(())
+}
+
 pub struct ReceiveQueue {
     queue: Owned<c_void>,
     device: Arc<Device>,
@@ -46,21 +62,8 @@ impl ReceiveQueue {
 
     pub fn post(&self, receives: &[Receive]) -> io::Result<()> {
         let post = self.device.operations().post_srq_recv.expect("the device made this queue");
-        for batch in receives.chunks(CHAIN) {
-            let mut chain = [RecvWr::default(); CHAIN];
-            let first = chain.as_mut_ptr();
-            for (at, Receive { id, parts }) in batch.iter().enumerate() {
-                let next =
-                    if at + 1 < batch.len() { first.wrapping_add(at + 1) } else { null_mut() };
-                let request =
-                    RecvWr { wr_id: *id, next, sg_list: parts.as_ptr(), num_sge: count(parts) };
-                // SAFETY: `at` is below `CHAIN`.
-                unsafe { first.add(at).write(request) };
-            }
-            // SAFETY: the chain and its parts outlive the call, which copies them.
-            done("post a receive", unsafe { post(self.queue.raw, first, &mut null_mut()) })?;
-        }
-        Ok(())
+        // SAFETY: the queue is alive, and the chain is valid during the call, which copies it.
+        post_chains(receives, |first| unsafe { post(self.queue.raw, first, &mut null_mut()) })
     }
 }
 
@@ -69,6 +72,8 @@ pub enum Operation {
     /// Into the peer's next receive, whose completion has this immediate value.
     Send(u32),
     Write(Remote),
+    /// Into the parts.
+    Read(Remote),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,7 +88,7 @@ pub struct Send {
 pub struct QueuePair {
     pair: Owned<Qp>,
     pub(crate) completions: Arc<CompletionQueue>,
-    _receives: Arc<ReceiveQueue>,
+    pub(crate) shared: Option<Arc<ReceiveQueue>>,
 }
 
 impl QueuePair {
@@ -93,22 +98,38 @@ impl QueuePair {
         receives: &Arc<ReceiveQueue>,
         depth: u32,
     ) -> io::Result<Self> {
+        Self::create(completions, Some(receives), depth)
+    }
+
+    /// Like [`new`](Self::new), with a queue of its own that takes `depth` receives.
+    pub fn with_own_receives(completions: &Arc<CompletionQueue>, depth: u32) -> io::Result<Self> {
+        Self::create(completions, None, depth)
+    }
+
+    fn create(
+        completions: &Arc<CompletionQueue>,
+        shared: Option<&Arc<ReceiveQueue>>,
+        depth: u32,
+    ) -> io::Result<Self> {
         let Device { library, domain, .. } = &*completions.device;
         let mut wanted = QpInitAttr {
             send_cq: completions.queue.raw,
             recv_cq: completions.queue.raw,
-            srq: receives.queue.raw,
             max_send_wr: depth,
             max_send_sge: PARTS as u32,
             qp_type: sys::IBV_QPT_RC,
             ..Default::default()
         };
+        match shared {
+            Some(shared) => wanted.srq = shared.queue.raw,
+            None => (wanted.max_recv_wr, wanted.max_recv_sge) = (depth, PARTS as u32),
+        }
         // SAFETY: the order of the fields drops the pair before its queues.
         let pair = unsafe {
             let raw = (library.ibv_create_qp)(domain.raw, &mut wanted);
             Owned::new("make a queue pair", raw, library.ibv_destroy_qp)?
         };
-        Ok(Self { pair, completions: completions.clone(), _receives: receives.clone() })
+        Ok(Self { pair, completions: completions.clone(), shared: shared.cloned() })
     }
 
     /// Its name in completions and alerts.
@@ -128,6 +149,14 @@ impl QueuePair {
         let error = QpAttr { qp_state: sys::IBV_QPS_ERR, ..Default::default() };
         // This fails only if the device is gone, and then the pair has stopped anyway.
         let _ = self.modify(error, sys::IBV_QP_STATE);
+    }
+
+    /// Only for a pair [`with_own_receives`](Self::with_own_receives), once it is connected.
+    pub fn post_receives(&mut self, receives: &[Receive]) -> io::Result<()> {
+        assert!(self.shared.is_none(), "this pair's receives go to its shared queue");
+        let post = self.completions.device.operations().post_recv.expect("the device made it");
+        // SAFETY: the pair is alive, and the chain is valid during the call, which copies it.
+        post_chains(receives, |first| unsafe { post(self.pair.raw, first, &mut null_mut()) })
     }
 
     pub fn post(&mut self, sends: &[Send]) -> io::Result<()> {
@@ -155,6 +184,10 @@ impl QueuePair {
                     }
                     Operation::Write(Remote { address, key }) => {
                         request.opcode = sys::IBV_WR_RDMA_WRITE;
+                        (request.remote_addr, request.rkey) = (address, key);
+                    }
+                    Operation::Read(Remote { address, key }) => {
+                        request.opcode = sys::IBV_WR_RDMA_READ;
                         (request.remote_addr, request.rkey) = (address, key);
                     }
                 }

@@ -69,7 +69,8 @@ structures! {
         post_srq_recv: Post<c_void, RecvWr> = "ops.post_srq_recv",
         _before_send: [usize; 4],
         post_send: Post<Qp, SendWr> = "ops.post_send",
-        _after_send: [usize; 6],
+        post_recv: Post<Qp, RecvWr> = "ops.post_recv",
+        _after_receive: [usize; 5],
         cmd_fd: c_int,
         async_fd: c_int,
     }
@@ -175,6 +176,7 @@ structures! {
 constants! {
     IBV_ACCESS_LOCAL_WRITE = 1,
     IBV_ACCESS_REMOTE_WRITE = 2,
+    IBV_ACCESS_REMOTE_READ = 4,
     IBV_QPT_RC = 2,
     IBV_QPS_INIT = 1,
     IBV_QPS_RTR = 2,
@@ -184,6 +186,7 @@ constants! {
     IBV_MTU_256 = 1,
     IBV_WR_RDMA_WRITE = 0,
     IBV_WR_SEND_WITH_IMM = 3,
+    IBV_WR_RDMA_READ = 4,
     IBV_SEND_SIGNALED = 2,
     IBV_WC_SUCCESS = 0,
     IBV_WC_WR_FLUSH_ERR = 5,
@@ -194,6 +197,7 @@ constants! {
     IBV_EVENT_DEVICE_FATAL = 8,
     IBV_EVENT_SRQ_ERR = 14,
     IBV_EVENT_QP_LAST_WQE_REACHED = 16,
+    RDMA_MAX_RESP_RES = 0xff,
     RDMA_PS_TCP = 0x106,
     RDMA_CM_EVENT_ADDR_RESOLVED = 0,
     RDMA_CM_EVENT_ROUTE_RESOLVED = 2,
