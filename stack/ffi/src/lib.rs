@@ -5,6 +5,8 @@
 //! allows NULL; all have the ABI of a plain pointer.
 #![allow(unsafe_code, clippy::missing_safety_doc, clippy::boxed_local)]
 
+mod rdma;
+
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::MaybeUninit;

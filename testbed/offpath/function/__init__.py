@@ -12,18 +12,50 @@
 A `Function`, and all that comes from it, belongs to the thread that made it.
 """
 
-from offpath.function.abi import CallError, Status
-from offpath.function.buffer import Buffer
-from offpath.function.http import HttpRequest, Response
-from offpath.function.runtime import Call, Function, Request
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from offpath.function.abi import CallError, Status
+    from offpath.function.attachment import Request
+    from offpath.function.buffer import Buffer
+    from offpath.function.handlers import Context
+    from offpath.function.http import HttpRequest, Response
+    from offpath.function.rdma import RdmaError
+    from offpath.function.runtime import Call, Function
 
 __all__ = [
     "Buffer",
     "Call",
     "CallError",
+    "Context",
     "Function",
     "HttpRequest",
+    "RdmaError",
     "Request",
     "Response",
     "Status",
 ]
+
+_MODULES = {
+    "abi": ["CallError", "Status"],
+    "attachment": ["Request"],
+    "buffer": ["Buffer"],
+    "handlers": ["Context"],
+    "http": ["HttpRequest", "Response"],
+    "rdma": ["RdmaError"],
+    "runtime": ["Call", "Function"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that INIT can begin to set RDMA up before anything else."""
+    for module, names in _MODULES.items():
+        if name == module or name in names:
+            loaded = import_module(f"{__name__}.{module}")
+            return loaded if name == module else getattr(loaded, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -95,7 +95,11 @@ def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(next(filter(lambda place: place.exists(), places), "liboffpath.so")))
     if (found := loaded.offpath_abi_version()) != VERSION:
         raise OSError(f"liboffpath has ABI version {found}, but this package needs {VERSION}")
-    for name, (result, *arguments) in _SIGNATURES.items():
+    return declare(loaded, _SIGNATURES)
+
+
+def declare(loaded: ctypes.CDLL, signatures: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    for name, (result, *arguments) in signatures.items():
         function = getattr(loaded, f"offpath_{name}")
         function.restype, function.argtypes = result, arguments
     return loaded

@@ -3,12 +3,14 @@
 import ctypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from email.message import Message
-from email.parser import HeaderParser
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from offpath.function.abi import Status, Text, check, library
 from offpath.function.buffer import Buffer, Bytes
+
+if TYPE_CHECKING:
+    from email.message import Message
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,11 @@ class HttpRequest:
     body: bytes
 
     @cached_property
-    def headers(self) -> Message:
+    def headers(self) -> "Message":
         """Looked up in any case; `get_all` gives a repeated header's values."""
+        # It takes longer to import than all the rest of INIT.
+        from email.parser import HeaderParser
+
         return HeaderParser().parsestr(self.header_lines)
 
     @staticmethod

@@ -5,6 +5,7 @@ import ctypes
 import inspect
 import itertools
 import math
+import os
 import time
 import traceback
 from collections import deque
@@ -13,12 +14,13 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
-from offpath.function.abi import CallError, Event, Status, check, library
-from offpath.function.buffer import Buffer, Bytes, Handle, Home
-from offpath.function.http import HttpRequest, Response
+from offpath.function import forks
+from offpath.function.abi import CallError, Status, check, library
+from offpath.function.attachment import Answer, Attachment, Payload, Request, attach
+from offpath.function.buffer import Buffer
 
-Payload = Buffer | Bytes
-Answer = Payload | Response | None
+__all__ = ["Answer", "Call", "Function", "Handler", "Payload", "Request"]
+
 Handler = Callable[["Request"], Answer | Awaitable[Answer]]
 
 #: Python runs signal handlers only between calls into the library, so none blocks for longer.
@@ -58,54 +60,16 @@ class Call:
         return self.wait()
 
 
-class Request:
-    """A request or a message. Dropping a request unanswered fails its call."""
+class Function(Attachment):
+    """This process's attachment to its node. Other threads and forked children make their own.
 
-    def __init__(self, function: "Function", event: Event) -> None:
-        self._function, self._caller = function, event.caller
-        self.payload = Buffer(function._home, event.payload)
-        self.wants_reply = bool(event.wants_reply)
-        #: On the clock of `time.monotonic`.
-        self.deadline: float = time.monotonic() + event.time_left_ms / 1000
-        fail, gone = library().offpath_fail, "this request has already been answered"
-        self._responder = Handle(
-            function._home, event.responder, lambda it: fail(it, Status.FAILED), gone
-        )
-
-    @property
-    def caller(self) -> str:
-        return bytes(library().offpath_name_of(self._function._handle.get(), self._caller)).decode()
-
-    @property
-    def time_left(self) -> float:
-        return max(self.deadline - time.monotonic(), 0)
-
-    def http(self) -> HttpRequest:
-        return HttpRequest.parse(self.payload)
-
-    def reply(self, answer: Answer = None) -> None:
-        self._responder.get()
-        buffer = self._function._buffer
-        if isinstance(answer, Response):
-            answer = answer.seal(buffer(answer.body))
-        payload = None if answer is None else buffer(answer).give_up()
-        library().offpath_reply(self._responder.take(), payload)
-        self._function._turn_soon()
-
-    def fail(self, status: Status = Status.FAILED) -> None:
-        library().offpath_fail(self._responder.take(), status)
-        self._function._turn_soon()
-
-
-class Function:
-    """This process's attachment to its node. Other threads and forked children make their own."""
+    With `start = "fork"` the first one is where the program forks: it returns in each instance.
+    """
 
     def __init__(self) -> None:
-        why = ctypes.c_char_p()
-        if not (pointer := library().offpath_attach(ctypes.byref(why))):
-            raise OSError((why.value or b"").decode())
-        self._home = Home()
-        self._handle = Handle(self._home, pointer, library().offpath_detach, "it was closed")
+        # Loaded once, and not in every child.
+        library()
+        super().__init__(forks.serve(attach) if forks.VARIABLE in os.environ else attach())
         self._targets: dict[str, int] = {}
         self._tags = itertools.count()
         self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()
@@ -115,17 +79,6 @@ class Function:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._next_turn: asyncio.Handle | None = None
         self._is_turn_due = False
-
-    def alloc(self) -> Buffer:
-        """A buffer from the tenant's pool, with no bytes in it yet."""
-        pointer = ctypes.c_void_p()
-        check(library().offpath_alloc(self._handle.get(), ctypes.byref(pointer)))
-        return Buffer(self._home, pointer.value or 0)
-
-    def _buffer(self, payload: Payload) -> Buffer:
-        if isinstance(payload, Buffer):
-            return payload if payload.capacity else self.alloc()
-        return self.alloc().append(payload)
 
     def call(self, name: str, payload: Payload = b"", timeout: float | None = None) -> Call:
         """Starts a call. A `Buffer` is handed over as it is; anything else is copied into one.
@@ -172,11 +125,8 @@ class Function:
 
     def _step(self, timeout_ms: int) -> bool:
         """Takes in one event. Returns whether there was one."""
-        event = Event()
-        status = library().offpath_recv(self._handle.get(), ctypes.byref(event), timeout_ms)
-        if status == Status.DEADLINE:
+        if (event := self._next_event(timeout_ms)) is None:
             return False
-        check(status)
         if event.responder:
             self._requests.append(Request(self, event))
             self._arrived.set()

@@ -1,0 +1,226 @@
+//! A peer for handlers: memory that every caller may read and write, and an echo for sends.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use offpath_os::shm::{self, Mapping};
+use offpath_os::socket::Connection;
+use offpath_verbs::cm::{Caller, Listener, Visit};
+use offpath_verbs::{
+    Access, Completion, CompletionQueue, Device, Operation, QueuePair, Receive, Registered, Remote,
+    Send, Sge,
+};
+
+use crate::kit::register;
+use crate::{REGION_BYTES, find_port, ready};
+
+const MOST_CALLERS: usize = 1024;
+/// Sends that one caller can have in the store at a time, each of up to [`REGION_BYTES`].
+const SLOTS: u64 = 4;
+const MAGIC: [u8; 4] = *b"OPS1";
+
+/// What a store tells a caller as it accepts: `OPS1`, then these fields in little-endian order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Welcome {
+    pub key: u32,
+    pub address: u64,
+    pub length: u64,
+    /// Of the store's end of the connection.
+    pub mtu: u32,
+}
+
+impl Welcome {
+    fn encode(self) -> Vec<u8> {
+        let (key, mtu) = (self.key.to_le_bytes(), self.mtu.to_le_bytes());
+        [&MAGIC[..], &key, &self.address.to_le_bytes(), &self.length.to_le_bytes(), &mtu].concat()
+    }
+
+    /// From what [`Dialler::call`](offpath_verbs::cm::Dialler::call) returns.
+    pub fn decode(answer: &[u8]) -> Option<Self> {
+        let (key, rest) = answer.strip_prefix(&MAGIC)?.split_first_chunk()?;
+        let (address, rest) = rest.split_first_chunk()?;
+        let (length, rest) = rest.split_first_chunk()?;
+        Some(Self {
+            key: u32::from_le_bytes(*key),
+            address: u64::from_le_bytes(*address),
+            length: u64::from_le_bytes(*length),
+            mtu: u32::from_le_bytes(*rest.first_chunk()?),
+        })
+    }
+
+    /// The store's first byte.
+    pub fn remote(self) -> Remote {
+        Remote { address: self.address, key: self.key }
+    }
+}
+
+struct Guest {
+    pair: QueuePair,
+    slots: Registered,
+    caller: Caller,
+}
+
+/// A request's id is its guest's serial number, its slot, and whether it is an echo.
+fn id(serial: u64, slot: u64, is_echo: bool) -> u64 {
+    (serial * SLOTS + slot) << 1 | u64::from(is_echo)
+}
+
+fn parts(slots: &Registered, slot: u64, length: u32) -> [Sge; 2] {
+    [slots.range(slot * REGION_BYTES as u64, length), Sge::default()]
+}
+
+fn receive(slots: &Registered, serial: u64, slot: u64) -> Receive {
+    Receive { id: id(serial, slot, false), parts: parts(slots, slot, REGION_BYTES as u32) }
+}
+
+struct Server {
+    guests: HashMap<u64, Guest>,
+    serial: u64,
+    listener: Listener,
+    completions: Arc<CompletionQueue>,
+    device: Arc<Device>,
+    welcome: Welcome,
+    _pinned: Registered,
+}
+
+impl Server {
+    /// A greeting may begin with the caller's MTU.
+    fn admit(&mut self, caller: Caller, greeting: &[u8]) -> io::Result<()> {
+        if self.guests.len() == MOST_CALLERS {
+            return Err(io::Error::other(format!("it has {MOST_CALLERS} connections already")));
+        }
+        let theirs = greeting.first_chunk().map(|it| u32::from_le_bytes(*it)).filter(|it| *it > 0);
+        let mtu = self.device.mtu()?.min(theirs.unwrap_or(u32::MAX));
+        let length = SLOTS as usize * REGION_BYTES;
+        let memory = Mapping::new(shm::create("offpath-echo", length)?, length)?;
+        let slots = Registered::new(&self.device, memory, length, Access::Local)?;
+        let mut pair = QueuePair::with_own_receives(&self.completions, SLOTS as u32)?;
+        self.serial += 1;
+        let receives: Vec<_> = (0..SLOTS).map(|slot| receive(&slots, self.serial, slot)).collect();
+        let answer = Welcome { mtu, ..self.welcome }.encode();
+        self.listener.accept(caller, &mut pair, mtu, &answer, |it| it.post_receives(&receives))?;
+        self.guests.insert(self.serial, Guest { pair, slots, caller });
+        Ok(())
+    }
+
+    /// A slot is a receive, then the echo of what it got, then a receive again.
+    fn carry_on(&mut self, done: Completion) {
+        let (serial, slot, was_echo) = (done.id / 2 / SLOTS, done.id / 2 % SLOTS, done.id & 1 == 1);
+        let Some(Guest { pair, slots, caller }) = self.guests.get_mut(&serial) else { return };
+        let (id, operation) = (id(serial, slot, true), Operation::Send(done.immediate));
+        let mut post = || match was_echo {
+            true => pair.post_receives(&[receive(slots, serial, slot)]),
+            false => pair.post(&[Send {
+                id,
+                operation,
+                parts: parts(slots, slot, done.len),
+                signalled: true,
+            }]),
+        };
+        if done.outcome.is_err() || post().is_err() {
+            self.listener.dismiss(*caller);
+            self.guests.remove(&serial);
+        }
+    }
+
+    fn run(&mut self, stop: BorrowedFd) -> io::Result<()> {
+        let mut finished = Vec::new();
+        loop {
+            self.completions.arm()?;
+            self.completions.poll(&mut finished)?;
+            finished.drain(..).for_each(|done| self.carry_on(done));
+            let fds = [stop, self.completions.as_fd(), self.listener.as_fd(), self.device.as_fd()];
+            let [stopped, completed, visited, alerted] = ready(&fds, None)?[..] else {
+                unreachable!("there is an answer for each descriptor")
+            };
+            if stopped {
+                return Ok(());
+            }
+            if completed {
+                self.completions.acknowledge();
+            }
+            // Completions tell of broken pairs too.
+            while alerted && self.device.next_alert().is_some() {}
+            while visited && let Some(visit) = self.listener.next_visit()? {
+                match visit {
+                    Visit::Called(caller, greeting) => {
+                        if let Err(error) = self.admit(caller, &greeting) {
+                            offpath_os::say!("the store turned a caller away: {error}");
+                            self.listener.dismiss(caller);
+                        }
+                    }
+                    Visit::Left(caller) => self.guests.retain(|_, guest| guest.caller != caller),
+                }
+            }
+        }
+    }
+}
+
+/// It serves, on a thread of its own, whoever can reach its port, until it is dropped.
+pub struct Store {
+    memory: OwnedFd,
+    address: SocketAddr,
+    stop: Connection,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Store {
+    /// Listens on the RDMA address of `device`, or of any. Port 0 is any that is free.
+    pub fn open(device: Option<&str>, port: u16, length: usize) -> io::Result<Self> {
+        let device = Device::open(find_port(device)?)?;
+        let memory = shm::create("offpath-store", length)?;
+        let (pinned, region) = register(&device, &memory, length)?;
+        let (key, address) = (region.rkey, region.address);
+        let mut server = Server {
+            guests: HashMap::new(),
+            serial: 0,
+            listener: Listener::bind(&device, port)?,
+            // Twice what its guests can have, as those that have left may have some there too.
+            completions: CompletionQueue::new(&device, 2 * SLOTS as u32 * MOST_CALLERS as u32)?,
+            welcome: Welcome { key, address, length: length as u64, mtu: 0 },
+            device,
+            _pinned: pinned,
+        };
+        let (address, (stop, stopped)) = (server.listener.address(), Connection::pair()?);
+        let thread = thread::Builder::new().name("store".into()).spawn(move || {
+            if let Err(error) = server.run(stopped.as_fd()) {
+                offpath_os::say!("the store at {address} has stopped: {error}");
+            }
+        })?;
+        Ok(Self { memory, address, stop, thread: Some(thread) })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// What callers read and write, to map.
+    pub fn memory(&self) -> BorrowedFd<'_> {
+        self.memory.as_fd()
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        let _ = rustix::net::shutdown(&self.stop, rustix::net::Shutdown::Both);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_welcome_survives_padding_and_other_answers_are_none() {
+        let welcome = Welcome { key: 7, address: 1 << 40, length: 1 << 33, mtu: 1024 };
+        let bytes = welcome.encode();
+        assert_eq!(Welcome::decode(&[&bytes[..], &[0; 100]].concat()), Some(welcome));
+        assert_eq!(Welcome::decode(&bytes[..bytes.len() - 1]), None);
+        assert_eq!(Welcome::decode(&[0; 196]), None);
+    }
+}

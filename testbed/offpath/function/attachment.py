@@ -1,0 +1,87 @@
+"""An attachment to a node, and its requests. INIT needs no more, and so starts without asyncio."""
+
+import ctypes
+import time
+
+from offpath.function.abi import Event, Status, check, library
+from offpath.function.buffer import Buffer, Bytes, Handle, Home
+from offpath.function.http import HttpRequest, Response
+
+Payload = Buffer | Bytes
+Answer = Payload | Response | None
+
+
+class Request:
+    """A request or a message. Dropping a request unanswered fails its call."""
+
+    def __init__(self, function: "Attachment", event: Event) -> None:
+        self._function, self._caller = function, event.caller
+        self.payload = Buffer(function._home, event.payload)
+        self.wants_reply = bool(event.wants_reply)
+        #: On the clock of `time.monotonic`.
+        self.deadline: float = time.monotonic() + event.time_left_ms / 1000
+        fail, gone = library().offpath_fail, "this request has already been answered"
+        self._responder = Handle(
+            function._home, event.responder, lambda it: fail(it, Status.FAILED), gone
+        )
+
+    @property
+    def caller(self) -> str:
+        return bytes(library().offpath_name_of(self._function._handle.get(), self._caller)).decode()
+
+    @property
+    def time_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    def http(self) -> HttpRequest:
+        return HttpRequest.parse(self.payload)
+
+    def reply(self, answer: Answer = None) -> None:
+        self._responder.get()
+        buffer = self._function._buffer
+        if isinstance(answer, Response):
+            answer = answer.seal(buffer(answer.body))
+        payload = None if answer is None else buffer(answer).give_up()
+        library().offpath_reply(self._responder.take(), payload)
+        self._function._turn_soon()
+
+    def fail(self, status: Status = Status.FAILED) -> None:
+        library().offpath_fail(self._responder.take(), status)
+        self._function._turn_soon()
+
+
+def attach() -> int:
+    why = ctypes.c_char_p()
+    pointer: int | None = library().offpath_attach(ctypes.byref(why))
+    if not pointer:
+        raise OSError((why.value or b"").decode())
+    return pointer
+
+
+class Attachment:
+    def __init__(self, pointer: int) -> None:
+        """Takes over what `attach` has returned."""
+        self._home = Home()
+        self._handle = Handle(self._home, pointer, library().offpath_detach, "it was closed")
+
+    def alloc(self) -> Buffer:
+        """A buffer from the tenant's pool, with no bytes in it yet."""
+        pointer = ctypes.c_void_p()
+        check(library().offpath_alloc(self._handle.get(), ctypes.byref(pointer)))
+        return Buffer(self._home, pointer.value or 0)
+
+    def _buffer(self, payload: Payload) -> Buffer:
+        if isinstance(payload, Buffer):
+            return payload if payload.capacity else self.alloc()
+        return self.alloc().append(payload)
+
+    def _next_event(self, timeout_ms: int) -> Event | None:
+        event = Event()
+        status = library().offpath_recv(self._handle.get(), ctypes.byref(event), timeout_ms)
+        if status == Status.DEADLINE:
+            return None
+        check(status)
+        return event
+
+    def _turn_soon(self) -> None:
+        """Called after any use of the library, for the sake of an event loop."""
