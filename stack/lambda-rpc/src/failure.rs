@@ -51,6 +51,10 @@ pub enum Failure {
     /// The service may have acted.
     #[error("a service that the lambda asked did not answer")]
     Service,
+    #[error("the lambda passed the request on, but only one packet from a port can go to a `host`")]
+    ToHost,
+    #[error("the lambda's message to a service does not fit one datagram")]
+    AskTooLarge,
     /// Outside 200 to 299, to a request that is not HTTP.
     #[error("the lambda answered with status {0}")]
     Status(u16),
@@ -58,7 +62,7 @@ pub enum Failure {
 
 impl Failure {
     /// On the wire these count from 1, and a status stands for itself.
-    const CODED: [(Self, &str); 12] = [
+    const CODED: [(Self, &str); 14] = [
         (Self::UnknownLambda, "unknown-lambda"),
         (Self::Overloaded, "overloaded"),
         (Self::TooLarge, "too-large"),
@@ -71,6 +75,8 @@ impl Failure {
         (Self::OutOfBounds, "out-of-bounds"),
         (Self::UnknownService, "unknown-service"),
         (Self::Service, "service"),
+        (Self::ToHost, "to-host"),
+        (Self::AskTooLarge, "ask-too-large"),
     ];
 
     pub fn code(self) -> u32 {

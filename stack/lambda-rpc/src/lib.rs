@@ -25,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 mod assembly;
+mod cable;
 mod client;
 mod failure;
 mod faults;
@@ -38,6 +39,7 @@ mod relay;
 mod sender;
 pub mod socket;
 
+pub use cable::Cable;
 pub use client::Client;
 pub use failure::{Failure, Malformed};
 pub use faults::{Faults, Rates};

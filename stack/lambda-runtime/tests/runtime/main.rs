@@ -1,0 +1,8 @@
+//! The runtime with lambdas written in Rust. `tests/test_lambda_runtime.py` runs compiled ones.
+
+mod matching;
+mod requests;
+mod rig;
+mod services;
+mod sockets;
+mod swap;
