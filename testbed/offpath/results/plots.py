@@ -215,6 +215,13 @@ class Bars:
     y: tuple[str, str]
     #: Whether a group's series are piled up, with no intervals, or stand side by side.
     is_stacked: bool = False
+    #: Bars are then geometric means.
+    log_y: bool = False
+
+
+def _decades(values: Sequence[float]) -> tuple[float, float]:
+    """Limits for a logarithmic axis, with room beside the least value."""
+    return 10 ** math.floor(math.log10(min(values) / 1.5)), 10 ** math.ceil(math.log10(max(values)))
 
 
 def _bars(axes: "Axes", panel: Bars, series: Mapping[str, str]) -> None:
@@ -222,9 +229,10 @@ def _bars(axes: "Axes", panel: Bars, series: Mapping[str, str]) -> None:
     groups = [it for it in labels if panel.samples.where(**{column: it})]
     present = [it for it in series if panel.samples.where(series=it)]
     width, floors = 0.8 / (1 if panel.is_stacked else len(present)), [0.0] * len(groups)
+    average = estimates.geometric_mean if panel.log_y else estimates.mean
     for slot, name in enumerate(present):
-        index = list(series).index(name)
-        means = [panel.samples.where(series=name, **{column: it}).mean(y) for it in groups]
+        index, own = list(series).index(name), panel.samples.where(series=name)
+        means = [average([row[y] for row in own.where(**{column: it})]) for it in groups]
         heights = [max(it.value, 0) for it in means]
         look: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "label": series[name]}
         look |= {"hatch": HATCHES[index % len(HATCHES)], "edgecolor": "white", "linewidth": 0}
@@ -233,11 +241,16 @@ def _bars(axes: "Axes", panel: Bars, series: Mapping[str, str]) -> None:
             floors = [floor + height for floor, height in zip(floors, heights, strict=True)]
         else:
             places = [at + (slot - (len(present) - 1) / 2) * width for at in range(len(groups))]
-            margins = [it.high - it.value for it in means]
+            margins = [[it.value - it.low for it in means], [it.high - it.value for it in means]]
             axes.bar(places, heights, width, yerr=margins, error_kw={"elinewidth": 0.6}, **look)
     axes.set_xticks(range(len(groups)), [labels[it] for it in groups])
     highest = max(*floors, *(row[y] for row in panel.samples))
-    axes.set(title=panel.title, ylabel=y_label, ylim=(0, min(axes.get_ylim()[1], 1.25 * highest)))
+    axes.set(title=panel.title, ylabel=y_label)
+    if panel.log_y:
+        axes.set_yscale("log")
+        axes.set_ylim(_decades([row[y] for row in panel.samples]))
+    else:
+        axes.set_ylim(0, min(axes.get_ylim()[1], 1.25 * highest))
 
 
 def bar_grid(rows: Sequence[Sequence[Bars]], series: Mapping[str, str]) -> "Figure":
@@ -245,4 +258,36 @@ def bar_grid(rows: Sequence[Sequence[Bars]], series: Mapping[str, str]) -> "Figu
     figure, grid = _new_grid(rows)
     for axes, panel in zip(grid.flat, (panel for row in rows for panel in row), strict=True):
         _bars(axes, panel, series)
+    return _finish(figure, grid)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    title: str
+    #: Each has the value of `x` at its `percentile`.
+    samples: Samples
+    #: A name in the samples, and its label.
+    x: tuple[str, str]
+
+
+def _distribution(axes: "Axes", panel: Distribution, series: Mapping[str, str]) -> None:
+    x, label = panel.x
+    for index, name in enumerate(series):
+        if own := panel.samples.where(series=name):
+            ranks = own.distinct("percentile")
+            repeats = [[row[x] for row in own.where(percentile=it)] for it in ranks]
+            values = [estimates.geometric_mean(it).value for it in repeats]
+            look: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "label": series[name]}
+            look |= {"linestyle": DASHES[index % len(DASHES)], "lw": 1.2}
+            axes.plot(values, [it / 100 for it in ranks], **look)
+    axes.set(title=panel.title, xlabel=label, xscale="log", ylim=(0, 1.02))
+    axes.set_xlim(_decades([row[x] for row in panel.samples]))
+
+
+def distribution_row(panels: Sequence[Distribution], series: Mapping[str, str]) -> "Figure":
+    """Cumulative distributions. Each percentile is the geometric mean of its repeats."""
+    figure, grid = _new_grid([panels])
+    for axes, panel in zip(grid.flat, panels, strict=True):
+        _distribution(axes, panel, series)
+    grid[0][0].set_ylabel("Share of requests")
     return _finish(figure, grid)
