@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attach::only_fd;
 use crate::duty::{Duty, Load, WorkerId};
+use crate::elastic::Notice;
 use crate::{ClusterKey, parcel};
 
 /// All that a daemon is told at start. `M` is the manifest.
@@ -27,7 +28,7 @@ pub struct Boot<M> {
     pub key: ClusterKey,
     /// How many cores the app's processes share.
     pub cores: usize,
-    /// By worker node.
+    /// By node that listens for links.
     pub addresses: Vec<Addresses>,
     /// Where host and DPU share the node's pools, the device that shows each on this machine.
     pub windows: BTreeMap<TenantId, PathBuf>,
@@ -80,6 +81,8 @@ pub enum Keepsake {
         function: FunctionId,
         instance: InstanceId,
     },
+    /// A parcel of the lambdas' programs, by file.
+    Programs,
 }
 
 /// Supervisor to daemon.
@@ -95,7 +98,8 @@ pub enum Order {
     Measure(u64),
     Weigh(Weight),
     Duty(Duty),
-    /// With the manifest and its [`Secrets`] as a parcel. The answer has this serial number.
+    /// With the manifest and its [`Secrets`] as a parcel, or for the lambda runtime with the
+    /// manifest and its [`Keepsake::Programs`] as two. The answer has this serial number.
     Reload(u64),
 }
 
@@ -114,6 +118,8 @@ pub enum Report {
     Forget(Keepsake),
     Census(u64, Census),
     Load(Load),
+    /// An agent passes on what its engine has said.
+    Notice(FunctionId, Notice),
     /// If it failed, nothing has changed.
     Reloaded(u64, Result<(), String>),
 }

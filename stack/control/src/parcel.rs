@@ -1,7 +1,7 @@
 //! JSON that may be too long for a control message, and travels as an attached file instead.
 
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Seek};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 
@@ -18,5 +18,8 @@ pub fn pack(value: &impl Serialize) -> io::Result<OwnedFd> {
 }
 
 pub fn open<T: DeserializeOwned>(fds: Vec<OwnedFd>) -> io::Result<T> {
-    Ok(serde_json::from_reader(BufReader::new(File::from(only_fd(fds)?)))?)
+    let mut file = File::from(only_fd(fds)?);
+    // A kept parcel shares its position with whoever read it last.
+    file.rewind()?;
+    Ok(serde_json::from_reader(BufReader::new(file))?)
 }

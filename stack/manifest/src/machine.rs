@@ -9,12 +9,17 @@ use crate::{Bytes, Function, Plan, Problem};
 
 pub(crate) fn check(plan: &Plan) -> Result<(), Problem> {
     check_memory(plan, memory())?;
+    if let Some(lambda) = plan.lambdas.iter().find(|it| !it.file.is_file()) {
+        let cause = format!("there is no file {:?}", lambda.file);
+        return Err(Problem::at(&["functions", &lambda.name, "lambda"], cause));
+    }
     check_programs(plan, |_| true)
 }
 
 /// Looks for the programs of the functions on the nodes that `is_here` picks.
 pub(crate) fn check_programs(plan: &Plan, is_here: impl Fn(&str) -> bool) -> Result<(), Problem> {
-    for function in plan.functions.iter().filter(|it| is_here(plan.node_name(it.node))) {
+    let programs = plan.functions.iter().filter(|it| it.spec.lambda.is_none());
+    for function in programs.filter(|it| is_here(plan.node_name(it.node))) {
         let at = |key| ["functions", &function.name, key];
         let (program, directory) = (&function.spec.command[0], &function.spec.directory);
         if !directory.is_dir() {

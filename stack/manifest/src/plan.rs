@@ -6,7 +6,7 @@ use std::time::Duration;
 use offpath_os::pace::Wait;
 use offpath_wire::{FunctionId, Layout, NodeId, TenantId};
 
-use crate::{Function, Gateway, Network, RateLimit, WaitPolicy};
+use crate::{Function, Gateway, LambdaPlan, Lambdas, Network, RateLimit, WaitPolicy};
 
 /// The most processes that can attach to one pool.
 pub const MAX_INSTANCES: usize = 128;
@@ -14,16 +14,21 @@ pub const MAX_INSTANCES: usize = 128;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The worker nodes. Then, if the gateway has a node of its own, a fabric endpoint for each
-    /// worker process that it may have.
+    /// The worker nodes, and the lambda runtime if there is one. Then, if the gateway has a node
+    /// of its own, a fabric endpoint for each worker process that it may have.
     pub nodes: Vec<String>,
     pub workers: NodeId,
     /// That of its first process. `None` if there are no routes, and so no gateway.
     pub gateway_node: Option<NodeId>,
+    /// The worker node on whose DPU the lambdas run. `None` if there are none.
+    pub lambda_home: Option<NodeId>,
     pub network: Network,
     pub gateway: Gateway,
+    pub runtime: Lambdas,
     pub tenants: Vec<TenantPlan>,
     pub functions: Vec<FunctionPlan>,
+    /// Those of the functions that are lambdas.
+    pub lambdas: Vec<LambdaPlan>,
     pub routes: Vec<RoutePlan>,
 }
 
@@ -85,22 +90,34 @@ impl Plan {
         if worker == 0 { name.into() } else { format!("{name}.{}", worker + 1) }
     }
 
+    /// The lambda runtime's place on the fabric, which is the `node` of every lambda.
+    pub fn lambda_node(&self) -> Option<NodeId> {
+        self.lambda_home.map(|_| self.workers)
+    }
+
+    /// How many nodes serve calls, and so listen for links. The gateway's own come after them.
+    pub fn servers(&self) -> NodeId {
+        self.workers + NodeId::from(self.lambda_home.is_some())
+    }
+
     /// The node of each worker process that the gateway may have.
     pub fn gateway_nodes(&self) -> Vec<NodeId> {
         let Some(first) = self.gateway_node else { return Vec::new() };
-        let step = NodeId::from(first == self.workers);
+        let step = NodeId::from(first == self.servers());
         (0..self.gateway.workers.most()).map(|worker| first + step * worker).collect()
     }
 
     /// Whether `node` lacks something while it has no link to `peer`. The gateway's workers have
     /// no links to one another, and all but the first come and go.
     pub fn needs_link(&self, node: NodeId, peer: NodeId) -> bool {
-        peer == node || peer < self.workers || (peer == self.workers && node < self.workers)
+        let servers = self.servers();
+        peer == node || peer < servers || (peer == servers && node < servers)
     }
 
-    /// The same deployment, behind the routes and gateway settings of a reloaded manifest.
+    /// The same deployment, behind the routes, gateway settings and lambdas of a reloaded manifest.
     pub fn rerouted(&self, reloaded: Self) -> Self {
-        Self { routes: reloaded.routes, gateway: reloaded.gateway, ..self.clone() }
+        let Self { routes, gateway, lambdas, .. } = reloaded;
+        Self { routes, gateway, lambdas, ..self.clone() }
     }
 
     /// Of a function, or of the gateway as a caller.
@@ -123,11 +140,12 @@ impl Plan {
 
     /// Whether a request from one pool to another can cross the fabric.
     fn crosses(&self, caller: (TenantId, NodeId), callee: (TenantId, NodeId)) -> bool {
-        let by_gateway = caller.1 >= self.workers;
+        // The gateway and the lambda runtime only pass calls on, and within their tenant.
+        let is_passed_on = caller.1 >= self.workers;
         caller != callee
             && self.tenant(caller.0).pools.contains(&caller.1)
             && self.tenant(callee.0).homes.contains(&callee.1)
-            && if by_gateway { caller.0 == callee.0 } else { self.may_call(caller.0, callee.0) }
+            && if is_passed_on { caller.0 == callee.0 } else { self.may_call(caller.0, callee.0) }
     }
 
     /// Who can send what into one pool. Each of these lanes gets a share of its receive buffers.
@@ -147,7 +165,8 @@ impl Plan {
 
     /// What `policy` means when the whole app shares `cores`, one of which is left for its clients.
     pub fn wait(&self, policy: WaitPolicy, cores: usize) -> Wait {
-        let instances: usize = self.functions.iter().map(|f| f.spec.replicas as usize).sum();
+        let programs = self.functions.iter().filter(|it| it.spec.lambda.is_none());
+        let instances: usize = programs.map(|it| it.spec.replicas as usize).sum();
         match policy {
             WaitPolicy::Auto if instances + self.nodes.len() < cores => Wait::Spin,
             WaitPolicy::Auto | WaitPolicy::Yield => Wait::Yield,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use offpath_wire::{Layout, MAX_BUFFER_SIZE, MAX_BUFFERS, MAX_TTL, NodeId};
 
 use crate::{
-    Bytes, Function, FunctionPlan, Gateway, MAX_INSTANCES, Manifest, Plan, Problem, Route,
+    Bytes, Function, FunctionPlan, Gateway, Lambdas, MAX_INSTANCES, Manifest, Plan, Problem, Route,
     RoutePlan, Span, Tenant, TenantPlan,
 };
 
@@ -29,18 +29,24 @@ impl Manifest {
         self.network.check()?;
         self.gateway.workers.check()?;
         self.gateway.check_access()?;
-        let gateway_node = self.place_gateway()?;
+        let (gateway_node, lambda_home) = (self.place_gateway()?, self.lambda_home()?);
         let mut plan = Plan {
             nodes: self.nodes.clone(),
             workers: self.nodes.len() as NodeId,
-            gateway_node: (!self.routes.is_empty()).then_some(gateway_node),
+            gateway_node: None,
+            lambda_home,
             network: self.network.clone(),
             gateway: self.gateway.clone(),
+            runtime: self.lambdas.clone(),
             tenants: Vec::new(),
             functions: Vec::new(),
+            lambdas: Vec::new(),
             routes: Vec::new(),
         };
-        if plan.gateway_node == Some(plan.workers) {
+        plan.nodes.extend(lambda_home.map(|it| Lambdas::node_name(&self.nodes[usize::from(it)])));
+        let gateway_node = if gateway_node < plan.workers { gateway_node } else { plan.servers() };
+        plan.gateway_node = (!self.routes.is_empty()).then_some(gateway_node);
+        if plan.gateway_node == Some(plan.servers()) {
             let workers = 0..self.gateway.workers.most();
             plan.nodes.extend(workers.map(|worker| Plan::numbered(Gateway::OWN_NODE, worker)));
         }
@@ -54,6 +60,7 @@ impl Manifest {
             add_once(&mut tenant.pools, function.node);
             plan.functions.push(function);
         }
+        plan.lambdas = self.resolve_lambdas(&plan)?;
         for (index, route) in self.routes.iter().enumerate() {
             let route = self.resolve_route(&index.to_string(), route, &plan)?;
             for node in plan.gateway_nodes() {
@@ -116,8 +123,10 @@ impl Manifest {
     fn resolve_function(&self, name: &str, spec: &Function) -> Result<FunctionPlan, Problem> {
         let at = |key| ["functions", name, key];
         check_name(&["functions", name], name)?;
-        if spec.command.first().is_none_or(String::is_empty) {
-            return Err(Problem::at(&at("command"), "must name a program"));
+        spec.check_kind(name)?;
+        if spec.lambda.is_none() && spec.command.first().is_none_or(String::is_empty) {
+            let cause = "must name a program, unless the function has `lambda`";
+            return Err(Problem::at(&at("command"), cause));
         }
         if spec.command.iter().any(|word| word.contains('\0')) {
             return Err(Problem::at(&at("command"), "cannot contain a NUL character"));
@@ -128,10 +137,12 @@ impl Manifest {
                 return Err(Problem::at(&["functions", name, "env", key], cause));
             }
         }
+        let tenant = find(&at("tenant"), "tenant", &spec.tenant, self.tenants.keys())?;
+        let node = find(&at("node"), "node", &spec.node, self.nodes.iter())?;
         Ok(FunctionPlan {
             name: name.into(),
-            tenant: find(&at("tenant"), "tenant", &spec.tenant, self.tenants.keys())?,
-            node: find(&at("node"), "node", &spec.node, self.nodes.iter())?,
+            tenant,
+            node: if spec.lambda.is_some() { self.nodes.len() as NodeId } else { node },
             spec: spec.clone(),
         })
     }
@@ -184,7 +195,7 @@ impl Gateway {
 
 fn check_capacity(plan: &Plan) -> Result<(), Problem> {
     let mut attached = HashMap::new();
-    for function in &plan.functions {
+    for function in plan.functions.iter().filter(|it| it.spec.lambda.is_none()) {
         let total = attached.entry((function.tenant, function.node)).or_insert(0);
         *total += function.spec.replicas as usize;
         // Places are kept for a gateway on the node.
@@ -227,7 +238,7 @@ pub(crate) fn within<T: PartialOrd + Display>(
     range.contains(&value).then_some(()).ok_or_else(|| Problem::at(keys, cause()))
 }
 
-fn check_name(keys: &[&str], name: &str) -> Result<(), Problem> {
+pub(crate) fn check_name(keys: &[&str], name: &str) -> Result<(), Problem> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     if (1..=MAX_NAME).contains(&name.len()) && name.chars().all(is_plain) {
         return Ok(());
@@ -235,7 +246,7 @@ fn check_name(keys: &[&str], name: &str) -> Result<(), Problem> {
     Err(Problem::at(keys, format!("a name is 1 to {MAX_NAME} letters, digits, `-` or `_`")))
 }
 
-fn find(
+pub(crate) fn find(
     keys: &[&str],
     what: &str,
     name: &str,

@@ -1,13 +1,14 @@
 //! What a manifest may say, and the defaults. `docs/manifest.md` explains each key.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, FStack, Network, RateLimit, Span, Tls, WaitPolicy, Workers};
+use crate::{Bytes, FStack, Lambdas, Match, Network, RateLimit, Span, Tls, WaitPolicy, Workers};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -17,6 +18,8 @@ pub struct Manifest {
     pub nodes: Vec<String>,
     pub network: Network,
     pub gateway: Gateway,
+    #[serde(skip_serializing_if = "Lambdas::is_default")]
+    pub lambdas: Lambdas,
     pub tenants: BTreeMap<String, Tenant>,
     pub functions: BTreeMap<String, Function>,
     pub routes: Vec<Route>,
@@ -33,6 +36,7 @@ impl Default for Manifest {
             nodes: vec!["worker".into()],
             network: Network::default(),
             gateway: Gateway::default(),
+            lambdas: Lambdas::default(),
             tenants: BTreeMap::from([("default".into(), Tenant::default())]),
             functions: BTreeMap::new(),
             routes: Vec::new(),
@@ -103,6 +107,8 @@ impl Default for Tenant {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Function {
+    /// Empty for a lambda.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     #[serde(default)]
     pub tenant: String,
@@ -116,6 +122,23 @@ pub struct Function {
     pub directory: PathBuf,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// The file of a lambda. The keys from here on are for lambdas alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lambda: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry: Option<String>,
+    #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Match>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotent: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycles: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub services: BTreeMap<String, SocketAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

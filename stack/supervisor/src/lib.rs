@@ -8,6 +8,7 @@
 pub mod desk;
 pub mod exporter;
 mod front;
+mod lambdas;
 mod master;
 mod metrics;
 mod preflight;
@@ -226,7 +227,7 @@ impl Supervisor<'_> {
     fn stop(&mut self) {
         let give_up = Instant::now() + GRACE;
         // In this order nobody sees a peer die, and so nobody complains of it.
-        for role in [Role::Gateway, Role::Function, Role::Engine, Role::Agent] {
+        for role in [Role::Gateway, Role::Function, Role::Lambdas, Role::Engine, Role::Agent] {
             let mut group: Vec<_> =
                 self.processes.iter_mut().filter(|it| it.role == role).collect();
             group.iter().for_each(|process| process.signal(Signal::TERM));

@@ -13,9 +13,10 @@ use crate::process::Role;
 
 pub(crate) fn check(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
     for node in 0..plan.nodes.len() as NodeId {
-        let (role, network) = match node < plan.workers {
-            true => (Role::Engine, plan.network.clone()),
-            false => (Role::Gateway, plan.network.at_ingress()),
+        let (role, network) = match node {
+            _ if node < plan.workers => (Role::Engine, plan.network.clone()),
+            _ if node < plan.servers() => (Role::Lambdas, plan.network.at_ingress()),
+            _ => (Role::Gateway, plan.network.at_ingress()),
         };
         if site.is_none_or(|site| site.runs(plan, role, node)) {
             let pools: Vec<_> = plan.pools_on(node).map(|(_, tenant)| tenant).collect();

@@ -29,6 +29,8 @@ pub enum Role {
     Engine,
     Gateway,
     Function,
+    /// The runtime of all the app's lambdas.
+    Lambdas,
 }
 
 impl fmt::Display for Role {
@@ -91,7 +93,7 @@ impl Process {
         // In its own group it is spared the terminal's Ctrl-C, and can be ended with its children.
         command.process_group(0).stdin(Stdio::null());
         let state = match role {
-            Role::Agent | Role::Engine => State::StartsAt(Instant::now()),
+            Role::Agent | Role::Engine | Role::Lambdas => State::StartsAt(Instant::now()),
             Role::Function | Role::Gateway => State::Held,
         };
         let (restarts, failures, load, owes_load) = Default::default();
@@ -223,7 +225,7 @@ impl Process {
                 census.metrics = offpath_control::parcel::open(fds).unwrap_or_default();
             }
             Report::Load(load) => (self.load, self.owes_load) = (Some(*load), false),
-            Report::Reloaded(..) => {}
+            Report::Notice(..) | Report::Reloaded(..) => {}
         }
         Some(report)
     }

@@ -9,14 +9,14 @@ use offpath_control::parcel;
 use offpath_manifest::{Manifest, Plan};
 use serde_json::Value;
 
-use crate::Supervisor;
 use crate::desk::Refusal;
+use crate::{Supervisor, lambdas};
 
 /// A worker that takes longer is stopped or starting, and will find the order when it goes on.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The keys of `[gateway]` that only a restart changes. So it is with all else but `routes`
-/// and the weights.
+/// The keys of `[gateway]` that only a restart changes. So it is with all else but `routes`,
+/// the weights and [`lambdas::SWAPPED`].
 const FIXED: [&str; 4] =
     ["/gateway/fstack", "/gateway/listen", "/gateway/node", "/gateway/workers/max"];
 
@@ -62,6 +62,13 @@ fn check(first: &Manifest, new: &Manifest) -> Result<Plan> {
         for tenant in value["tenants"].as_object_mut().into_iter().flat_map(|it| it.values_mut()) {
             tenant["weight"] = Value::Null;
         }
+        for function in
+            value["functions"].as_object_mut().into_iter().flat_map(|it| it.values_mut())
+        {
+            if !function["lambda"].is_null() {
+                lambdas::SWAPPED.into_iter().for_each(|key| function[key] = Value::Null);
+            }
+        }
         anyhow::Ok(value)
     };
     if let Some(keys) = difference(&fixed_part(first)?, &fixed_part(new)?) {
@@ -99,12 +106,12 @@ impl Supervisor<'_> {
         // Only the gateway's machine need have these files.
         let secrets = before.as_ref().map(|_| offpath_credentials::read(&plan)).transpose()?;
         let (before, secrets) = (before.unwrap_or_default(), secrets.unwrap_or_default());
-        for index in 0..self.processes.len() {
-            if let Err(error) = self.reroute(index, &manifest, &secrets) {
-                let last = self.reloads.last.clone();
-                (0..index).for_each(|earlier| drop(self.reroute(earlier, &last, &before)));
-                return Err(error);
-            }
+        // The swap comes last, as it cannot be undone: a lambda's globals go with its code.
+        let (all, last) = (0..self.processes.len(), self.reloads.last.clone());
+        let rerouted = all.clone().try_for_each(|index| self.reroute(index, &manifest, &secrets));
+        if let Err(error) = rerouted.and_then(|()| self.swap_lambdas(&manifest, &plan)) {
+            all.for_each(|index| drop(self.reroute(index, &last, &before)));
+            return Err(error);
         }
         for file in plan.secret_files().difference(&self.plan.secret_files()) {
             let file = file.display();

@@ -19,8 +19,8 @@ use offpath_manifest::{FabricKind, FunctionPlan, Manifest, Plan, find_program};
 use offpath_os::socket::Listener;
 use offpath_wire::{FunctionId, NodeId};
 
-use crate::Site;
 use crate::process::{Job, Process, Role};
+use crate::{Site, lambdas};
 
 /// A predecessor's gateway holds the port for a moment after that supervisor is killed.
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
@@ -87,19 +87,30 @@ fn equip_agent(site: Option<&Site>, addresses: &mut Addresses) -> Result<Kept> {
 
 /// Binds an engine's listeners, and writes those that no site has fixed into `addresses`.
 fn equip_engine(site: Option<&Site>, plan: &Plan, addresses: &mut Addresses) -> Result<Kept> {
-    let private = || listen_privately().map(|(name, listener)| (name, OwnedFd::from(listener)));
-    let (listener, fabric);
+    let listener;
     if site.is_some_and(Site::is_split) {
         listener = listen_across(&addresses.engine)?;
     } else {
-        (addresses.engine, listener) = private()?;
+        (addresses.engine, listener) = listen_privately().map(|(name, it)| (name, it.into()))?;
     }
-    (addresses.fabric, fabric) = match site {
-        Some(_) => listen_on_tcp(&addresses.fabric, SITE_CURE)?,
-        None if plan.network.fabric == FabricKind::Soft => private()?,
+    Ok(vec![(Keepsake::Listener, listener), equip_fabric(site, plan, &mut addresses.fabric)?])
+}
+
+/// Binds where a node's peers link to it, and writes that into `address`.
+fn equip_fabric(
+    site: Option<&Site>,
+    plan: &Plan,
+    address: &mut String,
+) -> Result<(Keepsake, OwnedFd)> {
+    let listener;
+    (*address, listener) = match site {
+        Some(_) => listen_on_tcp(address, SITE_CURE)?,
+        None if plan.network.fabric == FabricKind::Soft => {
+            listen_privately().map(|(name, it)| (name, it.into()))?
+        }
         None => listen_on_tcp("127.0.0.1:0", "loopback must be up")?,
     };
-    Ok(vec![(Keepsake::Listener, listener), (Keepsake::FabricListener, fabric)])
+    Ok((Keepsake::FabricListener, listener))
 }
 
 /// The processes that this machine runs, daemons first, and the URL of its gateway.
@@ -120,6 +131,14 @@ pub(crate) fn draw_up(
             daemons.push((Role::Engine, node, equip_engine(site, plan, &mut own)?));
         }
         addresses.push(own);
+    }
+    if let Some((node, home)) = plan.lambda_node().zip(plan.lambda_home) {
+        let fixed = site.map(|site| site.lambda_address(plan.node_name(home)));
+        let mut fabric = fixed.unwrap_or_default();
+        if runs(Role::Lambdas, node) {
+            daemons.push((Role::Lambdas, node, vec![equip_fabric(site, plan, &mut fabric)?]));
+        }
+        addresses.push(Addresses { fabric, ..Addresses::default() });
     }
     if let Some(node) = plan.gateway_node.filter(|node| runs(Role::Gateway, *node)) {
         secrets = offpath_credentials::read(plan)?;
@@ -146,18 +165,26 @@ pub(crate) fn draw_up(
     let mut processes = Vec::new();
     for (role, node, kept) in daemons {
         let name = match role {
-            Role::Gateway => role.to_string(),
+            Role::Gateway | Role::Lambdas => role.to_string(),
             _ => format!("{role}@{}", plan.node_name(node)),
         };
         let secrets = if role == Role::Gateway { secrets.clone() } else { Secrets::default() };
         let boot = Box::new(Boot { node, secrets, ..boot.clone() });
-        let job = Job::Daemon { boot, kept: BTreeMap::from_iter(kept) };
-        processes.push(Process::new(name, role, node, job, offpathd(&role.to_string(), &wrapper)?));
+        let mut kept = BTreeMap::from_iter(kept);
+        let command = match role {
+            Role::Lambdas => {
+                kept.insert(Keepsake::Programs, lambdas::build(plan)?);
+                lambdas::runtime()?
+            }
+            _ => offpathd(&role.to_string(), &wrapper)?,
+        };
+        processes.push(Process::new(name, role, node, Job::Daemon { boot, kept }, command));
     }
     let mut barred = plan.secret_files();
     barred.extend(site.and_then(|site| site.key_file.as_deref()));
     barred.extend(boot.windows.values().map(PathBuf::as_path));
-    for (id, function) in (0..).zip(&plan.functions).filter(|it| runs(Role::Function, it.1.node)) {
+    let programs = (0..).zip(&plan.functions).filter(|(_, it)| it.spec.lambda.is_none());
+    for (id, function) in programs.filter(|it| runs(Role::Function, it.1.node)) {
         for replica in 1..=function.spec.replicas {
             let name = match function.spec.replicas {
                 1 => function.name.clone(),

@@ -41,6 +41,8 @@ struct Node {
     agent: Option<SocketAddr>,
     engine: Option<SocketAddr>,
     fabric: String,
+    /// The lambda runtime's address on the fabric, if the node has one.
+    lambdas: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -90,7 +92,8 @@ impl Site {
             ));
         let addresses = |(node, seat): (&String, &Seat)| {
             let Seat { agent, engine, fabric, .. } = *seat;
-            (node.clone(), Node { agent, engine, fabric: fabric.to_string() })
+            let lambdas = Some(seat.lambdas().to_string());
+            (node.clone(), Node { agent, engine, fabric: fabric.to_string(), lambdas })
         };
         let nodes = placement.nodes.iter().map(addresses).collect();
         Self { key, role, node, nodes, windows, is_also_ingress: is_ingress, key_file: None }
@@ -102,10 +105,12 @@ impl Site {
     }
 
     pub(crate) fn runs(&self, plan: &Plan, role: Role, node: NodeId) -> bool {
-        let name = plan.node_name(node);
+        let name =
+            plan.node_name(plan.lambda_home.filter(|_| role == Role::Lambdas).unwrap_or(node));
+        let is_offloaded = matches!(role, Role::Engine | Role::Lambdas);
         let is_own = match self.role {
-            Part::Host => role != Role::Engine,
-            Part::Dpu => role == Role::Engine,
+            Part::Host => !is_offloaded,
+            Part::Dpu => is_offloaded,
             Part::Worker | Part::Ingress => true,
             Part::Spare => false,
         };
@@ -125,11 +130,18 @@ impl Site {
     pub fn check(&self, plan: &Plan) -> Result<()> {
         let Self { node, nodes, windows, .. } = self;
         let id = (0..).zip(&plan.nodes).find(|(_, name)| *name == node).map(|(id, _)| id);
-        let Some(id) = id.filter(|id| (*id == plan.workers) == (self.role == Part::Ingress)) else {
+        let fits = |id: &NodeId| match self.role {
+            Part::Ingress => *id == plan.servers(),
+            _ => *id < plan.workers,
+        };
+        let Some(id) = id.filter(fits) else {
             bail!("the app has no node `{node}` for this role; it has {}", plan.nodes.join(", "));
         };
         for name in &plan.nodes[..usize::from(plan.workers)] {
             nodes.get(name).with_context(|| format!("`nodes` has no addresses for `{name}`"))?;
+        }
+        if let Some(home) = plan.lambda_home.map(|home| plan.node_name(home)) {
+            ensure!(nodes[home].lambdas.is_some(), "node `{home}` needs a `lambdas` address");
         }
         ensure!(
             plan.network.fabric != FabricKind::Soft,
@@ -157,9 +169,13 @@ impl Site {
     }
 
     pub(crate) fn addresses(&self, node: &str) -> Addresses {
-        let Node { agent, engine, fabric } = &self.nodes[node];
+        let Node { agent, engine, fabric, .. } = &self.nodes[node];
         let text = |address: &Option<SocketAddr>| address.iter().map(|it| it.to_string()).collect();
         Addresses { agent: text(agent), engine: text(engine), fabric: fabric.clone() }
+    }
+
+    pub(crate) fn lambda_address(&self, home: &str) -> String {
+        self.nodes[home].lambdas.clone().unwrap_or_default()
     }
 
     pub(crate) fn windows(&self, plan: &Plan) -> BTreeMap<TenantId, PathBuf> {

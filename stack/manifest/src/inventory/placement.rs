@@ -36,6 +36,13 @@ pub struct Seat {
     pub windows: BTreeMap<String, PathBuf>,
 }
 
+impl Seat {
+    /// The fabric address of a lambda runtime beside the engine.
+    pub fn lambdas(&self) -> SocketAddr {
+        SocketAddr::new(self.fabric.ip(), self.fabric.port().wrapping_add(3))
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Entrance {
