@@ -77,7 +77,7 @@ const char *offpath_dpdk_start(int argc, char **argv) {
 static const char *probe(struct port *port, const char *device) {
     int code = rte_dev_probe(device);
     if (code < 0) {
-        return "its driver does not take it";
+        return "DPDK finds no such device, or its driver refuses it; check its name and access";
     }
     struct rte_dev_iterator iterator;
     RTE_ETH_FOREACH_MATCHING_DEV(port->id, device, &iterator) {

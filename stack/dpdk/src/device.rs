@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, absolute};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -47,20 +47,21 @@ impl Device {
         let Some((kind, name)) = port.split_once(':').filter(|(_, name)| !name.is_empty()) else {
             return refuse(FORMS);
         };
-        let (device, longest) = match kind.to_ascii_lowercase().as_str() {
-            "memif" => (Self::Memif(name.into()), LONGEST_SOCKET),
-            "af_packet" => (Self::AfPacket(name.into()), LONGEST_INTERFACE),
+        let (device, name, longest): (fn(_) -> _, String, _) = match &*kind.to_ascii_lowercase() {
+            // DPDK takes no relative path.
+            "memif" => (Self::Memif, absolute(name)?.display().to_string(), LONGEST_SOCKET),
+            "af_packet" => (Self::AfPacket, name.into(), LONGEST_INTERFACE),
             "mlx5" => return Ok(Self::Mlx5(name.into())),
             _ => return refuse(FORMS),
         };
         if name.len() > longest {
-            return refuse(&format!("what follows the colon may have {longest} bytes at most"));
+            return refuse(&format!("{name} is too long, as {longest} bytes is the most"));
         }
         // DPDK's options have no quoting.
         if name.contains([',', '=', '[', ']', '\0']) {
             return refuse("DPDK takes no name with a comma, an equals sign or brackets");
         }
-        Ok(device)
+        Ok(device(name))
     }
 
     pub fn blame(&self, error: io::Error) -> io::Error {
@@ -126,8 +127,7 @@ fn is_bound(socket: &Path) -> io::Result<bool> {
 fn vacate(socket: &Path) -> io::Result<()> {
     match socket.symlink_metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            let folder = socket.parent().filter(|it| !it.as_os_str().is_empty());
-            let folder = folder.unwrap_or(Path::new("."));
+            let folder = socket.parent().unwrap_or(socket);
             rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).map_err(|error| {
                 io::Error::other(format!("cannot write to {}: {error}", folder.display()))
             })

@@ -58,7 +58,7 @@ pub fn open(port: &str, host: Option<&str>, listen: SocketAddrV4) -> io::Result<
 pub fn connect(port: &str, address: SocketAddrV4) -> io::Result<Box<dyn Port>> {
     let device = Device::parse(port)?;
     let eal = Eal::start(std::slice::from_ref(&device))?;
-    let port = DpdkPort::open(&eal, &device, 0, Role::Client, false, address)?;
+    let mut port = DpdkPort::open(&eal, &device, 0, Role::Client, false, address)?;
     port.await_link().map_err(|error| device.blame(error))?;
     Ok(Box::new(port))
 }

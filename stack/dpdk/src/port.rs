@@ -67,12 +67,16 @@ impl DpdkPort {
         })
     }
 
-    pub fn await_link(&self) -> io::Result<()> {
+    pub fn await_link(&mut self) -> io::Result<()> {
         let is_up = || {
             self.eal.shim.serve_interrupts();
             self.queues.is_up()
         };
-        await_that(PATIENCE, is_up, "its link stays down; a memif takes one peer at a time")
+        let cure = if self.is_memif { "a memif takes one peer at a time" } else { "bring it up" };
+        await_that(PATIENCE, is_up, &format!("its link stays down; {cure}"))?;
+        // A memif's server has no buffer to send in until its client has tried to receive.
+        self.queues.receive(&mut |_| ());
+        Ok(())
     }
 }
 

@@ -10,8 +10,6 @@ use crate::run::{self, Run, Ticket};
 
 /// How much of a wrong reply is shown.
 const EXCERPT: usize = 60;
-/// With the steps between them, these are enough to draw the latencies' distribution.
-const PERCENTILES: u32 = 100;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +38,7 @@ pub fn read(file: &Path) -> Result<Vec<Call>> {
 pub struct Report {
     #[serde(flatten)]
     run: run::Report,
-    /// The latency in the middle of each hundredth of the replies.
+    /// Of the latency, from the first to the 99th.
     percentiles_us: Vec<f64>,
     /// All the right replies, also of the warm-up.
     checked: u64,
@@ -109,8 +107,7 @@ impl<'a> Script<'a> {
     }
 
     pub fn report(self, retries: u64) -> Report {
-        let middle = |step| (f64::from(step) + 0.5) / f64::from(PERCENTILES);
-        let percentiles_us = (0..PERCENTILES).map(|it| self.run.quantile_us(middle(it))).collect();
+        let percentiles_us = (1..100).map(|it| self.run.quantile_us(f64::from(it) / 1e2)).collect();
         let took = (self.run.now() - self.began).max(1);
         let mut run = self.run.report();
         if self.left.is_some() {
