@@ -10,7 +10,8 @@ from typing import Any
 
 from offpath import apps, installation
 from offpath.errors import OffpathError, UsageError
-from offpath.lab import Lab, load, servers, sockets, wrk
+from offpath.lab import Lab, load, servers, sockets, testpmd, wrk
+from offpath.lab import lambdas as lambda_lab
 from offpath.lab import overload as open_loop
 from offpath.lab.progress import progress
 from offpath.results import estimates
@@ -28,6 +29,7 @@ QUICK = {"repeats": 2, "seconds": 0.2}
 CAPACITY, OFFERED = 2_000, 20_000
 SOCKET_SMALL, SOCKET_LARGE, CONNECTIONS = 16, 1 << 16, 1000
 SOCKPERF_REPEATS = 6
+MANY_LAMBDAS, LAMBDAS_IN_FLIGHT, LAMBDA_CYCLES, LAMBDA_REPEATS = 1000, 256, 100_000, 8
 ROUND_TRIP = r"round trip: (\S+) ns"
 
 
@@ -292,9 +294,44 @@ def connections(lab: Lab) -> Iterator[Result]:
     yield _alone("connections", "share of one core while they idle", "%", percents, at_most=0.1)
 
 
+def lambdas(lab: Lab) -> Iterator[Result]:
+    """Whatever polls is started for its turn alone. A wrong or lost reply fails the run."""
+    target, seconds = lab.target, lab.parameters["seconds"]
+    lab = replace(lab, parameters={"repeats": min(lab.parameters["repeats"], LAMBDA_REPEATS)})
+    functions = list(lambda_lab.web(target, MANY_LAMBDAS, cycles=LAMBDA_CYCLES).items())
+    origin, port = servers.nginx_origin(target, "origin"), lambda_lab.memif(target, "runtime")
+    frame = lambda_lab.HEADERS + len(lambda_lab.web_calls()[0].request)
+
+    def ours(count: int) -> float:
+        calls = lambda_lab.write_calls(target, "calls", lambda_lab.web_calls(count))
+        options = {"in_flight": LAMBDAS_IN_FLIGHT, "seconds": seconds, "warm_up": seconds / 4}
+        with lambda_lab.runtime(target, "runtime", dict(functions[:count]), port) as server:
+            return server.load(target, calls, flood=True, **options).rps
+
+    forwarding, nginx = "testpmd forwarding over memif", "nginx return 200"
+    takers: dict[str, Callable[[], float]] = {
+        "ours": lambda: ours(1),
+        "many": lambda: ours(MANY_LAMBDAS),
+        forwarding: lambda: testpmd.forwarding_rate(target, frame, LAMBDAS_IN_FLIGHT, seconds),
+        nginx: lambda: wrk.load(target, origin, "/", CLIENTS, seconds, {}, False)["rps"],
+    }
+    samples = Samples({**it, "rps": takers[it["series"]]()} for it in lab.sweep(series=takers))
+    yield _beside(samples, forwarding, "lambdas", at_least=0.3)
+    yield _beside(samples, nginx, "lambdas", at_least=10)
+    yield Result(
+        name="lambdas",
+        comparison=f"throughput of {MANY_LAMBDAS:,} distinct lambdas against one",
+        unit="/s",
+        ours=samples.where(series="many").mean("rps").value,
+        peer=samples.where(series="ours").mean("rps").value,
+        result=samples.ratio("rps", "many", "ours"),
+        at_least=0.334,
+    )
+
+
 BENCHMARKS = {
     it.__name__: it
-    for it in (boutique, echo, engines, roundtrip, idle, overload, sockperf, connections)
+    for it in (boutique, echo, engines, roundtrip, idle, overload, sockperf, connections, lambdas)
 }
 
 

@@ -262,7 +262,8 @@ def bench(
 ) -> None:
     """Measure Offpath beside its peers.
 
-    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf and connections.
+    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, connections and
+    lambdas.
     """
     from offpath import bench
 
