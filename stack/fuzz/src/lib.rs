@@ -2,4 +2,5 @@
 //!
 //! `ci/fuzz` searches for such an input, starting from the files in `seeds/`.
 
+pub mod frame;
 pub mod http;

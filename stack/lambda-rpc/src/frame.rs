@@ -152,20 +152,8 @@ pub fn headers(from: &Station, to: &Station, payload_len: usize) -> [u8; HEADERS
     let fixed = 0x4500 + u64::from(u32::from_be_bytes([DONT_FRAGMENT, 0, TTL, PROTOCOL_UDP]));
     let checksum = !fold(fixed + u64::from(total) + addresses(from, to));
     let ([a, b], [c, d]) = (total.to_be_bytes(), checksum.to_be_bytes());
-    bytes[14..26].copy_from_slice(&[
-        0x45,
-        0,
-        a,
-        b,
-        0,
-        0,
-        DONT_FRAGMENT,
-        0,
-        TTL,
-        PROTOCOL_UDP,
-        c,
-        d,
-    ]);
+    bytes[14..18].copy_from_slice(&[0x45, 0, a, b]);
+    bytes[20..26].copy_from_slice(&[DONT_FRAGMENT, 0, TTL, PROTOCOL_UDP, c, d]);
     bytes[26..30].copy_from_slice(&from.ip.octets());
     bytes[30..34].copy_from_slice(&to.ip.octets());
     bytes[34..36].copy_from_slice(&from.port.to_be_bytes());

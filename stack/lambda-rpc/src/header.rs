@@ -138,9 +138,9 @@ impl Header {
 }
 
 /// `N` bytes from `at`, which the caller knows to be there.
-#[inline]
+#[inline(always)]
 pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    std::array::from_fn(|offset| bytes[at + offset])
+    *bytes[at..].first_chunk().expect("the header is whole")
 }
 
 /// How many packets a message takes. An empty one takes one.

@@ -1,7 +1,7 @@
 //! Non-blocking UDP sockets with room for bursts.
 
 use std::io::{self, IoSlice};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, UdpSocket};
 
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg, sendmsg_addr, sockopt};
 
@@ -17,6 +17,12 @@ pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
         sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER)?;
     }
     Ok(socket)
+}
+
+/// Whether what is sent to `to` plainly comes back to a socket at `own`, and so would circle.
+pub fn reaches(to: SocketAddrV4, own: SocketAddrV4) -> bool {
+    let ip = if to.ip().is_unspecified() { Ipv4Addr::LOCALHOST } else { *to.ip() };
+    to.port() == own.port() && (ip == *own.ip() || (own.ip().is_unspecified() && ip.is_loopback()))
 }
 
 /// A socket that hears only from `peer`.
