@@ -1,6 +1,7 @@
 //! Every Offpath daemon, in one executable. Users reach it through the `offpath` command.
 #![forbid(unsafe_code)]
 
+mod contain;
 mod part;
 
 use std::ffi::OsString;
@@ -55,6 +56,10 @@ enum Command {
     Probe,
     /// Print as JSON what this kernel can enforce against a function
     Isolation,
+    /// Run a program in an OCI container, a new one or one that is kept
+    Contain(contain::Options),
+    #[command(hide = true)]
+    Keep,
     #[command(hide = true)]
     Agent(Child),
     #[command(hide = true)]
@@ -150,6 +155,8 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Probe => print(json(&offpath_supervisor::probe())),
         Command::Isolation => print(json(&sandbox::confine()?)),
+        Command::Contain(options) => std::process::exit(options.run()?),
+        Command::Keep => match offpath_container::keep()? {},
         Command::Agent(child) => child.run("agent", offpath_agent::run),
         Command::Engine(child) => child.run("engine", offpath_engine::run),
         Command::Gateway(child) => child.run("gateway", offpath_gateway::run),

@@ -1,0 +1,241 @@
+//! What a container is made from, and the commands that start and enter one.
+//!
+//! The root is this machine's or an unpacked image's, read-only, with a `/proc`, `/dev` and `/tmp`
+//! of the container's own. The network is this machine's: agents listen in its abstract namespace,
+//! and RDMA devices belong to it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use rustix::process::{getegid, geteuid};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Runtime;
+use crate::runtime::delete;
+
+/// What a container has of its own, in place of this machine's.
+const PRIVATE: [&str; 3] = ["dev", "proc", "tmp"];
+/// The subcommand with which the caller's executable becomes the keeper.
+const KEEPER: &str = "keep";
+/// Where it is in a container whose root is an image.
+const KEEPERS_FOLDER: &str = "/dev/keeper";
+
+/// What a container sees of this machine, beyond the read-only root.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// An unpacked image to be the root, in place of this machine's.
+    pub image: Option<PathBuf>,
+    /// To be readable even if they lie in `/tmp` or `/dev/shm`. They need not exist.
+    pub needed: Vec<PathBuf>,
+    /// Writable, and the same inside as outside.
+    pub volumes: Vec<PathBuf>,
+    /// Character devices.
+    pub devices: Vec<PathBuf>,
+}
+
+/// Any number of containers can run from one bundle.
+#[derive(Serialize, Deserialize)]
+pub struct Bundle {
+    name: String,
+    folder: PathBuf,
+    runtime: PathBuf,
+    state: PathBuf,
+    /// The keeper's command line.
+    keeper: Vec<String>,
+    must_chroot: bool,
+}
+
+/// The id of one.
+#[derive(Serialize, Deserialize)]
+pub struct Container(String);
+
+fn bind(source: &Path, destination: &Path, options: &[&str]) -> Value {
+    let options = [&["rbind"], options].concat();
+    let [source, destination] = [source, destination].map(Path::to_string_lossy);
+    json!({ "destination": destination, "type": "bind", "source": source, "options": options })
+}
+
+fn fresh(destination: &str, kind: &str, options: &[&str]) -> Value {
+    let options = [&["nosuid"], options].concat();
+    json!({ "destination": destination, "type": kind, "source": kind, "options": options })
+}
+
+/// `path`, unless a `..` in it could lead a mount out of `/tmp`.
+fn plain(path: &Path) -> PathBuf {
+    if path.components().any(|it| it == Component::ParentDir) {
+        PathBuf::new()
+    } else {
+        path.into()
+    }
+}
+
+/// Gives `root` its top-level links, and returns the mounts that complete it.
+fn mounts(root: &Path, view: &View, keeper: &Path) -> Result<Vec<Value>> {
+    let mut mounts = vec![
+        fresh("/proc", "proc", &["nodev", "noexec"]),
+        fresh("/dev", "tmpfs", &["mode=755"]),
+        fresh("/dev/pts", "devpts", &["noexec", "newinstance", "ptmxmode=0666"]),
+        fresh("/dev/shm", "tmpfs", &["nodev", "mode=1777"]),
+        fresh("/tmp", "tmpfs", &["nodev", "mode=1777"]),
+    ];
+    for entry in fs::read_dir(view.image.as_deref().unwrap_or("/".as_ref()))? {
+        let (entry, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
+        if PRIVATE.iter().any(|private| entry == *private) {
+            continue;
+        }
+        if path.is_symlink() {
+            symlink(path.read_link()?, root.join(entry))?;
+        } else if path.is_dir() || view.image.is_some() {
+            mounts.push(bind(&path, &Path::new("/").join(entry), &["rro"]));
+        }
+    }
+    let needed = view.needed.iter().map(PathBuf::as_path).chain([keeper]);
+    let needed = needed.filter(|path| path.is_absolute());
+    let needed = needed.flat_map(|path| path.canonicalize().map(|real| [plain(path), real]));
+    let is_hidden = |path: &PathBuf| path.starts_with("/tmp") || path.starts_with("/dev/shm");
+    let hidden: BTreeSet<PathBuf> = needed.flatten().filter(is_hidden).collect();
+    let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| hidden.contains(it));
+    mounts.extend(hidden.iter().filter(is_outermost).map(|path| bind(path, path, &["rro"])));
+    mounts.extend(view.volumes.iter().chain(&view.devices).map(|path| bind(path, path, &[])));
+    Ok(mounts)
+}
+
+/// An image may have another C library or none, so the keeper brings its loader and all that this
+/// process has loaded. Returns its command line.
+fn bring_keeper(keeper: &Path, mounts: &mut Vec<Value>) -> Result<Vec<String>> {
+    let maps = fs::read_to_string("/proc/self/maps")?;
+    let files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
+    let mut words = vec![format!("{KEEPERS_FOLDER}/keeper")];
+    mounts.push(bind(keeper, words[0].as_ref(), &["rro"]));
+    for file in BTreeSet::from_iter(files) {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let Some((stem, version)) = name.split_once(".so.") else { continue };
+        let major = version.split('.').next().unwrap_or_default();
+        let inside = format!("{KEEPERS_FOLDER}/{stem}.so.{major}");
+        mounts.push(bind(file, inside.as_ref(), &["rro"]));
+        if stem.starts_with("ld-") {
+            words.splice(..0, [inside, "--library-path".into(), KEEPERS_FOLDER.into()]);
+        }
+    }
+    Ok(words)
+}
+
+fn allow_device(path: &PathBuf) -> Option<Value> {
+    let device = path.metadata().ok().filter(|it| it.file_type().is_char_device())?.rdev();
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    Some(json!({ "allow": true, "type": "c", "major": major, "minor": minor, "access": "rw" }))
+}
+
+fn linux(view: &View) -> Value {
+    let mut namespaces = vec!["ipc", "mount", "pid", "uts"];
+    let mut linux = json!({
+        "maskedPaths": ["/proc/kcore", "/proc/keys", "/sys/firmware"],
+        "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
+    });
+    if geteuid().is_root() {
+        let mut devices = vec![json!({ "allow": false, "access": "rwm" })];
+        devices.extend(view.devices.iter().filter_map(allow_device));
+        linux["resources"] = json!({ "devices": devices });
+    } else {
+        namespaces.push("user");
+        let map = |id: u32| json!([{ "containerID": 0, "hostID": id, "size": 1 }]);
+        (linux["uidMappings"], linux["gidMappings"]) =
+            (map(geteuid().as_raw()), map(getegid().as_raw()));
+    }
+    linux["namespaces"] = namespaces.iter().map(|kind| json!({ "type": kind })).collect();
+    linux
+}
+
+/// An initramfs cannot be pivoted away from.
+fn is_root_an_initramfs() -> bool {
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
+    let mut kinds = mounts.lines().filter_map(|line| line.split_once(' ')?.1.strip_prefix("/ "));
+    kinds.next_back().is_some_and(|kind| kind.starts_with("rootfs "))
+}
+
+impl Bundle {
+    /// `name` is the containers' host name, and must be fit for a file's.
+    pub fn write(runtime: &Runtime, name: &str, view: &View) -> Result<Self> {
+        let folder = runtime.folder.join("bundles").join(name);
+        let executable = std::env::current_exe()?;
+        // It keeps a checkout in somebody's home readable, as it does for a plain function.
+        let powers = Vec::from_iter(geteuid().is_root().then_some("CAP_DAC_OVERRIDE"));
+        let write = || {
+            let root = folder.join("root");
+            fs::create_dir_all(&root)?;
+            let mut mounts = mounts(&root, view, &executable)?;
+            let mut keeper = match view.image {
+                Some(_) => bring_keeper(&executable, &mut mounts)?,
+                None => vec![executable.to_string_lossy().into()],
+            };
+            keeper.push(KEEPER.into());
+            let config = json!({
+                "ociVersion": "1.0.2",
+                "hostname": name,
+                "root": { "path": "root", "readonly": true },
+                "mounts": mounts,
+                "linux": linux(view),
+                "process": {
+                    "args": keeper,
+                    "cwd": "/",
+                    "env": ["HOME=/"],
+                    "user": { "uid": 0, "gid": 0 },
+                    "noNewPrivileges": true,
+                    "capabilities": { "bounding": powers, "effective": powers, "permitted": powers },
+                },
+            });
+            fs::write(folder.join("config.json"), config.to_string())?;
+            anyhow::Ok(keeper)
+        };
+        let keeper =
+            write().with_context(|| format!("cannot write a bundle in {}", folder.display()))?;
+        Ok(Self {
+            name: name.into(),
+            runtime: runtime.program.clone(),
+            state: runtime.state(),
+            must_chroot: is_root_an_initramfs(),
+            folder,
+            keeper,
+        })
+    }
+
+    /// The runtime relays its standard input through a pipe, so the shell moves the tether from
+    /// there to descriptor 3, which is passed on as it is.
+    fn command(&self, verb: &str) -> Command {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", r#"exec "$@" 3<&0 </dev/null"#, "sh"]).arg(&self.runtime);
+        command.arg("--root").arg(&self.state).args([verb, "--preserve-fds", "1"]);
+        // Either would have the runtime take part in systemd's protocols.
+        command.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS");
+        // A signal that is meant for the caller must not end it before it has cleared up.
+        command.process_group(0).stdout(Stdio::null());
+        command
+    }
+
+    /// The command that makes a new container, for [`Tether::tie`](crate::Tether::tie).
+    pub fn run(&self) -> (Command, Container) {
+        let id = format!("offpath-{}-{}", self.name, hex::encode(offpath_os::random::<6>()));
+        let mut command = self.command("run");
+        command.args(self.must_chroot.then_some("--no-pivot"));
+        command.arg("--bundle").arg(&self.folder).arg(&id);
+        (command, Container(id))
+    }
+
+    /// Removes what is left of a container whose runtime was killed.
+    pub fn delete(&self, container: &Container) {
+        let _ = delete(&self.runtime, &self.state, container.0.as_ref());
+    }
+
+    /// The command that adds a process to a container whose keeper has started.
+    pub fn exec(&self, container: &Container) -> Command {
+        let mut command = self.command("exec");
+        command.arg(&container.0).args(&self.keeper);
+        command
+    }
+}
