@@ -9,6 +9,8 @@ use offpath_wire::{FunctionId, InstanceId, NodeId, TenantId};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
+use crate::elastic::{NO_REPLICA, ReplicaId};
+
 /// The secret that the daemons of one deployment share. Functions never see it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ClusterKey(#[serde(with = "hex")] [u8; 32]);
@@ -30,6 +32,9 @@ pub struct Ticket {
     pub tenant: TenantId,
     pub function: FunctionId,
     pub instance: InstanceId,
+    /// The instance's own word. A false one misleads only about its own function.
+    #[serde(default)]
+    pub replica: ReplicaId,
     proof: Proof,
 }
 
@@ -68,7 +73,7 @@ impl ClusterKey {
     pub fn ticket(&self, node: NodeId, token: &Token, instance: InstanceId) -> Ticket {
         let Token { tenant, function, .. } = *token;
         let proof = self.prove("ticket", &claim(node, tenant, function, instance));
-        Ticket { tenant, function, instance, proof }
+        Ticket { tenant, function, instance, replica: NO_REPLICA, proof }
     }
 
     pub fn accepts_ticket(&self, node: NodeId, ticket: &Ticket) -> bool {

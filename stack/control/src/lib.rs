@@ -9,6 +9,7 @@
 
 pub mod attach;
 pub mod duty;
+pub mod elastic;
 mod key;
 pub mod lifeline;
 mod lobby;

@@ -3,21 +3,26 @@
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use offpath_channel::End;
 use offpath_control::Token;
 use offpath_control::attach::{
-    AGENT_VARIABLE, Answer, Credential, HIDE_VARIABLE, TOKEN_VARIABLE, expect_channel, knock,
-    only_fd, unless_refused,
+    AGENT_VARIABLE, Answer, Credential, HIDE_VARIABLE, TOKEN_VARIABLE, Welcome, expect_channel,
+    knock, only_fd, unless_refused,
 };
+use offpath_control::elastic::{NO_REPLICA, REPLICA_VARIABLE, ReplicaId, STANDBY};
+use offpath_os::fork::Pid;
 use offpath_os::poll::Poller;
+use offpath_os::socket::Connection;
 use offpath_pool::{Holder, Pool};
+use offpath_wire::{FunctionId, InstanceId};
 
 use crate::endpoint::Endpoint;
 use crate::links::Links;
-use crate::{Function, Shared, Target};
+use crate::{Function, Shared, Target, forks};
 
 /// Long enough for a daemon that dies in mid-answer to be restarted.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -30,13 +35,70 @@ fn variable(name: &str) -> io::Result<String> {
     })
 }
 
+/// Which replica this process is, if INIT has forked it.
+static FORKED_AS: OnceLock<ReplicaId> = OnceLock::new();
+
+fn replica() -> ReplicaId {
+    let named = || env::var(REPLICA_VARIABLE).ok()?.parse().ok();
+    FORKED_AS.get().copied().or_else(named).unwrap_or(NO_REPLICA)
+}
+
+/// All that agent and engine give a new instance. None of it is in use yet, so a child can have it.
+pub(crate) struct Admission {
+    agent: Connection,
+    welcome: Welcome,
+    pool: Pool,
+    siblings: Vec<(FunctionId, InstanceId, End)>,
+    engine: End,
+}
+
+impl Admission {
+    fn ask(address: &str, token: Token, replica: ReplicaId) -> io::Result<Self> {
+        let agent = knock(address, Credential::Token(token))?;
+        let mut siblings = Vec::new();
+        let (mut welcome, memory) = loop {
+            match unless_refused(agent.recv()?)? {
+                (Answer::Sibling { function, instance, channel: handle }, fds) => {
+                    siblings.push((function, instance, End { handle, fds }));
+                }
+                (Answer::Welcome(welcome), fds) => break (welcome, only_fd(fds)?),
+                _ => return Err(io::Error::other("that is not an agent")),
+            }
+        };
+        let pool = Pool::open(memory, welcome.layout)?;
+        welcome.ticket.replica = replica;
+        let engine = knock(&welcome.engine, Credential::Ticket(welcome.ticket))?;
+        let engine = expect_channel(&engine, engine.recv()?)?;
+        Ok(Self { agent, welcome, pool, siblings, engine })
+    }
+}
+
 impl Function {
     /// Attaches as the function that this process was started for.
+    ///
+    /// With `start = "fork"` in the manifest, the program's first call is where it forks: the call
+    /// returns once in each replica. No second thread may be running by then.
     pub fn attach() -> io::Result<Self> {
+        Self::attach_forking(offpath_os::fork::fork_alone)
+    }
+
+    /// [`attach`](Self::attach), for a runtime that has its own rules for forking. `fork` returns
+    /// the child's id in the parent.
+    pub fn attach_forking(fork: impl Fn() -> io::Result<Option<Pid>>) -> io::Result<Self> {
         if env::var_os(HIDE_VARIABLE).is_some() {
             offpath_os::hide_memory()?;
         }
-        Self::attach_to(&variable(AGENT_VARIABLE)?, &variable(TOKEN_VARIABLE)?)
+        let (address, token) = (variable(AGENT_VARIABLE)?, variable(TOKEN_VARIABLE)?);
+        if forks::is_due() {
+            let token = token.parse().map_err(io::Error::other)?;
+            let (replica, standby) =
+                forks::serve(|| Admission::ask(&address, token, STANDBY), fork)?;
+            FORKED_AS.get_or_init(|| replica);
+            if let Some(Ok(function)) = standby.map(Self::open) {
+                return Ok(function);
+            }
+        }
+        Self::attach_to(&address, &token)
     }
 
     /// Attaches to the agent at `address` as the function that `token` was made for.
@@ -44,7 +106,7 @@ impl Function {
         let token = token.parse().map_err(io::Error::other)?;
         let give_up = Instant::now() + PATIENCE;
         loop {
-            match Self::try_attach(address, token) {
+            match Admission::ask(address, token, replica()).and_then(Self::open) {
                 Ok(function) => return Ok(function),
                 Err(error)
                     if error.kind() == ErrorKind::PermissionDenied || Instant::now() > give_up =>
@@ -63,30 +125,20 @@ impl Function {
         }
     }
 
-    fn try_attach(address: &str, token: Token) -> io::Result<Self> {
-        let agent = knock(address, Credential::Token(token))?;
-        let mut siblings = Vec::new();
-        let (welcome, memory) = loop {
-            match unless_refused(agent.recv()?)? {
-                (Answer::Sibling { function, instance, channel: handle }, fds) => {
-                    siblings.push((function, instance, End { handle, fds }));
-                }
-                (Answer::Welcome(welcome), fds) => break (welcome, only_fd(fds)?),
-                _ => return Err(io::Error::other("that is not an agent")),
-            }
-        };
-        let holder = Holder::new(Pool::open(memory, welcome.layout)?, welcome.ticket.instance);
-        let engine = knock(&welcome.engine, Credential::Ticket(welcome.ticket))?;
-        let engine = expect_channel(&engine, engine.recv()?)?;
+    fn open(admission: Admission) -> io::Result<Self> {
+        let Admission { agent, welcome, pool, siblings, engine } = admission;
+        let holder = Holder::new(pool, welcome.ticket.instance);
         let on_sockets = engine.handle.kind.is_on_sockets();
-
         let poller = Poller::new()?;
         let mut links = Links::new(poller.clone(), holder.clone(), agent, &welcome, engine)?;
         for (function, instance, end) in siblings {
             links.add_sibling(function, instance, end);
         }
+        if welcome.ticket.replica == STANDBY {
+            links.join(replica());
+        }
         let endpoint = RefCell::new(Endpoint::new(links, holder.clone(), welcome.wait, on_sockets));
-        let (names, target) = (welcome.functions, Target(token.function));
+        let (names, target) = (welcome.functions, Target(welcome.ticket.function));
         Ok(Self(Rc::new(Shared { endpoint, holder, poller, names, target })))
     }
 }

@@ -1,6 +1,7 @@
 //! The state behind a `Function`: open calls, waiting requests and the loop that feeds both.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -72,6 +73,10 @@ pub(crate) struct Endpoint {
     pub batching: bool,
     /// The deadline of the request whose handler is running.
     pub inherited: Option<Nanos>,
+    /// Has a clone for each message that is still being handled, of which the engine knows nothing.
+    pub messages: Rc<()>,
+    /// What to tell the engine once this instance is idle.
+    retirement: Option<(LinkId, Descriptor)>,
 }
 
 /// Puts `payload` behind `descriptor` and queues it.
@@ -95,6 +100,8 @@ impl Endpoint {
             now: clock::now(),
             batching: false,
             inherited: None,
+            messages: Rc::default(),
+            retirement: None,
         }
     }
 
@@ -299,6 +306,7 @@ impl Endpoint {
         let Descriptor { kind, len, buffer, id, peer, ttl, status } = descriptor;
         let payload = match kind {
             Kind::Done => status.map(|()| Buffer::empty()),
+            Kind::Retire => return self.retirement = Some((link, descriptor)),
             _ => self.holder.claim(owner, buffer, len).ok_or(Error::Lost),
         };
         if let Kind::Request | Kind::Message = kind {
@@ -329,11 +337,34 @@ impl Endpoint {
         }
     }
 
+    /// Only for when the program has asked to wait, and so is not in the middle of anything.
+    #[cold]
+    fn retire_if_idle(&mut self) {
+        if self.inbox.is_empty()
+            && self.finished.is_empty()
+            && Rc::strong_count(&self.messages) == 1
+            && self.calls.select(|pending| pending.link.is_some()).is_empty()
+            && let Some((link, word)) = self.retirement.take()
+        {
+            self.tally.report(&self.links.agent, self.now);
+            self.links.get(link).into_iter().for_each(|link| link.channel.send(word));
+        }
+    }
+
+    /// Flushes before a wait.
+    #[inline]
+    fn settle(&mut self) {
+        if self.retirement.is_some() {
+            self.retire_if_idle();
+        }
+        self.flush();
+    }
+
     /// Prepares to sleep. Returns when to wake at the latest, or `None` if there is work to do,
     /// which with `on_queued` includes events that have been read but not yet taken.
     pub fn arm(&mut self, on_queued: bool) -> Option<Nanos> {
         self.check_attached().ok()?;
-        self.flush();
+        self.settle();
         self.armed = true;
         let is_queued = on_queued && !(self.inbox.is_empty() && self.finished.is_empty());
         let may_sleep = !is_queued && self.links.iter_mut().all(|link| link.channel.arm());
@@ -351,7 +382,7 @@ impl Endpoint {
     /// Ends a pass: spins, or sleeps until something happens or `limit` comes.
     #[inline]
     pub fn rest(&mut self, worked: bool, limit: Nanos) {
-        self.flush();
+        self.settle();
         match self.pacer.next(self.now, worked) {
             Pace::Continue => {}
             Pace::Peek => self.poll_sockets(Some(Duration::ZERO)),

@@ -24,6 +24,7 @@ mod attach;
 mod call;
 mod endpoint;
 mod executor;
+mod forks;
 pub mod http;
 mod links;
 mod request;

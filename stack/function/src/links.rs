@@ -6,11 +6,12 @@ use std::time::Duration;
 use offpath_channel::{Channel, End};
 use offpath_control::Ticket;
 use offpath_control::attach::{Answer, Credential, Knock, Welcome};
+use offpath_control::elastic::ReplicaId;
 use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use offpath_os::socket::Connection;
 use offpath_pool::{ENGINE, Holder, State};
-use offpath_wire::{FunctionId, InstanceId};
+use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind};
 
 const LINK: u32 = 0;
 const AGENT: Token = Token::new(1, 0);
@@ -94,6 +95,15 @@ impl Links {
         let id = LinkId { place: place as u32, serial: self.serial };
         self.all[place] = Some(Link { id, channel, owner, function });
         Ok(())
+    }
+
+    /// Ends a standby. Should the engine have changed meanwhile, the ticket will tell the new one.
+    pub fn join(&mut self, replica: ReplicaId) {
+        self.ticket.replica = replica;
+        if let Some(engine) = &mut self.all[ENGINE_PLACE] {
+            engine.channel.send(Descriptor { id: replica, ..Descriptor::new(Kind::Join) });
+            engine.channel.flush();
+        }
     }
 
     pub fn add_sibling(&mut self, function: FunctionId, instance: InstanceId, end: End) {

@@ -1,5 +1,6 @@
 //! Requests, and the duty to answer them.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use offpath_os::clock::{self, Nanos};
@@ -28,6 +29,8 @@ impl Request {
 pub struct Responder {
     function: Function,
     path: Option<ReplyPath>,
+    /// A replica is not retired while it holds the responder of a message.
+    _message: Option<Rc<()>>,
 }
 
 impl Responder {
@@ -60,5 +63,6 @@ impl Drop for Responder {
 pub(crate) fn open(function: &Function, incoming: Incoming) -> (Request, Responder) {
     let Incoming { payload, caller, wants_reply, path } = incoming;
     let request = Request { payload, caller: Target(caller), deadline: path.deadline };
-    (request, Responder { function: function.clone(), path: wants_reply.then_some(path) })
+    let _message = (!wants_reply).then(|| function.endpoint().messages.clone());
+    (request, Responder { function: function.clone(), path: wants_reply.then_some(path), _message })
 }

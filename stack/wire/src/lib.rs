@@ -133,13 +133,23 @@ pub enum Kind {
     Locked = 11,
     /// Between fabric peers that write: the oldest `id` payloads have been copied out.
     Copied = 12,
+    /// Engine to agent: function `peer` should have `id` replicas.
+    Scale = 13,
+    /// An instance that was on standby, to its engine: it is now replica `id`. Engine to agent:
+    /// that replica takes requests.
+    Join = 14,
+    /// Engine to agent: replica `id` has no instance any more.
+    Leave = 15,
+    /// Engine to instance: send this back once you are idle. Engine to agent: replica `id` is.
+    Retire = 16,
 }
 
 impl Kind {
     fn decode(code: u8) -> Result<Self, Malformed> {
         use Kind::*;
-        const ALL: [Kind; 12] = [
-            Request, Message, Reply, Done, Credit, Want, Post, Release, Audit, Lock, Locked, Copied,
+        const ALL: [Kind; 16] = [
+            Request, Message, Reply, Done, Credit, Want, Post, Release, Audit, Lock, Locked,
+            Copied, Scale, Join, Leave, Retire,
         ];
         ALL.get(usize::from(code).wrapping_sub(1)).copied().ok_or(Malformed::Kind(code))
     }
