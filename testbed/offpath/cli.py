@@ -17,6 +17,7 @@ from offpath.cluster import command as cluster
 from offpath.errors import OffpathError, UsageError
 from offpath.image import command as image
 from offpath.kubernetes import command as kubernetes
+from offpath.verbs import command as verbs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(bfb.app, name="bfb")
@@ -299,6 +300,7 @@ def dashboard(
 
 
 app.command()(cluster.deploy)
+app.command(context_settings=verbs.PASS_THROUGH)(verbs.verbs)
 
 
 @app.command()
