@@ -39,6 +39,13 @@ metrics! {
     CallErrors: counter "call_errors_total", "Those that ended in an error.";
     OpenRequests: gauge "function_open_requests",
         "Requests that the engine has delivered to a function and that await its answer.";
+    HeldRequests: gauge "function_held_requests", "Requests that wait for a replica to start.";
+    Replicas: gauge "function_replicas", "Replicas of an elastic function, by state.";
+    ReplicasWanted: gauge "function_wanted_replicas", "Replicas that its load calls for.";
+    Starts: counter "function_starts_total", "Replicas that have been started, by start mode.";
+    StartDuration: histogram "function_start_duration_seconds",
+        "From the decision to start a replica until it takes requests.";
+    Retirements: counter "function_retirements_total", "Replicas that have been drained and ended.";
     SentBytes: counter "fabric_sent_bytes_total", "Payload bytes given to the fabric.";
     SentMessages: counter "fabric_sent_messages_total", "Payloads given to the fabric.";
     Queued: gauge "fabric_queued_messages", "Payloads that await a credit, or their turn.";
