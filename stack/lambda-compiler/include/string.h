@@ -1,0 +1,2 @@
+/* Lambdas have those of its functions that this declares. */
+#include <offpath_lambda.h>
