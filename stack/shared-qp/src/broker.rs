@@ -1,0 +1,87 @@
+//! Connects the shared queue pairs, and spreads clients over them.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::mpsc;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use offpath_os::poll::{Alarm, Events, Interest, Poller, Token};
+use offpath_os::socket::{Connection, Listener};
+use offpath_verbs::{Device, Port};
+
+use crate::link::Link;
+use crate::protocol::{Hello, MOST_IN_BATCH};
+use crate::worker::{Door, MOST_CLIENTS, Worker};
+
+pub const MOST_PAIRS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A path, or @NAME in the abstract namespace. Only root and this user are served.
+    #[arg(long)]
+    socket: String,
+    #[arg(long, value_name = "IP:PORT")]
+    peer: SocketAddr,
+    /// Each has a thread. By default, one for every two CPUs.
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=MOST_PAIRS as i64))]
+    queue_pairs: Option<u8>,
+}
+
+/// Takes the place of a broker that has died.
+fn listen(address: &str) -> Result<Listener> {
+    ensure!(address.parse::<SocketAddr>().is_err(), "--socket is a path or @NAME, not {address}");
+    let is_socket = fs::symlink_metadata(address).is_ok_and(|it| it.file_type().is_socket());
+    if is_socket
+        && Connection::connect(address).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused)
+    {
+        fs::remove_file(address)?;
+    }
+    Listener::bind(address).with_context(|| format!("cannot listen on {address}"))
+}
+
+fn direct(socket: Connection, doors: &[Door]) {
+    let door = doors.iter().min_by_key(|it| it.clients()).expect("there is at least one pair");
+    let ourselves = rustix::process::geteuid().as_raw();
+    let refusal = if !socket.peer_user().is_ok_and(|user| user == 0 || user == ourselves) {
+        "the broker serves only root and its own user".into()
+    } else if door.clients() >= MOST_CLIENTS {
+        format!("each queue pair has {MOST_CLIENTS} clients already; raise --queue-pairs")
+    } else {
+        return door.admit(socket);
+    };
+    let _ = socket.try_send(&Hello::Refused(refusal), &[]);
+}
+
+/// Returns only if it fails.
+pub fn serve(options: &Options) -> Result<()> {
+    let (listener, poller) = (listen(&options.socket)?, Poller::new()?);
+    poller.add(&listener, Token::new(0, 0), Interest::Input)?;
+    let device = Device::open(Port::find(None, None)?)?;
+    let by_cpus = thread::available_parallelism().map_or(1, |it| it.get() / 2).clamp(1, MOST_PAIRS);
+    let (mut doors, (report, outcomes)) = (Vec::new(), mpsc::channel());
+    for _ in 0..options.queue_pairs.map_or(by_cpus, usize::from) {
+        let link = Link::connect(&device, options.peer, MOST_CLIENTS * MOST_IN_BATCH)?;
+        let (worker, door) = Worker::new(&device, link)?;
+        let (report, alarm) = (report.clone(), Alarm::new(&poller, Token::new(0, 0))?);
+        thread::spawn(move || {
+            let _ = report.send(worker.run());
+            alarm.ring();
+            // Closing the alarm would take its ring back.
+            std::mem::forget(alarm);
+        });
+        doors.push(door);
+    }
+    println!("ready");
+    let mut events = Events::default();
+    loop {
+        poller.wait(&mut events, None)?;
+        if let Ok(outcome) = outcomes.try_recv() {
+            return outcome;
+        }
+        while let Ok(socket) = listener.accept() {
+            direct(socket, &doors);
+        }
+    }
+}
