@@ -1,0 +1,1 @@
+"""Building lambdas, and the `offpath lambda` commands."""
