@@ -17,12 +17,14 @@ from offpath.cluster import command as cluster
 from offpath.errors import OffpathError, UsageError
 from offpath.image import command as image
 from offpath.kubernetes import command as kubernetes
+from offpath.lambdas import command as lambdas
 from offpath.verbs import command as verbs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(bfb.app, name="bfb")
 app.add_typer(image.app, name="image")
 app.add_typer(kubernetes.app, name="kubernetes")
+app.add_typer(lambdas.app, name="lambda")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TargetName = Annotated[
