@@ -18,9 +18,13 @@ use offpath_verbs::{
 use crate::kit::register;
 use crate::{REGION_BYTES, find_port, ready};
 
-const MOST_CALLERS: usize = 1024;
 /// Sends that one caller can have in the store at a time, each of up to [`REGION_BYTES`].
 const SLOTS: u64 = 4;
+/// A caller may ask for up to this many, which are then smaller.
+const MOST_SLOTS: u64 = 512;
+const SMALL_SLOT_BYTES: usize = 4096;
+/// Of all callers together.
+const ALL_SLOTS: u64 = 8192;
 const MAGIC: [u8; 4] = *b"OPS1";
 
 /// What a store tells a caller as it accepts: `OPS1`, then these fields in little-endian order.
@@ -58,23 +62,29 @@ impl Welcome {
     }
 }
 
+struct Slots {
+    memory: Registered,
+    count: u64,
+    bytes: u32,
+}
+
 struct Guest {
     pair: QueuePair,
-    slots: Registered,
+    slots: Slots,
     caller: Caller,
 }
 
 /// A request's id is its guest's serial number, its slot, and whether it is an echo.
 fn id(serial: u64, slot: u64, is_echo: bool) -> u64 {
-    (serial * SLOTS + slot) << 1 | u64::from(is_echo)
+    (serial * MOST_SLOTS + slot) << 1 | u64::from(is_echo)
 }
 
-fn parts(slots: &Registered, slot: u64, length: u32) -> [Sge; 2] {
-    [slots.range(slot * REGION_BYTES as u64, length), Sge::default()]
+fn parts(slots: &Slots, slot: u64, length: u32) -> [Sge; 2] {
+    [slots.memory.range(slot * u64::from(slots.bytes), length), Sge::default()]
 }
 
-fn receive(slots: &Registered, serial: u64, slot: u64) -> Receive {
-    Receive { id: id(serial, slot, false), parts: parts(slots, slot, REGION_BYTES as u32) }
+fn receive(slots: &Slots, serial: u64, slot: u64) -> Receive {
+    Receive { id: id(serial, slot, false), parts: parts(slots, slot, slots.bytes) }
 }
 
 struct Server {
@@ -88,19 +98,26 @@ struct Server {
 }
 
 impl Server {
-    /// A greeting may begin with the caller's MTU.
+    /// A greeting is the caller's MTU and the slots that it wants, as little-endian `u32`s. Zero
+    /// leaves either to the store.
     fn admit(&mut self, caller: Caller, greeting: &[u8]) -> io::Result<()> {
-        if self.guests.len() == MOST_CALLERS {
-            return Err(io::Error::other(format!("it has {MOST_CALLERS} connections already")));
+        let words = greeting.as_chunks().0;
+        let wish = |at: usize| words.get(at).map(|it| u32::from_le_bytes(*it)).filter(|it| *it > 0);
+        let mtu = self.device.mtu()?.min(wish(0).unwrap_or(u32::MAX));
+        let (count, bytes) =
+            wish(1).map_or((SLOTS, REGION_BYTES), |count| (count.into(), SMALL_SLOT_BYTES));
+        let taken: u64 = self.guests.values().map(|guest| guest.slots.count).sum();
+        let room = MOST_SLOTS.min(ALL_SLOTS - taken);
+        if count > room {
+            return Err(io::Error::other(format!("it needs {count} slots, and can have {room}")));
         }
-        let theirs = greeting.first_chunk().map(|it| u32::from_le_bytes(*it)).filter(|it| *it > 0);
-        let mtu = self.device.mtu()?.min(theirs.unwrap_or(u32::MAX));
-        let length = SLOTS as usize * REGION_BYTES;
+        let length = count as usize * bytes;
         let memory = Mapping::new(shm::create("offpath-echo", length)?, length)?;
-        let slots = Registered::new(&self.device, memory, length, Access::Local)?;
-        let mut pair = QueuePair::with_own_receives(&self.completions, SLOTS as u32)?;
+        let memory = Registered::new(&self.device, memory, length, Access::Local)?;
+        let slots = Slots { memory, count, bytes: bytes as u32 };
+        let mut pair = QueuePair::with_own_receives(&self.completions, count as u32)?;
         self.serial += 1;
-        let receives: Vec<_> = (0..SLOTS).map(|slot| receive(&slots, self.serial, slot)).collect();
+        let receives: Vec<_> = (0..count).map(|slot| receive(&slots, self.serial, slot)).collect();
         let answer = Welcome { mtu, ..self.welcome }.encode();
         self.listener.accept(caller, &mut pair, mtu, &answer, |it| it.post_receives(&receives))?;
         self.guests.insert(self.serial, Guest { pair, slots, caller });
@@ -109,7 +126,8 @@ impl Server {
 
     /// A slot is a receive, then the echo of what it got, then a receive again.
     fn carry_on(&mut self, done: Completion) {
-        let (serial, slot, was_echo) = (done.id / 2 / SLOTS, done.id / 2 % SLOTS, done.id & 1 == 1);
+        let (serial, slot, was_echo) =
+            (done.id / 2 / MOST_SLOTS, done.id / 2 % MOST_SLOTS, done.id & 1 == 1);
         let Some(Guest { pair, slots, caller }) = self.guests.get_mut(&serial) else { return };
         let (id, operation) = (id(serial, slot, true), Operation::Send(done.immediate));
         let mut post = || match was_echo {
@@ -180,7 +198,7 @@ impl Store {
             serial: 0,
             listener: Listener::bind(&device, port)?,
             // Twice what its guests can have, as those that have left may have some there too.
-            completions: CompletionQueue::new(&device, 2 * SLOTS as u32 * MOST_CALLERS as u32)?,
+            completions: CompletionQueue::new(&device, 2 * ALL_SLOTS as u32)?,
             welcome: Welcome { key, address, length: length as u64, mtu: 0 },
             device,
             _pinned: pinned,
