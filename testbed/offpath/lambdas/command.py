@@ -1,4 +1,4 @@
-"""`offpath lambda`. The compiler and the runtime read their own options, and give their own help."""
+"""`offpath lambda`. The compiler and the runtime read their own options and give their help."""
 
 import os
 import signal

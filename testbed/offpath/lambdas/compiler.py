@@ -17,7 +17,9 @@ def find(program: str) -> str:
     """The path of the compiler or the runtime, which are built only on first use."""
     if found := installation.which(program):
         return found
-    raise OffpathError(f"{program} is not built; `./offpath lambda` or `ci/setup lambdas` builds it")
+    raise OffpathError(
+        f"{program} is not built; `./offpath lambda` or `ci/setup lambdas` builds it"
+    )
 
 
 def arguments(sources: Iterable[Path], out: Path | str, defines: Iterable[str] = ()) -> list[str]:
