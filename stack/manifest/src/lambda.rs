@@ -1,7 +1,7 @@
 //! The `[lambdas]` table, and the functions that are lambdas. `docs/lambdas.md` explains each key.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
 use offpath_sched::UnitPolicy;
@@ -21,16 +21,13 @@ const MAX_SERVICES: usize = 16;
 pub struct Lambdas {
     /// Where it takes packets. Without one, only the gateway and functions can call it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub listen: Option<SocketAddr>,
-    /// A DPDK device. Without one, `listen` is a UDP socket.
+    pub listen: Option<SocketAddrV4>,
+    /// A DPDK device. Without one, or with `udp`, `listen` is a UDP socket.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<String>,
-    /// Where unmatched packets go: a DPDK device beside a `port`, and else a UDP address.
+    /// Where unmatched packets go: a UDP server's address, or a DPDK device beside a `port`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// More arguments for DPDK's environment.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub eal: Vec<String>,
     pub scheduler: LambdaScheduler,
 }
 
@@ -38,6 +35,38 @@ impl Lambdas {
     /// The runtime's name as a fabric endpoint. No worker node can have it.
     pub fn node_name(worker: &str) -> String {
         format!("{worker}.lambdas")
+    }
+
+    pub fn device(&self) -> Option<&str> {
+        self.port.as_deref().filter(|port| !port.eq_ignore_ascii_case("udp"))
+    }
+
+    pub fn host_server(&self) -> Option<SocketAddrV4> {
+        self.host.as_ref()?.parse().ok()
+    }
+
+    pub fn host_device(&self) -> Option<&str> {
+        self.host.as_deref().filter(|_| self.host_server().is_none())
+    }
+
+    /// Whether a runtime that was started with `other` can serve this.
+    pub fn has_ports_of(&self, other: &Self) -> bool {
+        (self.listen, self.device(), &self.host) == (other.listen, other.device(), &other.host)
+    }
+
+    fn check(&self) -> Result<(), Problem> {
+        if self.listen.is_none() && (self.port.is_some() || self.host.is_some()) {
+            let cause = "must be given with `port` or `host`, as in \"10.0.0.2:4780\"";
+            return Err(Problem::at(&["lambdas", "listen"], cause));
+        }
+        if self.device().is_some() && self.listen.is_some_and(|listen| listen.port() == 0) {
+            return Err(Problem::at(&["lambdas", "listen"], "needs a port above 0 on DPDK"));
+        }
+        if self.device().is_none() && self.host_device().is_some() {
+            let cause = "must be an address such as \"127.0.0.1:9000\", unless `port` is DPDK's";
+            return Err(Problem::at(&["lambdas", "host"], cause));
+        }
+        Ok(())
     }
 
     pub(crate) fn is_default(&self) -> bool {
@@ -103,7 +132,8 @@ pub struct LambdaPlan {
     pub entry: Option<String>,
     pub id: u32,
     pub udp_ports: Vec<u16>,
-    pub is_idempotent: bool,
+    /// `None` leaves it to the source.
+    pub idempotent: Option<bool>,
     /// `None` leaves each limit to the sandbox.
     pub cycles: Option<u64>,
     pub memory: Option<Bytes>,
@@ -119,6 +149,11 @@ impl Function {
             ("command", !self.command.is_empty()),
             ("replicas", self.replicas != 1),
             ("env", !self.env.is_empty()),
+            ("scale", self.scale.is_some()),
+            ("start", self.start != crate::Start::Process),
+            ("volumes", !self.volumes.is_empty()),
+            ("handler", self.handler.is_some()),
+            ("rdma", self.rdma.is_some()),
         ];
         let of_lambdas = [
             ("entry", self.entry.is_some()),
@@ -155,11 +190,8 @@ impl Manifest {
     }
 
     pub(crate) fn resolve_lambdas(&self, plan: &Plan) -> Result<Vec<LambdaPlan>, Problem> {
-        let Lambdas { listen, port, host, .. } = &self.lambdas;
-        if listen.is_none() && (port.is_some() || host.is_some()) {
-            let cause = "must be given with `port` or `host`, as in \"10.0.0.2:4780\"";
-            return Err(Problem::at(&["lambdas", "listen"], cause));
-        }
+        self.lambdas.check()?;
+        let listen = self.lambdas.listen;
         let (mut lambdas, mut ids, mut ports) = (Vec::new(), HashMap::new(), HashMap::new());
         ports.extend(listen.map(|it| (it.port(), "lambdas.listen")));
         for (function, it) in (0..).zip(&plan.functions).filter(|it| it.1.spec.lambda.is_some()) {
@@ -206,7 +238,7 @@ impl Manifest {
             within(&at("cycles"), cycles, 100..=10_000_000_000)?;
         }
         if let Some(memory) = spec.memory {
-            within(&at("memory"), memory, Bytes(64 << 10)..=Bytes(1 << 30))?;
+            within(&at("memory"), memory, Bytes(128 << 10)..=Bytes(1 << 30))?;
         }
         let next = spec.next.as_ref();
         let next = next.map(|next| find(&at("next"), "function", next, self.functions.keys()));
@@ -224,7 +256,7 @@ impl Manifest {
             entry: spec.entry.clone(),
             id: id.unwrap_or_else(|| Match::id_of(name)),
             udp_ports,
-            is_idempotent: spec.idempotent.unwrap_or(false),
+            idempotent: spec.idempotent,
             cycles: spec.cycles,
             memory: spec.memory,
             services: spec.services.clone(),
