@@ -42,6 +42,7 @@ class Job(jobs.Job):
         variables = {
             "PATH": f"{binaries}:/usr/sbin:/usr/bin:/busybox",
             "PYTHONPATH": str(installation.root() / "testbed"),
+            "OFFPATH_BIN_DIR": str(binaries),
             "OFFPATH_STATE_DIR": f"/run/{self._folder.name}",
             **environment,
         }
