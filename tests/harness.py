@@ -147,7 +147,7 @@ class App:
             (self.folder / "site.json").write_text(json.dumps(site))
             command += ["--site", self.folder / "site.json"]
         env = {
-            "PATH": os.defpath,
+            "PATH": f"{os.defpath}:{stage.path}",
             "PYTHONPATH": str(stage.path),
             "LD_LIBRARY_PATH": str(stage.path),
             "OFFPATH_STATE_DIR": str(self.state),

@@ -61,8 +61,12 @@ impl Agent {
         // Before it gets the pool: our successor must know of everybody who might hold a buffer.
         self.lifeline.keep(member.keepsake(), connection)?;
 
-        if self.plan.network.local_calls == LocalCalls::Direct {
-            for sibling in self.members_of(tenant).filter(|other| other.instance != instance) {
+        // The engine must see every call of an elastic function, to count its load and to drain it.
+        let is_fixed =
+            |id| self.plan.functions.get(usize::from(id)).is_none_or(|it| !it.spec.is_elastic());
+        if self.plan.network.local_calls == LocalCalls::Direct && is_fixed(function) {
+            let others = self.members_of(tenant).filter(|other| other.instance != instance);
+            for sibling in others.filter(|other| is_fixed(other.function)) {
                 // Two that cannot be introduced still reach each other through the engine.
                 let _ = ChannelKind::Ring.pair().and_then(|[old, new]| {
                     sibling.introduce(member, old)?;

@@ -5,6 +5,8 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use offpath_control::attach::{Answer, offer_channel};
+use offpath_control::elastic::Notice;
+use offpath_control::lifeline::Report;
 use offpath_os::poll::Token;
 use offpath_os::socket::Connection;
 use offpath_pool::{ENGINE, State};
@@ -44,7 +46,12 @@ impl Agent {
         engine.disarm();
         loop {
             match engine.recv() {
-                Ok(Some(Descriptor { kind, peer, len, buffer, .. })) => {
+                Ok(Some(descriptor @ Descriptor { kind, peer, len, buffer, .. })) => {
+                    if let Some(notice) = Notice::decode(descriptor) {
+                        // If the supervisor is gone, so shall we be.
+                        let _ = self.lifeline.report(&Report::Notice(peer, notice));
+                        continue;
+                    }
                     let store = self.stores.get_mut(&peer).expect("the engine has the same plan");
                     match kind {
                         Kind::Want => store.owed += len,

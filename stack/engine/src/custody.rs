@@ -107,8 +107,13 @@ impl Custody {
     }
 
     fn tell_release(&mut self, tenant: TenantId, buffer: BufferRef) {
+        self.tell(Descriptor { peer: tenant, buffer, ..Descriptor::new(Kind::Release) });
+    }
+
+    /// An agent that is away hears nothing.
+    pub fn tell(&mut self, descriptor: Descriptor) {
         if let Agent::Linked(channel) = &mut self.agent {
-            channel.send(Descriptor { peer: tenant, buffer, ..Descriptor::new(Kind::Release) });
+            channel.send(descriptor);
         }
     }
 
@@ -195,18 +200,22 @@ impl Custody {
         }
     }
 
-    pub fn notify(&mut self, event: Event) -> io::Result<()> {
+    /// Returns whether a new agent has been linked.
+    pub fn notify(&mut self, event: Event) -> io::Result<bool> {
         match &mut self.agent {
             Agent::Linked(channel) => channel.notify(event),
             Agent::Knocking(knock) => match knock.notify(event) {
                 Ok(None) => {}
-                Ok(Some(end)) => self.relink(end.open(&self.poller, TOKEN)?),
+                Ok(Some(end)) => {
+                    self.relink(end.open(&self.poller, TOKEN)?);
+                    return Ok(true);
+                }
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
                 Err(_) => self.agent = Agent::Away { retry_at: clock::now() + RETRY },
             },
             Agent::Away { .. } => {}
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Repeats to a new agent whatever its predecessor may not have heard.

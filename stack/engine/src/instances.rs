@@ -52,7 +52,7 @@ pub(crate) struct Instances {
     table: Slab<Instance>,
     /// One more than the highest place ever used.
     places: usize,
-    /// The places of each function's instances.
+    /// The places of each function's instances that are given requests.
     by_function: Vec<Vec<usize>>,
     /// By tenant, the latest instances to leave and why. Their tickets are spent.
     departed: Vec<VecDeque<(InstanceId, String)>>,
@@ -91,8 +91,26 @@ impl Instances {
 
     /// The requests that await an answer from any instance of `function`.
     pub fn open_requests(&self, function: FunctionId) -> usize {
-        let places = &self.by_function[usize::from(function)];
-        places.iter().map(|place| self.table[*place].inbound.len()).sum()
+        let own = self.table.iter().filter(|(_, it)| it.address.function == function);
+        own.map(|(_, instance)| instance.inbound.len()).sum()
+    }
+
+    pub fn open_at(&self, place: usize) -> usize {
+        self.table[place].inbound.len()
+    }
+
+    /// Whether `function` can be given a request without any instance having more than `limit`.
+    pub fn has_room(&self, function: FunctionId, limit: usize) -> bool {
+        self.by_function[usize::from(function)].iter().any(|place| self.open_at(*place) < limit)
+    }
+
+    /// Starts or stops giving requests to the instance at `place`.
+    pub fn set_routed(&mut self, place: usize, is_routed: bool) {
+        let function = usize::from(self.table[place].address.function);
+        if let Some(places) = self.by_function.get_mut(function) {
+            places.retain(|other| *other != place);
+            places.extend(is_routed.then_some(place));
+        }
     }
 
     fn of_tenant(&self, tenant: TenantId) -> impl Iterator<Item = (usize, &Instance)> {
@@ -122,7 +140,7 @@ impl Instances {
         self.get(place)
     }
 
-    /// Gives the holder of a good ticket its channel.
+    /// Gives the holder of a good ticket its channel, and returns its place.
     pub fn attach(
         &mut self,
         connection: &Connection,
@@ -130,7 +148,7 @@ impl Instances {
         kind: ChannelKind,
         comch: Option<&comch::Server>,
         poller: &Poller,
-    ) -> io::Result<()> {
+    ) -> io::Result<usize> {
         if let Some((_, why)) = self.departed[usize::from(tenant)].iter().find(|it| it.0 == id) {
             return Err(io::Error::other(format!("the engine dropped this instance: {why}")));
         }
@@ -151,17 +169,12 @@ impl Instances {
         let (inbound, outbound) = Default::default();
         self.table.insert(Instance { channel, address, id, inbound, outbound });
         self.places = self.places.max(place + 1);
-        if let Some(places) = self.by_function.get_mut(usize::from(function)) {
-            places.push(place);
-        }
-        Ok(())
+        Ok(place)
     }
 
     pub fn remove(&mut self, place: usize, why: String) -> Instance {
+        self.set_routed(place, false);
         let instance = self.table.remove(place);
-        if let Some(places) = self.by_function.get_mut(usize::from(instance.address.function)) {
-            places.retain(|other| *other != place);
-        }
         let departed = &mut self.departed[usize::from(instance.address.tenant)];
         departed.push_front((instance.id, why));
         departed.truncate(2 * MAX_INSTANCES);

@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod custody;
+mod demand;
+mod elastic;
 mod instances;
 mod pools;
 mod switch;
@@ -15,6 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use custody::Custody;
+use elastic::Fleets;
 use instances::Instances;
 use offpath_channel::comch;
 use offpath_control::attach::{Credential, refuse};
@@ -48,6 +51,7 @@ struct Engine {
     lobby: Lobby,
     custody: Custody,
     instances: Instances,
+    fleets: Fleets,
     /// On a BlueField, what all the instances' channels go through.
     comch: Option<comch::Server>,
     transport: Transport,
@@ -84,7 +88,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
     let wait = plan.wait(plan.network.wait, cores);
     let pacer = Pacer::new(wait, transport.is_on_sockets() || plan.network.channel.is_on_sockets());
-    let instances = Instances::new(&plan);
+    let (instances, fleets) = (Instances::new(&plan), Fleets::new(&plan, node));
     let Network { channel, dpu_pci, host_pci, .. } = plan.network;
     let serve =
         || comch::Server::start(channel, [dpu_pci, host_pci], &poller, Token::new(COMCH, 0));
@@ -100,6 +104,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
         lobby,
         custody,
         instances,
+        fleets,
         comch,
         transport,
         drills,
@@ -111,6 +116,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
 impl Engine {
     fn run(mut self, mut pacer: Pacer) -> io::Result<()> {
         let (mut arrivals, mut events) = (Vec::new(), Events::default());
+        self.repeat_notices();
         loop {
             self.comch.iter().try_for_each(comch::Server::poll)?;
             let worked = self.pass(&mut arrivals);
@@ -139,6 +145,7 @@ impl Engine {
             worked |= self.serve_instance(place);
         }
         worked |= self.serve_agent();
+        self.serve_fleets();
         self.custody.flush(&self.transport, self.now);
         self.transport.flush(self.now);
         self.instances.iter_mut().for_each(|instance| instance.channel.flush());
@@ -147,7 +154,7 @@ impl Engine {
 
     /// Returns when to wake at the latest, or `None` if there is work to do.
     fn arm(&mut self) -> Option<Nanos> {
-        let wake_at = self.transport.arm()?.min(self.custody.arm()?);
+        let wake_at = self.transport.arm()?.min(self.custody.arm()?).min(self.fleets.review_at);
         self.comch.iter().all(comch::Server::arm).then_some(())?;
         self.instances.iter_mut().all(|instance| instance.channel.arm()).then_some(wake_at)
     }
@@ -166,16 +173,19 @@ impl Engine {
                     instance.channel.notify(event);
                 }
             }
-            AGENT => self.custody.notify(event)?,
+            AGENT => {
+                if self.custody.notify(event)? {
+                    self.repeat_notices();
+                }
+            }
             LOBBY => match self.lobby.notify(&self.poller, event.token) {
                 Some((connection, Credential::Ticket(ticket)))
                     if self.key.accepts_ticket(self.node, &ticket) =>
                 {
                     let (kind, comch) = (self.plan.network.channel, self.comch.as_ref());
-                    if let Err(error) =
-                        self.instances.attach(&connection, ticket, kind, comch, &self.poller)
-                    {
-                        refuse(&connection, error.to_string());
+                    match self.instances.attach(&connection, ticket, kind, comch, &self.poller) {
+                        Ok(place) => self.welcome(place, &ticket),
+                        Err(error) => refuse(&connection, error.to_string()),
                     }
                 }
                 Some((connection, _)) => refuse(&connection, "that is no ticket for this engine"),
@@ -200,6 +210,9 @@ impl Engine {
         for (id, it) in (0..).zip(&self.plan.functions).filter(|(_, it)| it.node == self.node) {
             let labels = [("tenant", &*self.plan.tenant(it.tenant).name), ("function", &it.name)];
             page.add(Metric::OpenRequests, &labels, self.instances.open_requests(id));
+            if let Some(held) = self.fleets.held(id) {
+                page.add(Metric::HeldRequests, &labels, held);
+            }
         }
         self.transport.measure(&self.plan, self.node, &mut page);
         page

@@ -61,6 +61,7 @@ impl Engine {
     fn detach(&mut self, place: usize, why: Departure) {
         let mut instance = self.instances.remove(place, why.to_string());
         let Address { tenant, function, .. } = instance.address;
+        self.leave(place, function);
         if why != Broken::Closed.into()
             && let Some(function) = self.plan.functions.get(usize::from(function))
         {
@@ -83,9 +84,12 @@ impl Engine {
                 return Err(Departure::NotItsBuffer);
             }
         }
+        let place = source.instance as usize;
         match kind {
             Kind::Request | Kind::Message => self.on_call(source, descriptor),
             Kind::Reply | Kind::Done => self.on_answer(source, descriptor),
+            Kind::Join if self.join(place, source.function, descriptor.id) => {}
+            Kind::Retire if self.hear_retire(place, source.function, descriptor.id) => {}
             _ => return Err(Departure::Forbidden(kind)),
         }
         Ok(())
@@ -178,9 +182,12 @@ impl Engine {
         let descriptor = Descriptor { kind, len, buffer, id, peer: source.function, ttl, status };
         if matches!(kind, Kind::Request | Kind::Message) {
             let caller = Caller { node, address: source, id, deadline: self.now + ttl.as_nanos() };
-            if let Err(error) = self.deliver_request(destination, caller, descriptor) {
-                self.recycle(destination.tenant, buffer);
-                self.finish(destination, caller, Err(error));
+            let taken = match self.fleets.has(destination.function) {
+                true => self.hold(destination, caller, descriptor),
+                false => self.deliver_request(destination, caller, descriptor),
+            };
+            if let Err(error) = taken {
+                self.refuse(destination, caller, descriptor, error);
             }
         } else if let Some(caller) = self.instances.at(destination)
             && caller.accept_answer(id, node)
@@ -194,7 +201,25 @@ impl Engine {
         }
     }
 
-    fn deliver_request(&mut self, to: Address, caller: Caller, descriptor: Descriptor) -> Status {
+    /// Ends a request that no instance has seen.
+    pub(crate) fn refuse(
+        &mut self,
+        to: Address,
+        caller: Caller,
+        request: Descriptor,
+        error: Error,
+    ) {
+        self.recycle(to.tenant, request.buffer);
+        self.finish(to, caller, Err(error));
+    }
+
+    #[inline]
+    pub(crate) fn deliver_request(
+        &mut self,
+        to: Address,
+        caller: Caller,
+        descriptor: Descriptor,
+    ) -> Status {
         let callee = self.instances.least_busy(to.function).ok_or(Error::Unavailable)?;
         // Unread requests hold buffers, and one stuck function must not take its tenant's whole pool.
         if callee.channel.backlog() > self.plan.tenant(to.tenant).layout.buffers as usize / 4 {

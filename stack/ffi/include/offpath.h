@@ -76,8 +76,14 @@ int offpath_abi_version(void);
 const char *offpath_strerror(int status);
 
 /* Attaches as the function that this process was started for. On failure returns NULL and, if
- * `why` is not NULL, points it at a text that lasts like that of offpath_strerror. */
+ * `why` is not NULL, points it at a text that lasts like that of offpath_strerror.
+ *
+ * With `start = "fork"` in the manifest, the program's first call is where it forks: the call
+ * returns once in each replica. No second thread may be running by then. */
 offpath_function *offpath_attach(const char **why);
+/* The same, for a language's runtime. It neither looks for other threads nor flushes streams, so
+ * the caller must have made the process fit to be forked. */
+offpath_function *offpath_attach_forking(const char **why);
 /* Consumes `function`. The instance leaves once its calls and responders are gone too. */
 void offpath_detach(offpath_function *function);
 int offpath_resolve(offpath_function *function, const char *name, uint16_t *target);

@@ -5,6 +5,7 @@
 //! allows NULL; all have the ABI of a plain pointer.
 #![allow(unsafe_code, clippy::missing_safety_doc, clippy::boxed_local)]
 
+mod forks;
 mod rdma;
 
 use std::cell::RefCell;

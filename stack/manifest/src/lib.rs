@@ -19,6 +19,8 @@
 mod access;
 mod diagnostic;
 mod document;
+mod elastic;
+mod handler;
 pub mod inventory;
 mod lambda;
 mod machine;
@@ -33,6 +35,8 @@ mod workers;
 pub use access::{FStack, RateLimit, Tls};
 pub use diagnostic::{Diagnostic, Problem};
 pub use document::{Dialect, Document};
+pub use elastic::{Scaling, Start};
+pub use handler::Rdma;
 pub use lambda::{LambdaPlan, LambdaScheduler, Lambdas, Match};
 pub use machine::find_program;
 pub use network::{FabricKind, LocalCalls, Mode, Network, Transfer, WaitPolicy};

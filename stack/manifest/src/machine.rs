@@ -26,6 +26,10 @@ pub(crate) fn check_programs(plan: &Plan, is_here: impl Fn(&str) -> bool) -> Res
             let cause = format!("{} is not a directory", directory.display());
             return Err(Problem::at(&at("directory"), cause));
         }
+        if let Some(volume) = function.spec.volumes.iter().find(|it| !it.is_dir()) {
+            let cause = format!("{} is not a directory; make it first", volume.display());
+            return Err(Problem::at(&at("volumes"), cause));
+        }
         if find_program(&function.spec).is_none() {
             let cause = if program.contains('/') {
                 format!("{program:?} is not an executable file, looking from {directory:?}")

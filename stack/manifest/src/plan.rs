@@ -39,6 +39,7 @@ pub struct TenantPlan {
     pub weight: u32,
     pub layout: Layout,
     pub hugepages: bool,
+    pub direct_rdma: bool,
     /// The tenants that may call this one, itself included.
     pub callers: Vec<TenantId>,
     /// The nodes where it has functions.
@@ -166,7 +167,7 @@ impl Plan {
     /// What `policy` means when the whole app shares `cores`, one of which is left for its clients.
     pub fn wait(&self, policy: WaitPolicy, cores: usize) -> Wait {
         let programs = self.functions.iter().filter(|it| it.spec.lambda.is_none());
-        let instances: usize = programs.map(|it| it.spec.replicas as usize).sum();
+        let instances: usize = programs.map(|it| it.spec.scaling().most() as usize).sum();
         match policy {
             WaitPolicy::Auto if instances + self.nodes.len() < cores => Wait::Spin,
             WaitPolicy::Auto | WaitPolicy::Yield => Wait::Yield,

@@ -13,9 +13,9 @@ const DIALECT: Dialect = Dialect {
         "config",
         "device",
         "directory",
-        "eal",
         "entry",
         "env",
+        "handler",
         "host",
         "key",
         "lambda",
@@ -24,6 +24,7 @@ const DIALECT: Dialect = Dialect {
         "port",
         "services",
         "tokens",
+        "volumes",
     ],
     named: &["tenants", "functions"],
 };
@@ -84,6 +85,14 @@ impl Manifest {
             }
             if function.node.is_empty() && self.nodes.len() == 1 {
                 function.node.clone_from(&self.nodes[0]);
+            }
+            if function.command.is_empty() && function.lambda.is_none() {
+                function.command = function.handler_command().unwrap_or_default();
+            }
+            function.scale.iter_mut().for_each(|scale| scale.max = Some(scale.most()));
+            function.rdma.iter_mut().for_each(|rdma| rdma.spare = Some(rdma.spare()));
+            for volume in &mut function.volumes {
+                *volume = folder.join(&volume).components().collect();
             }
             function.wait.get_or_insert(self.network.wait);
             function.directory = folder.join(&function.directory).components().collect();

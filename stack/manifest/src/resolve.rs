@@ -114,6 +114,7 @@ impl Manifest {
             weight: tenant.weight,
             layout: Layout { buffers, buffer_size },
             hugepages: tenant.hugepages,
+            direct_rdma: tenant.direct_rdma,
             callers,
             homes: Vec::new(),
             pools: Vec::new(),
@@ -125,7 +126,7 @@ impl Manifest {
         check_name(&["functions", name], name)?;
         spec.check_kind(name)?;
         if spec.lambda.is_none() && spec.command.first().is_none_or(String::is_empty) {
-            let cause = "must name a program, unless the function has `lambda`";
+            let cause = "must name a program, unless the function has `handler` or `lambda`";
             return Err(Problem::at(&at("command"), cause));
         }
         if spec.command.iter().any(|word| word.contains('\0')) {
@@ -139,6 +140,8 @@ impl Manifest {
         }
         let tenant = find(&at("tenant"), "tenant", &spec.tenant, self.tenants.keys())?;
         let node = find(&at("node"), "node", &spec.node, self.nodes.iter())?;
+        spec.check_elastic(name)?;
+        spec.check_handler(name, &self.tenants[&spec.tenant])?;
         Ok(FunctionPlan {
             name: name.into(),
             tenant,
@@ -197,13 +200,14 @@ fn check_capacity(plan: &Plan) -> Result<(), Problem> {
     let mut attached = HashMap::new();
     for function in plan.functions.iter().filter(|it| it.spec.lambda.is_none()) {
         let total = attached.entry((function.tenant, function.node)).or_insert(0);
-        *total += function.spec.replicas as usize;
+        *total += function.spec.most_instances();
         // Places are kept for a gateway on the node.
         let kept = plan.gateway_nodes().iter().filter(|node| **node == function.node).count();
         let most = MAX_INSTANCES - kept.max(1);
         if *total > most {
             let cause = format!("a tenant can have at most {most} instances on one node");
-            return Err(Problem::at(&["functions", &function.name, "replicas"], cause));
+            let key = if function.spec.scale.is_some() { "scale" } else { "replicas" };
+            return Err(Problem::at(&["functions", &function.name, key], cause));
         }
     }
     for (id, tenant) in (0..).zip(&plan.tenants) {

@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, FStack, Lambdas, Match, Network, RateLimit, Span, Tls, WaitPolicy, Workers};
+use crate::{
+    Bytes, FStack, Lambdas, Match, Network, RateLimit, Rdma, Scaling, Span, Start, Tls, WaitPolicy,
+    Workers,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -90,6 +93,8 @@ pub struct Tenant {
     pub hugepages: bool,
     /// The tenants that may call this one.
     pub allow: Vec<String>,
+    /// Whether its functions may have queue pairs of their own.
+    pub direct_rdma: bool,
 }
 
 impl Tenant {
@@ -99,7 +104,14 @@ impl Tenant {
 impl Default for Tenant {
     fn default() -> Self {
         let buffer_size = Bytes(32 << 10);
-        Self { weight: 1, buffers: 1024, buffer_size, hugepages: true, allow: Vec::new() }
+        Self {
+            weight: 1,
+            buffers: 1024,
+            buffer_size,
+            hugepages: true,
+            allow: Vec::new(),
+            direct_rdma: false,
+        }
     }
 }
 
@@ -116,6 +128,19 @@ pub struct Function {
     pub node: String,
     #[serde(default = "one")]
     pub replicas: u32,
+    /// In place of `replicas`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale: Option<Scaling>,
+    #[serde(default)]
+    pub start: Start,
+    /// Directories that stay writable in its container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<PathBuf>,
+    /// `MODULE.NAME` in Python, in place of `command`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handler: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rdma: Option<Rdma>,
     /// The network's, unless given.
     pub wait: Option<WaitPolicy>,
     #[serde(default)]

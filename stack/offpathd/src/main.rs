@@ -68,8 +68,8 @@ enum Command {
     Gateway(Child),
     #[command(hide = true)]
     Confine {
-        #[command(flatten)]
-        child: Child,
+        #[arg(long)]
+        parent: Option<i32>,
         #[arg(long)]
         bar: Vec<PathBuf>,
         #[arg(last = true)]
@@ -160,8 +160,8 @@ fn run(command: Command) -> Result<()> {
         Command::Agent(child) => child.run("agent", offpath_agent::run),
         Command::Engine(child) => child.run("engine", offpath_engine::run),
         Command::Gateway(child) => child.run("gateway", offpath_gateway::run),
-        Command::Confine { child, bar, words } => {
-            match sandbox::exec_confined(&words, &bar, child.parent)? {}
+        Command::Confine { parent, bar, words } => {
+            match sandbox::exec_confined(&words, &bar, parent)? {}
         }
     }
 }

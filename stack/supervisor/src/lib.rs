@@ -11,8 +11,10 @@ mod front;
 mod lambdas;
 mod master;
 mod metrics;
+mod orchestrator;
 mod preflight;
 mod process;
+mod rdma;
 mod reload;
 mod roster;
 pub mod sandbox;
@@ -27,17 +29,19 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use exporter::Exporter;
 use master::Master;
 use offpath_control::lifeline::Order;
 use offpath_manifest::{Manifest, Plan};
 use offpath_os::poll::{Events, Interest, Poller, Token};
 use offpath_os::socket::Listener;
+use orchestrator::Orchestrator;
 pub use preflight::probe;
 use process::{Process, Role};
 pub use reload::Reader;
 use reload::Reloads;
+use roster::Roster;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 pub use site::Site;
@@ -59,12 +63,14 @@ const START_ATTEMPTS: u32 = 3;
 const START_POLL: Duration = Duration::from_millis(5);
 /// The same for a part of an app, which may wait for other machines for as long as it takes.
 const PART_POLL: Duration = Duration::from_millis(50);
+const ATTACH_HINT: &str = "a function must call the library's `attach` when it starts";
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 
 struct Supervisor<'a> {
     plan: Plan,
     processes: Vec<Process>,
+    orchestrator: Orchestrator,
     /// `None` if this machine runs no gateway.
     master: Option<Master>,
     reloads: Reloads<'a>,
@@ -104,7 +110,9 @@ pub fn up(
     let state = StateDirectory::lock(state_directory)?;
     let plan = manifest.plan()?;
     preflight::check(&plan, site)?;
-    let (mut processes, url) = roster::draw_up(manifest, &plan, site)?;
+    let Roster { mut processes, elastic, url } = roster::draw_up(manifest, &plan, site)?;
+    let patience = start_limit(site.is_some());
+    let orchestrator = Orchestrator::new(&plan, elastic, state_directory, patience)?;
     let master = Master::start(&plan, &mut processes)?;
     let status = state.listen()?;
     poller.add(&status, Token::new(STATUS, 0), Interest::Input)?;
@@ -114,6 +122,7 @@ pub fn up(
         side: if site.is_some_and(Site::is_dpu) { "dpu" } else { "host" },
         plan,
         processes,
+        orchestrator,
         master,
         reloads: Reloads::new(manifest, read_again),
         url,
@@ -138,6 +147,10 @@ fn catch(signals: &[i32], poller: &Poller, class: u32) -> Result<UnixStream> {
     Ok(caught)
 }
 
+fn start_limit(is_part: bool) -> Duration {
+    if is_part { PART_START_LIMIT } else { START_LIMIT }
+}
+
 fn has_terminal() -> bool {
     File::open("/dev/tty").is_ok()
 }
@@ -149,10 +162,15 @@ impl Supervisor<'_> {
         loop {
             for (index, process) in self.processes.iter_mut().enumerate() {
                 process.tend(&self.poller, Token::new(PROCESS, index));
+                for (function, notice) in process.notices.drain(..) {
+                    self.orchestrator.hear(function, notice);
+                }
             }
+            self.orchestrator.tend(&self.poller);
             let timeout = if self.started {
                 self.master.iter_mut().for_each(|it| it.tend(&self.plan, &mut self.processes));
                 let round = self.master.as_ref().and_then(Master::next_round);
+                let round = round.into_iter().chain(self.orchestrator.next_due());
                 let next = self.processes.iter().filter_map(Process::starts_at).chain(round).min();
                 next.map(|next| next.saturating_duration_since(Instant::now()))
             } else {
@@ -188,17 +206,33 @@ impl Supervisor<'_> {
         if let Some(failing) = self.processes.iter().find(|it| deaths(it) >= START_ATTEMPTS) {
             bail!("{failing} failed {START_ATTEMPTS} times while starting; its output is above");
         }
+        if let Some(name) = self.orchestrator.failing(START_ATTEMPTS) {
+            bail!(
+                "function {name} failed {START_ATTEMPTS} times while starting; its output is above"
+            );
+        }
         let censuses = self.take_census(Order::Count);
         let missing = self.missing(&censuses);
         // Engines are not ready before the gateway has connected, so they are not waited for.
         for (first, then) in [(Role::Agent, Role::Function), (Role::Function, Role::Gateway)] {
-            if missing.iter().any(|index| self.processes[*index].role == first) {
+            if missing.iter().any(|index| self.processes[*index].role == first)
+                || first == Role::Function && self.orchestrator.missing().is_some()
+            {
                 break;
             }
+            self.orchestrator.release();
             self.released.get_or_insert_with(Instant::now);
             self.processes.iter_mut().filter(|it| it.role == then).for_each(Process::release);
         }
-        let limit = if self.is_part { PART_START_LIMIT } else { START_LIMIT };
+        let limit = start_limit(self.is_part);
+        if let Some((name, released)) = self.orchestrator.missing().zip(self.released) {
+            let seconds = limit.as_secs();
+            ensure!(
+                released.elapsed() <= limit,
+                "function {name} was not ready after {seconds} s; {ATTACH_HINT}"
+            );
+            return Ok(());
+        }
         let is_late = |process: &Process| match process.role {
             Role::Function => self.released.is_some_and(|it| it.elapsed() > limit),
             _ => !self.is_part && began.elapsed() > limit,
@@ -214,7 +248,7 @@ impl Supervisor<'_> {
             }
             Some(late) if is_late(late) => {
                 let hint = match late.role {
-                    Role::Function => "a function must call the library's `attach` when it starts",
+                    Role::Function => ATTACH_HINT,
                     _ => "what it waits for is in the output above",
                 };
                 bail!("{late} was not ready after {} s; {hint}", limit.as_secs());
@@ -231,6 +265,9 @@ impl Supervisor<'_> {
             let mut group: Vec<_> =
                 self.processes.iter_mut().filter(|it| it.role == role).collect();
             group.iter().for_each(|process| process.signal(Signal::TERM));
+            if role == Role::Function {
+                self.orchestrator.finish_by(give_up);
+            }
             group.iter_mut().for_each(|process| process.finish_by(give_up));
         }
     }

@@ -28,6 +28,7 @@ impl Supervisor<'_> {
             page.add(Metric::GatewayReloads, &[("outcome", "applied")], self.reloads.applied);
             page.add(Metric::GatewayReloads, &[("outcome", "refused")], self.reloads.refused);
         }
+        self.orchestrator.measure(&self.plan, &mut page);
         for pool in &status.pools {
             let labels = [("node", &*pool.node), ("tenant", &pool.tenant)];
             // Of a host and its DPU only one tells the size, so that sums are right.

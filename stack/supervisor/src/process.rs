@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use offpath_control::duty::{Load, WorkerId};
+use offpath_control::elastic::Notice;
 use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline, Order, Report, Weight};
 use offpath_manifest::Manifest;
 use offpath_os::poll::{Interest, Poller, Token};
@@ -29,6 +30,8 @@ pub enum Role {
     Engine,
     Gateway,
     Function,
+    /// What keeps a container in being for a function's warm or forked replicas.
+    Container,
     /// The runtime of all the app's lambdas.
     Lambdas,
 }
@@ -71,6 +74,8 @@ pub(crate) struct Process {
     /// A gateway worker's last answer to a duty in this life, and whether another is due.
     pub load: Option<Load>,
     pub owes_load: bool,
+    /// What an agent has passed on for the orchestrator.
+    pub notices: Vec<(FunctionId, Notice)>,
     command: Command,
     state: State,
 }
@@ -82,7 +87,13 @@ impl fmt::Display for Process {
     }
 }
 
-fn is_readable_by(fd: impl rustix::fd::AsFd, limit: Instant) -> bool {
+/// Counts a life of this length among `failures`, and returns how long to wait before the next.
+pub(crate) fn pause_after(failures: &mut u32, age: Duration) -> Duration {
+    *failures = if age < STEADY { *failures + 1 } else { 0 };
+    (FIRST_PAUSE * ((1 << (*failures).min(16)) - 1)).min(LONGEST_PAUSE)
+}
+
+pub(crate) fn is_readable_by(fd: impl rustix::fd::AsFd, limit: Instant) -> bool {
     let timeout = || Timespec::try_from(limit.saturating_duration_since(Instant::now())).ok();
     let wait = || poll(&mut [PollFd::new(&fd, PollFlags::IN)], timeout().as_ref());
     rustix::io::retry_on_intr(wait).is_ok_and(|ready| ready > 0)
@@ -94,10 +105,10 @@ impl Process {
         command.process_group(0).stdin(Stdio::null());
         let state = match role {
             Role::Agent | Role::Engine | Role::Lambdas => State::StartsAt(Instant::now()),
-            Role::Function | Role::Gateway => State::Held,
+            Role::Function | Role::Container | Role::Gateway => State::Held,
         };
-        let (restarts, failures, load, owes_load) = Default::default();
-        Self { name, role, node, job, restarts, failures, load, owes_load, command, state }
+        let (restarts, failures, load, owes_load, notices) = Default::default();
+        Self { name, role, node, job, restarts, failures, load, owes_load, notices, command, state }
     }
 
     /// Which of the gateway's workers it is, if it is one.
@@ -160,9 +171,7 @@ impl Process {
 
     fn schedule_restart(&mut self, age: Duration) {
         self.restarts += 1;
-        self.failures = if age < STEADY { self.failures + 1 } else { 0 };
-        let pause = FIRST_PAUSE * ((1 << self.failures.min(16)) - 1);
-        self.state = State::StartsAt(Instant::now() + pause.min(LONGEST_PAUSE));
+        self.state = State::StartsAt(Instant::now() + pause_after(&mut self.failures, age));
     }
 
     fn spawn(&mut self, poller: &Poller, token: Token) -> io::Result<Life> {
@@ -225,7 +234,8 @@ impl Process {
                 census.metrics = offpath_control::parcel::open(fds).unwrap_or_default();
             }
             Report::Load(load) => (self.load, self.owes_load) = (Some(*load), false),
-            Report::Notice(..) | Report::Reloaded(..) => {}
+            Report::Notice(function, notice) => self.notices.push((*function, *notice)),
+            Report::Reloaded(..) => {}
         }
         Some(report)
     }

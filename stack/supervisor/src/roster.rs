@@ -14,13 +14,14 @@ use anyhow::{Context, Result};
 use offpath_control::ClusterKey;
 use offpath_control::attach::{AGENT_VARIABLE, TOKEN_VARIABLE};
 use offpath_control::duty::{SHARED_BYTES, WorkerId};
+use offpath_control::elastic::{INIT_VARIABLE, REPLICA_VARIABLE};
 use offpath_control::lifeline::{Addresses, Boot, Keepsake, Secrets};
-use offpath_manifest::{FabricKind, FunctionPlan, Manifest, Plan, find_program};
+use offpath_manifest::{FabricKind, FunctionPlan, Manifest, Plan, Start, find_program};
 use offpath_os::socket::Listener;
 use offpath_wire::{FunctionId, NodeId};
 
 use crate::process::{Job, Process, Role};
-use crate::{Site, lambdas};
+use crate::{Site, lambdas, rdma};
 
 /// A predecessor's gateway holds the port for a moment after that supervisor is killed.
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
@@ -52,6 +53,12 @@ pub(crate) fn listen_on_tcp(address: &str, cure: &str) -> Result<(String, OwnedF
 }
 
 fn offpathd(subcommand: &str, wrapper: &str) -> Result<Command> {
+    let mut command = own_executable(wrapper)?;
+    command.args([subcommand, "--parent", &std::process::id().to_string()]);
+    Ok(command)
+}
+
+fn own_executable(wrapper: &str) -> Result<Command> {
     let mut wrapper = wrapper.split_whitespace();
     // This very executable, even if a rebuild has replaced its file since.
     let mut command = Command::new(wrapper.clone().next().unwrap_or("/proc/self/exe"));
@@ -59,7 +66,6 @@ fn offpathd(subcommand: &str, wrapper: &str) -> Result<Command> {
         Some(_) => command.args(wrapper).arg(env::current_exe()?),
         None => command.arg0("offpathd"),
     };
-    command.args([subcommand, "--parent", &std::process::id().to_string()]);
     Ok(command)
 }
 
@@ -113,12 +119,21 @@ fn equip_fabric(
     Ok((Keepsake::FabricListener, listener))
 }
 
-/// The processes that this machine runs, daemons first, and the URL of its gateway.
-pub(crate) fn draw_up(
-    manifest: &Manifest,
-    plan: &Plan,
-    site: Option<&Site>,
-) -> Result<(Vec<Process>, Option<String>)> {
+/// What this machine runs.
+pub(crate) struct Roster {
+    /// Daemons first.
+    pub processes: Vec<Process>,
+    /// The functions that are left to the orchestrator.
+    pub elastic: Vec<(FunctionId, Command)>,
+    /// The gateway's.
+    pub url: Option<String>,
+}
+
+pub(crate) fn replica_name(function: &str, number: u32, most: u32) -> String {
+    if most == 1 { function.into() } else { format!("{function}.{number}") }
+}
+
+pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan, site: Option<&Site>) -> Result<Roster> {
     let runs = |role, node: NodeId| site.is_none_or(|site| site.runs(plan, role, node));
     let (mut daemons, mut addresses, mut url) = (Vec::new(), Vec::new(), None);
     let mut secrets = Secrets::default();
@@ -183,14 +198,17 @@ pub(crate) fn draw_up(
     let mut barred = plan.secret_files();
     barred.extend(site.and_then(|site| site.key_file.as_deref()));
     barred.extend(boot.windows.values().map(PathBuf::as_path));
+    let mut elastic = Vec::new();
     let programs = (0..).zip(&plan.functions).filter(|(_, it)| it.spec.lambda.is_none());
     for (id, function) in programs.filter(|it| runs(Role::Function, it.1.node)) {
+        let command = || function_command(id, plan, &boot, &barred);
+        if function.spec.is_elastic() {
+            elastic.push((id, command()?));
+            continue;
+        }
         for replica in 1..=function.spec.replicas {
-            let name = match function.spec.replicas {
-                1 => function.name.clone(),
-                _ => format!("{}.{replica}", function.name),
-            };
-            let command = function_command(id, function, &boot, &barred)?;
+            let name = replica_name(&function.name, replica, function.spec.replicas);
+            let command = command()?;
             processes.push(Process::new(
                 name,
                 Role::Function,
@@ -200,7 +218,7 @@ pub(crate) fn draw_up(
             ));
         }
     }
-    Ok((processes, url))
+    Ok(Roster { processes, elastic, url })
 }
 
 /// Adds what the gateway's first worker has in common with the others, and its own inbox.
@@ -236,14 +254,22 @@ pub(crate) fn another_worker(
 
 fn function_command(
     id: FunctionId,
-    function: &FunctionPlan,
+    plan: &Plan,
     boot: &Boot<Manifest>,
     barred: &BTreeSet<&Path>,
 ) -> Result<Command> {
-    let FunctionPlan { name, tenant, node, spec, .. } = function;
+    let FunctionPlan { name, tenant, node, spec, .. } = &plan.functions[usize::from(id)];
     let program = find_program(spec).with_context(|| format!("function {name} has no program"))?;
-    let mut command = offpathd("confine", "")?;
-    for file in barred {
+    let mut command = match spec.start {
+        Start::Process => offpathd("confine", "")?,
+        // Its parent is the container's keeper, which sees to its end.
+        _ => {
+            let mut command = own_executable("")?;
+            command.arg("confine");
+            command
+        }
+    };
+    for file in barred.iter().map(PathBuf::from).chain(rdma::barred(plan, *tenant)) {
         command.arg("--bar").arg(file);
     }
     command.arg("--").arg(program).args(&spec.command[1..]).current_dir(&spec.directory);
@@ -255,5 +281,7 @@ fn function_command(
     }
     command.env(AGENT_VARIABLE, &boot.addresses[usize::from(*node)].agent);
     command.env(TOKEN_VARIABLE, boot.key.token(*node, *tenant, id).to_string());
+    command.env_remove(INIT_VARIABLE).env_remove(REPLICA_VARIABLE);
+    rdma::equip(&mut command, spec)?;
     Ok(command)
 }

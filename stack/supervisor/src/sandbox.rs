@@ -108,7 +108,11 @@ pub(crate) fn deferred(name: &str) -> String {
 }
 
 /// Becomes `words`, confined and unable to open the files in `barred`.
-pub fn exec_confined(words: &[OsString], barred: &[PathBuf], parent: i32) -> Result<Infallible> {
+pub fn exec_confined(
+    words: &[OsString],
+    barred: &[PathBuf],
+    parent: impl Into<Option<i32>>,
+) -> Result<Infallible> {
     let (program, arguments) = words.split_first().context("no program to run")?;
     let mut command = Command::new(program);
     for (name, value) in env::vars_os() {
@@ -120,6 +124,6 @@ pub fn exec_confined(words: &[OsString], barred: &[PathBuf], parent: i32) -> Res
         command.env(HIDE_VARIABLE, "1");
     }
     bar(barred)?;
-    die_with(parent)?;
+    parent.into().map_or(Ok(()), die_with)?;
     Err(command.args(arguments).exec()).with_context(|| format!("cannot run {}", program.display()))
 }

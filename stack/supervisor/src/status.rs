@@ -8,6 +8,7 @@ use offpath_wire::{NodeId, TenantId};
 use serde::{Deserialize, Serialize};
 
 use crate::Supervisor;
+pub use crate::orchestrator::ElasticStatus;
 pub use crate::process::Role;
 use crate::process::{Job, Process};
 
@@ -29,6 +30,9 @@ pub struct Status {
     pub weights: BTreeMap<String, u32>,
     /// `None` if this machine runs none.
     pub gateway: Option<GatewayStatus>,
+    /// The functions that the orchestrator runs. Their replicas are among the processes too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub elastic: Vec<ElasticStatus>,
 }
 
 /// Its workers, which are among the processes too.
@@ -145,8 +149,16 @@ impl Supervisor<'_> {
             pid: std::process::id(),
             url: self.url.clone(),
             metrics: self.metrics_url.clone(),
-            ready: self.started && self.missing(censuses).is_empty(),
-            processes: self.processes.iter().map(process).collect(),
+            ready: self.started
+                && self.missing(censuses).is_empty()
+                && self.orchestrator.missing().is_none(),
+            elastic: self.orchestrator.functions(),
+            processes: self
+                .processes
+                .iter()
+                .map(process)
+                .chain(self.orchestrator.processes(&self.plan))
+                .collect(),
             pools,
             weights: self.plan.tenants.iter().map(|it| (it.name.clone(), it.weight)).collect(),
         }

@@ -5,7 +5,6 @@ import ctypes
 import inspect
 import itertools
 import math
-import os
 import time
 import traceback
 from collections import deque
@@ -67,9 +66,7 @@ class Function(Attachment):
     """
 
     def __init__(self) -> None:
-        # Loaded once, and not in every child.
-        library()
-        super().__init__(forks.serve(attach) if forks.VARIABLE in os.environ else attach())
+        super().__init__(forks.serve() if forks.is_due() else attach())
         self._targets: dict[str, int] = {}
         self._tags = itertools.count()
         self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()

@@ -37,9 +37,11 @@ pub struct Seat {
 }
 
 impl Seat {
+    const LAMBDAS: u16 = 3;
+
     /// The fabric address of a lambda runtime beside the engine.
     pub fn lambdas(&self) -> SocketAddr {
-        SocketAddr::new(self.fabric.ip(), self.fabric.port().wrapping_add(3))
+        SocketAddr::new(self.fabric.ip(), self.fabric.port().wrapping_add(Self::LAMBDAS))
     }
 }
 
@@ -62,6 +64,13 @@ impl Inventory {
     pub(crate) fn place(&self, manifest: &mut Manifest) -> Result<Placement, Problem> {
         let plan = manifest.plan()?;
         let hosts = self.hosts_for(&manifest.nodes)?;
+        if let Some(lambda) = plan.lambdas.first() {
+            let port = self.cluster.port.checked_add(Seat::LAMBDAS);
+            if port.is_none_or(|port| port == self.cluster.metrics_port) {
+                let cause = "needs the third port after the inventory's `cluster.port` to be free";
+                return Err(Problem::at(&["functions", &lambda.name, "lambda"], cause));
+            }
+        }
         let network = &mut manifest.network;
         if network.fabric == FabricKind::Soft {
             network.fabric = self.cluster.fabric;
