@@ -63,6 +63,13 @@ def describe_workers(gateway: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
+def describe_replicas(function: dict[str, Any]) -> str:
+    """A line about one of the `elastic` of a status."""
+    parts = ["{name} ({start}): {serving} serving (from {min} to {max})".format(**function)]
+    parts += [f"{function[it]} {it}" for it in ("starting", "stopping") if function[it]]
+    return ", ".join(parts)
+
+
 def announcing(name: str) -> list[str]:
     """The options of `offpathd up` that show an app in this user's dashboard."""
     from offpath.live import rendezvous

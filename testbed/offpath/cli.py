@@ -205,6 +205,8 @@ def status(as_json: AsJson = False, target: Deployed = "auto") -> None:
     print(found["url"] or "no routes", "(ready)" if found["ready"] else "(not ready)")
     if (gateway := found.get("gateway")) and gateway["max"] > 1:
         print(apps.describe_workers(gateway))
+    for function in found.get("elastic", []):
+        print(apps.describe_replicas(function))
     for machine, cause in found.get("silent", {}).items():
         print(f"{machine}: {cause}")
     where = [key for key in ("guest", "machine") if any(key in it for it in found["processes"])]

@@ -67,6 +67,7 @@ def status(parts: Mapping[str, Ask], label: str) -> dict[str, Any]:
         "pools": _merged_pools(list(found.values())),
         "weights": {k: v for report in found.values() for k, v in report["weights"].items()},
         "gateway": any_of("gateway"),
+        "elastic": [it for report in found.values() for it in report.get("elastic", [])],
         "silent": silent,
     }
 
