@@ -13,6 +13,7 @@ from offpath.errors import OffpathError, UsageError
 from offpath.lab import Lab, load, servers, sockets, testpmd, wrk
 from offpath.lab import lambdas as lambda_lab
 from offpath.lab import overload as open_loop
+from offpath.lab import starts as start_lab
 from offpath.lab.progress import progress
 from offpath.results import estimates
 from offpath.results.estimates import Estimate, significant
@@ -329,9 +330,40 @@ def lambdas(lab: Lab) -> Iterator[Result]:
     )
 
 
+def starts(lab: Lab) -> Iterator[Result]:
+    """Each sample is a single start, so there are more of them."""
+    samples = start_lab.measure(lab.target, ["cold", "warm", "fork"], 2 * lab.parameters["repeats"])
+
+    def against(peer: str, comparison: str, column: str, at_most: float) -> Result:
+        return Result(
+            name="starts",
+            comparison=comparison,
+            unit=" ms",
+            ours=samples.where(series="fork").mean(column).value / 1e6,
+            peer=samples.where(series=peer).mean(column).value / 1e6,
+            result=samples.ratio(column, "fork", peer),
+            at_most=at_most,
+        )
+
+    yield against(start_lab.BARE, "time of a fork start against a bare fork", "ready", 1.5)
+    for mode in ("warm", "cold"):
+        yield against(mode, f"time to the first request, fork against {mode}", "request", 0.1)
+
+
 BENCHMARKS = {
     it.__name__: it
-    for it in (boutique, echo, engines, roundtrip, idle, overload, sockperf, connections, lambdas)
+    for it in (
+        boutique,
+        echo,
+        engines,
+        roundtrip,
+        idle,
+        overload,
+        sockperf,
+        connections,
+        lambdas,
+        starts,
+    )
 }
 
 

@@ -267,7 +267,7 @@ def bench(
 ) -> None:
     """Measure Offpath beside its peers.
 
-    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, connections and
+    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, starts, connections and
     lambdas.
     """
     from offpath import bench

@@ -66,7 +66,6 @@ class Function(Attachment):
     """
 
     def __init__(self) -> None:
-        super().__init__(forks.serve() if forks.is_due() else attach())
         self._targets: dict[str, int] = {}
         self._tags = itertools.count()
         self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()
@@ -76,6 +75,8 @@ class Function(Attachment):
         self._loop: asyncio.AbstractEventLoop | None = None
         self._next_turn: asyncio.Handle | None = None
         self._is_turn_due = False
+        # Last, so that no forked replica has to do the rest.
+        super().__init__(forks.serve() if forks.is_due() else attach())
 
     def call(self, name: str, payload: Payload = b"", timeout: float | None = None) -> Call:
         """Starts a call. A `Buffer` is handed over as it is; anything else is copied into one.
