@@ -7,6 +7,7 @@ from pathlib import Path
 from offpath import targets
 from offpath.errors import UsageError
 from offpath.lab import catalogue, runner, settings
+from offpath.lab.experiment import Experiment
 from offpath.results import store
 from offpath.results.store import Run
 
@@ -22,11 +23,15 @@ class Order:
     seed: int | None
     assignments: Sequence[str]
 
+    def _select(self, names: Sequence[str], target: type[targets.Target]) -> list[Experiment]:
+        is_auto = self.target.lower() == "auto" and target is targets.Local
+        return runner.select(names, target, or_vm=is_auto)
+
     def start(self) -> tuple[Path, bool]:
         if not self.names:
             raise UsageError("name what to run, such as nadino/fig16 or all; see `offpath list`")
         target = targets.find(self.target)
-        experiments = runner.select(self.names, target)
+        experiments = self._select(self.names, target)
         changes = settings.parse(self.assignments, experiments)
         seed = DEFAULT_SEED if self.seed is None else self.seed
         return runner.run(experiments, target, self.out, self.quick, seed, changes)
@@ -51,7 +56,7 @@ class Order:
         run = Run.open(directory)
         manifest = run.manifest
         target = self._target_of(run)
-        experiments = runner.select(self.names or _unfinished(run), target)
+        experiments = self._select(self.names or _unfinished(run), target)
         changes, earlier = (
             settings.parse(self.assignments, experiments),
             manifest.get("settings", {}),

@@ -18,17 +18,21 @@ from offpath.results import datafile, provenance, report, store
 from offpath.results.columns import Columns
 from offpath.results.samples import Sample, Samples
 from offpath.results.store import Run
-from offpath.targets import Local, Target, Unsupported
+from offpath.targets import Local, Target, Unsupported, Vm
 
 _DISK_IS_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
-def select(names: Sequence[str], target: type[Target]) -> list[Experiment]:
-    """The experiments that `names` stand for, less those that cannot run on `target`."""
+def select(names: Sequence[str], target: type[Target], *, or_vm: bool = False) -> list[Experiment]:
+    """The experiments that `names` stand for, less those that cannot run on `target`.
+
+    With `or_vm`, those that need guests stay, and will run on the `vm` target.
+    """
+    allowed = {target.name, Vm.name} if or_vm else {target.name}
     chosen: dict[str, Experiment] = {}
     for name in dict.fromkeys(names):
         found = catalogue.select([name])
-        able = {it.id: it for it in found if target.name in it.targets}
+        able = {it.id: it for it in found if not allowed.isdisjoint(it.targets)}
         if not able:
             others = " or ".join(dict.fromkeys(other for it in found for other in it.targets))
             raise UsageError(
@@ -125,6 +129,8 @@ def _run_one(
     began = time.monotonic()
     if target.file and (experiment.stays_here or experiment.fidelity == "simulated"):
         target = Local
+    elif target is Local and Local.name not in experiment.targets and Vm.name in experiment.targets:
+        target = Vm
     result: dict[str, Any] = {
         "id": experiment.id,
         "status": "ok",
