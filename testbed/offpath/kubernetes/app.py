@@ -62,6 +62,14 @@ class App:
                 f"{file} names files for `tls`, `tokens` or `fstack`, which do not reach a pod; "
                 "leave those out, or use `offpath deploy --app`"
             )
+        if any("lambda" in it for it in self._manifest["functions"].values()):
+            raise UsageError(f"{file} has lambdas, which run in no pod; use `offpath deploy --app`")
+        for function, spec in self._manifest["functions"].items():
+            if spec["start"] != "process" or "scale" in spec or "handler" in spec:
+                raise UsageError(
+                    f"function {function} has `start`, `scale` or `handler`, but Kubernetes starts"
+                    " its pods; give it `command` and `replicas`, or use `offpath deploy --app`"
+                )
         self._placement = place(file, inventory.file)
         self._seats = PurePosixPath("/run/offpath-seats", name)
         lent = deepcopy(self._manifest)
