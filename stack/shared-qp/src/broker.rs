@@ -24,9 +24,11 @@ pub struct Options {
     socket: String,
     #[arg(long, value_name = "IP:PORT")]
     peer: SocketAddr,
-    /// Each has a thread. By default, one for every two CPUs.
-    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=MOST_PAIRS as i64))]
-    queue_pairs: Option<u8>,
+    /// Keep room for at least so many at a time. There is a queue pair, with a thread, for every
+    /// two CPUs or every 16 clients, whichever gives more.
+    #[arg(long, default_value_t = MOST_CLIENTS as u8)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=(MOST_PAIRS * MOST_CLIENTS) as i64))]
+    clients: u8,
 }
 
 /// Takes the place of a broker that has died.
@@ -47,7 +49,7 @@ fn direct(socket: Connection, doors: &[Door]) {
     let refusal = if !socket.peer_user().is_ok_and(|user| user == 0 || user == ourselves) {
         "the broker serves only root and its own user".into()
     } else if door.clients() >= MOST_CLIENTS {
-        format!("each queue pair has {MOST_CLIENTS} clients already; raise --queue-pairs")
+        format!("each queue pair has {MOST_CLIENTS} clients already; raise --clients")
     } else {
         return door.admit(socket);
     };
@@ -61,7 +63,7 @@ pub fn serve(options: &Options) -> Result<()> {
     let device = Device::open(Port::find(None, None)?)?;
     let by_cpus = thread::available_parallelism().map_or(1, |it| it.get() / 2).clamp(1, MOST_PAIRS);
     let (mut doors, (report, outcomes)) = (Vec::new(), mpsc::channel());
-    for _ in 0..options.queue_pairs.map_or(by_cpus, usize::from) {
+    for _ in 0..by_cpus.max(usize::from(options.clients).div_ceil(MOST_CLIENTS)) {
         let link = Link::connect(&device, options.peer, MOST_CLIENTS * MOST_IN_BATCH)?;
         let (worker, door) = Worker::new(&device, link)?;
         let (report, alarm) = (report.clone(), Alarm::new(&poller, Token::new(0, 0))?);
