@@ -26,7 +26,7 @@ def _start(target: Target, role: str, cpu: int, options: Sequence[str]) -> None:
 
 
 def _tell(target: Target, role: str, *commands: str) -> None:
-    target.run(["sh", "-c", 'printf "%s\\n" "$@" >"$0"', f"{role}.pipe", *commands])
+    target.run(["sh", "-c", 'printf "%s\\n" "$@" 1<>"$0"', f"{role}.pipe", *commands])
 
 
 def forwarding_rate(target: Target, size: int, in_flight: int, seconds: float) -> float:
@@ -43,9 +43,9 @@ def forwarding_rate(target: Target, size: int, in_flight: int, seconds: float) -
         time.sleep(pause)
         _tell(target, "server", "show port stats 0")
     rate = float(target.await_output("testpmd-server", r"(?s)Tx-pps.*Tx-pps: +(\d+) "))
-    # Whichever is left would crash on rings that are unmapped under it.
-    for role in ("client", "server"):
-        _tell(target, role, "stop")
+    # One that still forwards when its peer leaves crashes, as its rings are unmapped under it.
+    _tell(target, "server", "stop")
+    target.await_output("testpmd-server", "(Forward statistics)")
     for role in ("client", "server"):
         _tell(target, role, "quit")
         target.await_output(f"testpmd-{role}", "(Bye)")

@@ -1,0 +1,127 @@
+"""Table 4: the size of the image transformer on each back end, and the time to its first reply."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from offpath.lab import Experiment, Lab, Table, lambdas, load, servers
+from offpath.lab.lambdas import Report, Server
+from offpath.results import claims, plots
+from offpath.results.claims import Claim
+from offpath.results.estimates import significant
+from offpath.results.samples import Sample, Samples
+from offpath.targets import Target
+
+from . import PAPER, artefacts, backends
+from .backends import CONTAIN, WORKLOADS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SERIES = {it: backends.SERIES[it] for it in ("lambda", "python", "container", "native")}
+MEASURES = {"start_ms": "Start-up time (ms)", "size_mib": "Size (MiB)"}
+#: For the client to start, so that this is not timed.
+HEAD_START_S = 0.2
+_UNPACK = (
+    'mkdir "$0" && tar --extract --no-same-owner --file="$0.tar" --directory="$0" && exec "$@"'
+)
+
+METHOD = """\
+Each back end is an uncompressed tar file on this machine's disk. A start lasts from the command \
+that unpacks and launches it until a waiting client has its first right reply, so nothing is \
+downloaded and no orchestrator or gateway takes part.
+
+The lambda's file has the program and the whole runtime, for the paper's firmware. It starts DPDK \
+on a memif and compiles the program to machine code, where the paper's flashes a NIC. Bare metal's \
+has the Python service and numpy. Those two take DPDK and Python from the machine. The container's \
+has the service, numpy, Python and its libraries, and is the root for runc. The paper does not \
+have the native service, which is the load generator's executable."""
+
+
+def _start_ms(target: Target, server: Server, calls: str, root: Path, command: list[str]) -> float:
+    target.start("client", server.client(calls, count=1))
+    time.sleep(HEAD_START_S)
+    began = time.monotonic_ns()
+    target.start(root.name, ["sh", "-c", _UNPACK, str(root), *command])
+    replied = Report.read(target.await_output("client", r"(report: .*)\n")).first_reply_ns
+    for name in ("client", root.name):
+        target.stop(name)
+    target.run(["rm", "-r", str(root)])
+    assert replied
+    return (replied - began) / 1e6
+
+
+def measure(lab: Lab) -> Iterator[Sample]:
+    target, python = lab.target, [str(artefacts.PYTHON), "-S"]
+    backends.need_containers(target)
+    memcached, functions = servers.memcached(target), lambdas.grey(target)
+    program = Path(functions["grey"]["lambda"])
+    archives = artefacts.pack(target, program)
+    calls = lambdas.write_calls(target, "grey", backends.calls("grey", lab.seed))
+    for point in lab.sweep(workload=["grey"], series=SERIES):
+        archive, address = archives[point["series"]], target.reserve_address()
+        server, root = Server(address, "http"), archive.with_suffix("")
+        service = ["app/service.py", address, memcached]
+        match point["series"]:
+            case "lambda":
+                server = Server(lambdas.STATION, lambdas.memif(target, "lambda"))
+                own = {"grey": functions["grey"] | {"lambda": str(root / program.name)}}
+                runtime, *arguments = lambdas.command(target, "lambda", own, server.port)
+                command = [f"{root}/bin/{runtime}", *arguments]
+            case "python":
+                command = [*python, f"{root}/{service[0]}", *service[1:]]
+            case "container":
+                command = [*CONTAIN, f"--root={root}", "--", *python, *service]
+            case _:
+                native = [f"{root}/{load.PROGRAM}", "lambda-baseline", address]
+                command = [*native, f"--memcached={memcached}"]
+        yield point | {
+            "start_ms": _start_ms(target, server, calls, root, command),
+            "size_mib": archive.stat().st_size / 2**20,
+            "program_bytes": program.stat().st_size if point["series"] == "lambda" else None,
+        }
+
+
+def judge(samples: Samples) -> Iterator[Claim]:
+    alone = samples.where(series="lambda").mean("program_bytes").value
+    note = f"With the whole runtime. The program alone has {alone:,.0f} bytes."
+    smaller = samples.ratio("size_mib", "container", "lambda")
+    yield claims.ratio("A lambda is smaller than a container", 13, smaller, note)
+    sooner = samples.ratio("start_ms", "container", "lambda")
+    note = "The paper's takes 38% less time."
+    yield claims.ratio("A lambda starts sooner than a container", 31.7 / 19.8, sooner, note)
+    later = samples.ratio("start_ms", "lambda", "python")
+    note = "The paper's lambda has to replace its NIC's firmware, and ours only starts a process."
+    yield claims.ratio("A lambda starts later than bare metal", 4, later, note)
+
+
+def plot(samples: Samples) -> "Figure":
+    panels = [plots.Bars("", samples, ("workload", WORKLOADS), it) for it in MEASURES.items()]
+    return plots.bar_grid([panels], SERIES)
+
+
+def tabulate(samples: Samples) -> Table:
+    rows = [
+        [label, *(significant(samples.where(series=it).mean(column).value) for it in SERIES)]
+        for column, label in MEASURES.items()
+    ]
+    return Table("From a file to the first reply", ["", *SERIES.values()], rows)
+
+
+EXPERIMENT = Experiment(
+    id="lambda-nic/table4",
+    title="Size and start-up time",
+    source=f"{PAPER}, §6.4.",
+    method=METHOD,
+    needs=[*lambdas.NEEDS, "memcached", "runc", "tar", "ldd"],
+    stays_here=True,
+    parameters={"repeats": 10},
+    quick={"repeats": 3},
+    axes={"workload": "Workload"},
+    measures=MEASURES,
+    measure=measure,
+    judge=judge,
+    plot=plot,
+    tabulate=tabulate,
+)

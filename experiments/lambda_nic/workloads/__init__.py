@@ -1,0 +1,1 @@
+"""The baselines. They run on the target."""
