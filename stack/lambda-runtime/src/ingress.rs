@@ -157,6 +157,17 @@ impl Stage<'_> {
     fn take_call(&mut self, frame: &[u8], route: Route, header: &Header, body: &[u8]) -> Fate {
         let slot = self.table.by_id(header.lambda);
         let terms = slot.map(|slot| self.table.slots[slot].terms);
+        // The receiver keeps no record of a small idempotent call. If a retry queued it again, a
+        // backlog that outlasts the callers' timeout would double the load.
+        if header.round > 0
+            && header.kind == Kind::Request
+            && header.is_whole()
+            && let Some((slot, terms)) = slot.zip(terms)
+            && terms.is_idempotent
+            && self.queues.holds(terms.account, slot, header.call)
+        {
+            return Fate::Duplicate;
+        }
         let mut send = |header: &[u8; Header::SIZE], body: &[u8]| {
             self.outbox.push(&[&route.headers([header, body], self.is_trusted), header, body]);
         };

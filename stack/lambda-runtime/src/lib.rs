@@ -44,6 +44,7 @@ pub use offpath_lambda_rpc::{Failure, Port};
 use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos, SECOND};
 use offpath_os::poll::{Interest, Poller, Token};
 pub use queues::{MAX_OPEN, MAX_OPEN_BYTES};
+pub use report::Counts;
 pub use set::{Member, Set, Versions};
 pub use udp::{UdpHost, UdpPort};
 

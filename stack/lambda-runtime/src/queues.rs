@@ -6,7 +6,7 @@ use offpath_os::clock::{MILLISECOND, Nanos};
 use offpath_sched::{Scheduler, UnitPolicy};
 
 use crate::Set;
-use crate::job::Job;
+use crate::job::{Job, Origin};
 
 /// The requests that a tenant may have waiting, for their turn or for a service.
 pub const MAX_OPEN: usize = 1024;
@@ -102,6 +102,13 @@ impl Queues {
         tenant.open < MAX_OPEN && tenant.bytes + bytes <= MAX_OPEN_BYTES
     }
 
+    /// Whether this call to the lambda in `slot` is waiting for its turn.
+    pub fn holds(&self, tenant: usize, slot: usize, call: u64) -> bool {
+        self.tenants[tenant].waiting.iter().any(|job| {
+            job.slot == slot && matches!(&job.origin, Origin::Call(_, it) if it.call() == call)
+        })
+    }
+
     #[inline]
     pub fn copy(&mut self, bytes: &[u8]) -> Vec<u8> {
         if bytes.len() > BUFFER {
@@ -165,7 +172,6 @@ mod tests {
     use offpath_os::clock::SECOND;
 
     use super::*;
-    use crate::job::Origin;
 
     /// Tenants that never run out of requests, on a made-up clock.
     struct Core {

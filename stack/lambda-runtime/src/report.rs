@@ -1,30 +1,60 @@
 //! The runtime's metrics.
 
+use std::sync::Arc;
+
 use offpath_metrics::{Metric, Page, seconds};
 
 use crate::Runtime;
 use crate::ingress::Fate;
+use crate::table::Usage;
+
+/// The counters at one moment. For a thousand lambdas, writing them out takes milliseconds, which
+/// another thread can spend.
+pub struct Counts {
+    /// Each with its tenant's index.
+    lambdas: Vec<(Arc<str>, usize, Usage)>,
+    /// Each with its open requests, if it has a lambda.
+    tenants: Vec<(String, Option<usize>)>,
+    fates: [u64; Fate::NAMES.len()],
+    unsent: u64,
+    swaps: u64,
+}
 
 impl Runtime {
+    pub fn counts(&self) -> Counts {
+        let (slots, tenants) = (self.table.current().map(|(_, it)| it), self.queues.tenants.iter());
+        let lambdas = slots.map(|it| (it.name.clone(), it.terms.account, it.usage.clone()));
+        let tenants = tenants.map(|it| (it.name.clone(), it.is_present.then_some(it.open)));
+        Counts {
+            lambdas: lambdas.collect(),
+            tenants: tenants.collect(),
+            fates: self.ingress.fates,
+            unsent: self.egress.unsent,
+            swaps: self.swaps,
+        }
+    }
+
     pub fn report(&self, page: &mut Page) {
-        for (_, slot) in self.table.current() {
-            let (usage, tenant) = (&slot.usage, &self.queues.tenants[slot.terms.account]);
-            let labels = [("tenant", &*tenant.name), ("function", &slot.name)];
+        self.counts().report(page);
+    }
+}
+
+impl Counts {
+    pub fn report(&self, page: &mut Page) {
+        for (name, tenant, usage) in &self.lambdas {
+            let labels = [("tenant", &*self.tenants[*tenant].0), ("function", name)];
             for (outcome, count) in [(&"ok", &usage.successes)].into_iter().chain(&usage.failures) {
-                page.add(
-                    Metric::LambdaRequests,
-                    &[labels[0], labels[1], ("outcome", outcome)],
-                    count,
-                );
+                let labels = [labels[0], labels[1], ("outcome", outcome)];
+                page.add(Metric::LambdaRequests, &labels, count);
             }
             page.add(Metric::LambdaTime, &labels, seconds(usage.nanos));
             page.add(Metric::LambdaCycles, &labels, usage.cycles);
         }
-        for tenant in self.queues.tenants.iter().filter(|tenant| tenant.is_present) {
-            page.add(Metric::LambdaOpen, &[("tenant", &tenant.name)], tenant.open);
+        for (name, open) in &self.tenants {
+            open.iter().for_each(|open| page.add(Metric::LambdaOpen, &[("tenant", name)], open));
         }
-        let fates = Fate::NAMES.into_iter().zip(self.ingress.fates);
-        for (fate, count) in fates.chain([("unsent", self.egress.unsent)]) {
+        let fates = Fate::NAMES.into_iter().zip(self.fates);
+        for (fate, count) in fates.chain([("unsent", self.unsent)]) {
             page.add(Metric::LambdaPackets, &[("fate", fate)], count);
         }
         page.add(Metric::LambdaSwaps, &[], self.swaps);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use offpath_lambda_abi::Lambda;
 use offpath_lambda_rpc::{Failure, Terms};
@@ -9,7 +10,7 @@ use slab::Slab;
 
 use crate::{MAX_REQUEST, Member, Set, Versions};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Usage {
     pub successes: u64,
     pub nanos: u64,
@@ -23,7 +24,7 @@ pub(crate) struct Slot {
     pub usage: Usage,
     /// Requests that have not ended. The slot stays for as long as there are any.
     open: usize,
-    pub name: String,
+    pub name: Arc<str>,
     pub services: BTreeMap<String, SocketAddr>,
     version: [u8; 32],
 }
@@ -76,12 +77,12 @@ impl Table {
     }
 
     pub fn versions(&self) -> Versions {
-        self.current().map(|(_, slot)| (slot.name.clone(), slot.version)).collect()
+        self.current().map(|(_, slot)| (slot.name.to_string(), slot.version)).collect()
     }
 
     /// Returns the UDP ports that `set` matches, if it can replace what is here.
     pub fn check(&self, set: &Set) -> Result<Vec<u16>, String> {
-        let running: HashSet<_> = self.current().map(|(_, it)| (&it.name, it.version)).collect();
+        let running: HashSet<_> = self.current().map(|(_, it)| (&*it.name, it.version)).collect();
         let (mut names, mut ids, mut ports) = (HashSet::new(), HashMap::new(), BTreeMap::new());
         for Member { name, id, udp_ports, version, lambda, .. } in &set.members {
             if !names.insert(name) {
@@ -95,7 +96,7 @@ impl Table {
                     return Err(format!("lambdas {other} and {name} both match UDP port {port}"));
                 }
             }
-            if lambda.is_none() && !running.contains(&(name, *version)) {
+            if lambda.is_none() && !running.contains(&(name.as_str(), *version)) {
                 return Err(format!("lambda {name} was to be kept, but has been replaced"));
             }
         }
@@ -111,6 +112,7 @@ impl Table {
             let Member { name, tenant, is_idempotent, services, version, .. } = member;
             let account = account_of(&tenant);
             let terms = Terms { is_idempotent, max_request: MAX_REQUEST, account };
+            let name = Arc::from(name);
             let before = old.remove(&name);
             let index = if let Some(lambda) = member.lambda {
                 // A counter goes with the name, so it does not fall back at a swap.

@@ -22,6 +22,7 @@ const DEFAULT_LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4780
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// An app's manifest, of which only the lambdas are served
     manifest: PathBuf,
     /// Where to take packets; by default as the manifest says, or else 127.0.0.1:4780
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
@@ -107,12 +108,10 @@ impl Server {
 
 fn export(listener: &TcpListener, page: Page, remote: Remote) {
     offpath_metrics::serve(listener, move || {
+        let counts = remote.with(|runtime| runtime.counts()).map_err(|error| error.to_string())?;
         let mut page = page.clone();
-        let filled = remote.with(move |runtime| {
-            runtime.report(&mut page);
-            page
-        });
-        filled.map(|page| page.to_string()).map_err(|error| error.to_string())
+        counts.report(&mut page);
+        Ok(page.to_string())
     });
 }
 

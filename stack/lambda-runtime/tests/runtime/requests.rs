@@ -2,10 +2,11 @@
 
 use offpath_http::envelope::Response;
 use offpath_lambda_abi::{Fault, Reply, Verdict};
+use offpath_lambda_rpc::Header;
 use offpath_lambda_runtime::{Failure, MAX_OPEN, Member, Port};
 use offpath_os::clock::NEVER;
 
-use crate::rig::{Code, Rig, echo, member, reply, request};
+use crate::rig::{Code, NIC, Rig, datagram, echo, member, reply, request};
 
 #[test]
 fn a_failure_ends_only_its_own_request() {
@@ -70,6 +71,18 @@ fn a_full_queue_refuses_only_its_tenant() {
     let place = endings.iter().position(|ending| *ending == Ok(b"quiet".into()));
     assert!(place.unwrap() < MAX_OPEN / 8, "it waited behind the flood");
     assert_eq!(rig.call(1, b"again"), Ok(b"again".into()));
+}
+
+#[test]
+fn a_retry_of_a_request_that_is_still_queued_adds_no_work() {
+    let mut rig = Rig::new([member(1, echo)]);
+    for (call, round) in [(1, 0), (1, 1), (2, 1), (1, 2)] {
+        let header = Header { round, ..Header::request(1, call, 0) };
+        rig.network.send(&[&datagram(NIC.port, &header.encode())]);
+    }
+    rig.settle();
+    assert_eq!(rig.network.drain().len(), 2);
+    assert_eq!(rig.metric("packets_total", "duplicate"), 2.0);
 }
 
 #[test]
