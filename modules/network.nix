@@ -53,7 +53,7 @@ in {
         }
       ];
       networking.firewall = lib.mkIf (cluster != null) {
-        allowedTCPPorts = lib.range cluster.port (cluster.port + 2) ++ [cluster.metrics_port];
+        allowedTCPPorts = lib.range cluster.port (lib.min 65535 (cluster.port + 3)) ++ [cluster.metrics_port];
         allowedTCPPortRanges = [
           {
             from = 20000;

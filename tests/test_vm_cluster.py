@@ -20,6 +20,7 @@ from offpath.errors import OffpathError, UsageError
 from offpath.targets import Place, Vm
 from offpath.targets.vm.job import Job
 from test_boutique import ORDER, total
+from test_lambda_apps import grey, page
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -96,6 +97,20 @@ def test_boutique_answers_through_arm64_engines_and_payloads_land_in_host_memory
         assert "offpathd" in seen
         assert key not in seen + part.output()
     assert key not in vm.cluster.guest(Place(0)).shell("cat /run/guest/jobs/*/*")
+
+
+@pytest.mark.full
+def test_lambdas_answer_from_the_arm64_guest_over_rdma(vm):
+    manifest = example("lambda")
+    manifest["tenants"]["demo"]["buffer_size"] = "64 KiB"
+    url, app = vm.deploy("lambdas", manifest).url, vm.apps["lambdas"]
+    assert vm.fetch(f"{url}/page?2").body.decode() == page(2)
+    image = secrets.token_hex(20_000)
+    assert vm.fetch(f"{url}/grey", {}, image).body == grey(image.encode())
+    [runtime] = [it for it in app.status()["processes"] if it["role"] == "lambdas"]
+    dpu = vm.cluster.guest(Place(0, "dpu"))
+    assert (runtime["guest"], dpu.shell("uname -m").strip()) == (dpu.name, "aarch64")
+    assert_idle(app)
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,8 @@ impl Door {
                 self.transport.send_done(peer, header.done(Err(error)));
             }
         } else if destination.epoch == self.epoch {
-            let reply = if kind == Kind::Done { header.status.map(|()| None) } else { payload.map(Some) };
+            let reply =
+                if kind == Kind::Done { header.status.map(|()| None) } else { payload.map(Some) };
             self.end(header.id, reply);
         }
     }
@@ -180,9 +181,11 @@ impl Door {
                 self.end(id, reply);
             }
             (Err(Failure::ToHost), Some((function, node))) => {
-                let (Header { kind, destination: lambda, .. }, deadline) = (call.header, call.deadline);
-                let source = Address { epoch: self.epoch, ..lambda };
-                let header = Header::new(kind, source, Address { function, ..lambda }, id);
+                let Call { header: Header { kind, source, destination, .. }, deadline, .. } = *call;
+                // The function sees the first caller, and so can tell an HTTP request as ever.
+                let source =
+                    Address { function: source.function, epoch: self.epoch, ..destination };
+                let header = Header::new(kind, source, Address { function, ..destination }, id);
                 if let Err(error) = self.send(node, header, buffer, deadline) {
                     self.end(id, Err(error));
                 }

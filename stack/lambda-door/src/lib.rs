@@ -143,7 +143,8 @@ impl Daemon {
         }
         let (alarm, bell) = UnixStream::pair()?;
         self.poller.add(&alarm, Token::new(LOADED, 0), Interest::Input)?;
-        let (load, running, versions) = (self.load.clone(), self.plan.clone(), self.runtime.versions());
+        let (load, running, versions) =
+            (self.load.clone(), self.plan.clone(), self.runtime.versions());
         let thread = thread::Builder::new().spawn(move || {
             let _bell = bell;
             let programs = parcel::open(Vec::from_iter(parcels.pop()))?;

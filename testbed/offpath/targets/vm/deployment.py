@@ -2,12 +2,16 @@
 
 import json
 import secrets
+import shutil
 from contextlib import ExitStack, closing
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from offpath import installation
 from offpath.apps import Manifest, as_toml, check
 from offpath.errors import OffpathError
+from offpath.lambdas import compiler
 from offpath.targets import parts
 from offpath.targets.relay import Relay
 from offpath.targets.spread import SpreadApp
@@ -26,7 +30,7 @@ class Deployment(SpreadApp):
     def __init__(self, cluster: Cluster, name: str, manifest: Manifest, listen: str) -> None:
         """Reserves what a checked `manifest` needs. Its gateway will answer at `listen`."""
         self._cluster, self.name, self._listen = cluster, name, listen
-        self._manifest = placement.adapt(manifest)
+        self._manifest = self._adapt(manifest)
         self._file = cluster.scratch / f"{name}.toml"
         self._gateway_node = placement.gateway_node(manifest)
         self.url = f"http://{listen}" if self._gateway_node else None
@@ -50,6 +54,21 @@ class Deployment(SpreadApp):
     def jobs(self) -> list[Job]:
         return list(self.parts.values())
 
+    def _adapt(self, manifest: Manifest) -> Manifest:
+        """A DPU guest has no compiler and sees no app's folder, so its lambdas are built here."""
+        manifest = deepcopy(placement.adapt(manifest))
+        for function in placement.lambdas(manifest):
+            if not (installation.binaries("arm64") / "offpath-lambda").exists():
+                raise OffpathError("lambdas are not built for arm64; run `ci/setup dpu-lambdas`")
+            source = Path(function["directory"], function["lambda"])
+            program = self._cluster.scratch / f"{secrets.token_hex(8)}.wasm"
+            if source.suffix.lower() == ".c":
+                compiler.build([source], program)
+            else:
+                shutil.copyfile(source, program)
+            function["lambda"] = str(program)
+        return manifest
+
     def _draw_sites(self) -> dict[Place | None, Site]:
         cluster, nodes = self._cluster, dict[str, dict[str, str]]()
         common = {"key": secrets.token_hex(32), "nodes": nodes}
@@ -61,6 +80,8 @@ class Deployment(SpreadApp):
                 "engine": f"{link_address(dpu)}:{cluster.new_port()}",
                 "fabric": f"{fabric_address(dpu)}:{cluster.new_port()}",
             }
+            if any(it["node"] == node for it in placement.lambdas(self._manifest)):
+                nodes[node]["lambdas"] = f"{fabric_address(dpu)}:{cluster.new_port()}"
             devices = {}
             pools = placement.pools(self._manifest, node)
             for tenant in sorted(pools, key=pools.__getitem__, reverse=True):
@@ -108,7 +129,7 @@ class Deployment(SpreadApp):
 
     def reload(self, file: Path) -> None:
         old = self._manifest
-        self._change(placement.adapt(check(file)))
+        self._change(self._adapt(check(file)))
         parts.reload(self.askers, undo=lambda: self._change(old))
 
     def set_weight(self, tenant: str, weight: int) -> None:

@@ -1,6 +1,7 @@
 """What an app asks of the guests. Manifests here are checked, with their defaults filled in."""
 
 from pathlib import Path
+from typing import Any
 
 from offpath.apps import Manifest
 from offpath.errors import UsageError
@@ -38,10 +39,19 @@ def gateway_node(manifest: Manifest) -> str | None:
     return manifest["gateway"]["node"] if manifest["routes"] else None
 
 
+def programs(manifest: Manifest) -> list[dict[str, Any]]:
+    """The functions that run on hosts."""
+    return [it for it in manifest["functions"].values() if "lambda" not in it]
+
+
+def lambdas(manifest: Manifest) -> list[dict[str, Any]]:
+    return [it for it in manifest["functions"].values() if "lambda" in it]
+
+
 def pools(manifest: Manifest, node: str) -> dict[str, int]:
     """The bytes of each tenant's pool on `node`."""
     functions = manifest["functions"]
-    present = {it["tenant"] for it in functions.values() if it["node"] == node}
+    present = {it["tenant"] for it in programs(manifest) if it["node"] == node}
     if node == gateway_node(manifest):
         present |= {functions[route["function"]]["tenant"] for route in manifest["routes"]}
     return {
@@ -54,7 +64,7 @@ def pools(manifest: Manifest, node: str) -> dict[str, int]:
 def _folders(manifest: Manifest) -> list[Path]:
     """Where the functions run, and where the programs are that they name by a path."""
     found = set()
-    for function in manifest["functions"].values():
+    for function in programs(manifest):
         directory, program = Path(function["directory"]), function["command"][0]
         found.add(directory)
         if "/" in program:
@@ -78,8 +88,11 @@ def shape(manifest: Manifest, machine_memory: int) -> Shape:
             f"the app's {guests} guests and their pools need {need} MiB, but this machine has"
             f" {machine_memory // MIB} MiB; use fewer nodes or smaller pools"
         )
-    processes = sum(function["replicas"] for function in manifest["functions"].values())
+    processes = sum(it.get("scale", {}).get("max", it["replicas"]) for it in programs(manifest))
     # An on-path engine with one-sided writes keeps two more copies of each pool.
     extra = 2 * max(map(sum, rooms.values())) + processes * FUNCTION_MIB * MIB
+    # The lambda runtime's pools are in its DPU's own memory.
+    tenants = [manifest["tenants"][name] for name in {it["tenant"] for it in lambdas(manifest)}]
+    extra += sum(windows.size_for(it["buffers"], it["buffer_size"]) for it in tenants)
     extra_mib = -(-extra // SECTION) * SECTION // MIB
     return Shape([rooms[node] for node in manifest["nodes"]], extra_mib, _folders(manifest))
