@@ -5,6 +5,7 @@
   python3,
   ansible,
   curl,
+  dpdk,
   haproxy,
   iproute2,
   llvmPackages,
@@ -14,6 +15,7 @@
   nodejs-slim,
   openssh,
   redis,
+  runc,
   sockperf,
   stdenv,
   util-linux,
@@ -29,10 +31,10 @@
     root = ../.;
     fileset = lib.fileset.unions [../dashboards ../examples ../hosts/ansible ../kubernetes ../stack/sched/rtl ../Cargo.lock ../flake.lock];
   };
-  # The wrapped clang would add this machine's flags to the RISC-V kernels'.
+  # The wrapped clang would add this machine's flags to those of RISC-V kernels and lambdas.
   simulation = [llvmPackages.clang-unwrapped llvmPackages.lld stdenv.cc yosys];
   heteropod = [curl iproute2 memcached nftables nodejs-slim redis sockperf];
-  tools = [ansible haproxy nginx util-linux wrk] ++ simulation ++ heteropod;
+  tools = [ansible dpdk haproxy nginx runc util-linux wrk] ++ simulation ++ heteropod;
 in
   writeShellApplication {
     name = "offpath";

@@ -31,29 +31,34 @@ in
       fileset = lib.fileset.unions [../Cargo.toml ../Cargo.lock ../stack ../examples];
     };
     cargoLock.lockFile = ../Cargo.lock;
-    cargoBuildFlags = lib.optional withBenchmarks "--workspace";
+    cargoBuildFlags = ["--workspace"] ++ lib.optionals (!withBenchmarks) (map (it: "--exclude=offpath-${it}") ["bench" "bench-iceoryx2" "sim"]);
     buildFeatures = lib.optional withDoca "doca" ++ lib.optional withFstack "fstack";
     # `ci/test` runs them. Here they would link every test again with whole-program optimisation.
     doCheck = false;
 
-    nativeBuildInputs = [makeBinaryWrapper] ++ lib.optional withDoca rustPlatform.bindgenHook ++ lib.optional withFstack pkg-config;
+    nativeBuildInputs = [makeBinaryWrapper pkg-config] ++ lib.optional withDoca rustPlatform.bindgenHook;
     buildInputs =
-      lib.optionals withDoca [docaSdk rdma-core]
       # pkg-config follows libdpdk.pc to all that DPDK was built with.
-      ++ lib.optionals withFstack ([dpdk numactl openssl] ++ dpdk.buildInputs);
+      [dpdk]
+      ++ dpdk.buildInputs
+      ++ lib.optionals withDoca [docaSdk rdma-core]
+      ++ lib.optionals withFstack [numactl openssl];
     env =
       lib.optionalAttrs withDoca {DOCA_DIR = "${docaSdk}";}
       // lib.optionalAttrs withFstack {FSTACK_DIR = "${fstackPrefix}";};
 
     postInstall = ''
       install -Dm644 stack/ffi/include/offpath.h -t $out/include
+      make -C stack/dpdk/shim OUT=$TMPDIR/shim
+      install -Dm755 $TMPDIR/shim/liboffpath_dpdk.so -t $out/lib
       # First, as BusyBox has an `ip` too.
       wrapProgram $out/bin/offpath-netns --prefix PATH : ${lib.makeBinPath [iproute2 nftables]}
     '';
 
     # They load rdma-core at run time, so the linker has not recorded it.
     postFixup = ''
-      patchelf --add-rpath ${lib.makeLibraryPath [rdma-core]} $out/bin/offpathd $out/bin/offpath-load
+      patchelf --add-rpath ${lib.makeLibraryPath [rdma-core]} \
+        $out/bin/offpathd $out/bin/offpath-{lambda,load,shared-qp,verbs} $out/lib/liboffpath.so
     '';
 
     meta = {

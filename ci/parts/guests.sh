@@ -48,5 +48,7 @@ setup_guests() {
     fetch_guest amd64 6.1 "${host[@]}"
   fi
   fetch_guest arm64 6.12 "${userland[@]}"
+  # Guests cannot write to the checkout, and would compile the function library at every start.
+  [[ ! -x /usr/bin/python3 ]] || /usr/bin/python3 -m compileall -qq testbed/offpath
   exec 8>&-
 }

@@ -15,7 +15,7 @@ use crate::pool::{Nic, Shared};
 use crate::ready;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) fn keep(pool: &Arc<Shared>, row: usize) {
     let nic = pool.nic.get().expect("keepers start once the device is open");

@@ -11,8 +11,8 @@ use offpath_lambda_sandbox::Sandbox;
 
 const WEB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/lambda/web.c");
 const MOST: usize = 1000;
-const REQUESTS: usize = 20_000;
-const ROUNDS: usize = 50;
+const REQUESTS: usize = 3_000;
+const ROUNDS: usize = 300;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let wasm = offpath_lambda_compiler::load(WEB.as_ref(), &[])?;

@@ -23,6 +23,14 @@ use crate::instance::Instance;
 
 /// What a lambda's calls may take of the stack of the thread that runs it.
 const NATIVE_STACK: usize = 256 << 10;
+/// The address space that a memory starts with, which is enough for a small lambda. By default
+/// wasmtime reserves 4 GiB and needs no bounds checks, but then each lambda has page tables of its
+/// own, and walking them costs more than the checks once hundreds of lambdas take turns.
+const FIRST_RESERVATION: u64 = 128 << 10;
+/// What a memory gets when it outgrows that. Moving costs no cycles, so it must not happen often.
+const LATER_RESERVATION: u64 = 1 << 30;
+/// Lets accesses at small offsets from one pointer share a check.
+const GUARD: u64 = 4 << 10;
 
 /// One serves a whole process.
 pub struct Sandbox {
@@ -34,6 +42,10 @@ impl Sandbox {
         let mut config = Config::new();
         config.consume_fuel(true).max_wasm_stack(NATIVE_STACK);
         config.wasm_multi_memory(false).wasm_memory64(false).wasm_relaxed_simd(false);
+        config
+            .memory_reservation(FIRST_RESERVATION)
+            .memory_reservation_for_growth(LATER_RESERVATION);
+        config.memory_guard_size(GUARD).guard_before_linear_memory(false);
         // A fault is reported by its kind alone, and all of this would slow faults and loading.
         config
             .wasm_backtrace_max_frames(None)

@@ -12,10 +12,15 @@ HOME = "usr/lib/offpath"
 UNITS = "usr/lib/systemd/system"
 _EVERYWHERE = ["offpathd", "offpath-load", "offpath-netns", "offpath-socket"]
 _EXAMPLES = ["offpath-boutique", "offpath-boutique-http", "offpath-echo", "offpath-wordcount"]
+_MEASURING = ["offpath-bench-channel", "offpath-shared-qp", "offpath-verbs"]
 #: No function runs on a DPU.
-PROGRAMS = {"amd64": [*_EVERYWHERE, "offpath-bench-channel", *_EXAMPLES], "arm64": _EVERYWHERE}
-#: The second is for functions.
-LIBRARIES = {"amd64": ["liboffpath_socket.so", "liboffpath.so"], "arm64": ["liboffpath_socket.so"]}
+PROGRAMS = {"amd64": [*_EVERYWHERE, *_MEASURING, *_EXAMPLES], "arm64": _EVERYWHERE}
+LIBRARIES = {
+    "amd64": ["liboffpath_socket.so", "liboffpath.so", "liboffpath_verbs_preload.so"],
+    "arm64": ["liboffpath_socket.so"],
+}
+#: They take minutes more to build, and are left out where that has not been done.
+_LAMBDAS = ["offpath-lambda", "offpath-lambda-build"]
 _PYTHON = ["__init__.py", "errors.py", "installation.py", "function/*.py"]
 
 
@@ -35,6 +40,7 @@ def binaries(architecture: Architecture) -> dict[str, Path]:
     if missing := [name for name in names if not (folder / name).is_file()]:
         part = "stack" if architecture == "amd64" else "dpu"
         raise OffpathError(f"{missing[0]} is not built for {architecture}; run `ci/setup {part}`")
+    names += [name for name in _LAMBDAS if (folder / name).is_file()]
     return {name: folder / name for name in names}
 
 
@@ -43,6 +49,9 @@ def stage(architecture: Architecture, into: Path) -> None:
     for name, file in binaries(architecture).items():
         tree.copy(file, f"{HOME}/{name}")
         tree.link(f"usr/{'lib' if name.endswith('.so') else 'bin'}/{name}", f"/{HOME}/{name}")
+    # It is built against the machine's own DPDK.
+    for name in ("Makefile", "shim.c"):
+        tree.copy(installation.root() / "stack/dpdk/shim" / name, "usr/share/offpath/dpdk/")
     if architecture == "amd64":
         tree.copy(installation.root() / "stack/ffi/include/offpath.h", "usr/include/")
         package = Path(offpath.__file__).parent
