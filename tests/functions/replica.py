@@ -53,8 +53,8 @@ async def handle(request):
             # It blocks the whole replica, until so many replicas are at the gate.
             folder, count = json.loads(http.body)
             Path(folder, str(ATTACHED)).touch()
-            while len(list(Path(folder).iterdir())) < count and request.time_left:  # noqa: ASYNC110
-                time.sleep(0.01)  # noqa: ASYNC251
+            while len(list(Path(folder).iterdir())) < count and request.time_left:
+                time.sleep(0.01)
             result = ATTACHED
         case "call" | "send" as verb:
             try:
