@@ -37,7 +37,7 @@ def _reflect(tun, stop, rate, fates):
 
 @contextmanager
 def lossy_link(rate):
-    """Moves this thread, and so all that it starts, into the namespace. Gives the packets' fates."""
+    """Moves this thread and all that it starts into the namespace. Gives the packets' fates."""
     libc, fates, stop = ctypes.CDLL(None), Counter(), threading.Event()
     with ExitStack() as cleanup:
         home = cleanup.enter_context(open("/proc/thread-self/ns/net"))  # noqa: PTH123

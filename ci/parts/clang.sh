@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# clang and wasm-ld, which compile lambdas.
+# clang, which compiles lambdas.
 
 setup_clang() {
-  { has clang && has wasm-ld; } || apt_install clang lld
+  has clang || apt_install clang
 }

@@ -16,7 +16,7 @@ SERIES = {
     "python": "Bare metal (Python)",
     "container": "Container",
     "native": "Native service",
-    "lambda-udp": "Lambda on a UDP socket",
+    "lambda-udp": "Lambda on UDP",
 }
 WORKLOADS = {"web": "Web server", "kv": "Key-value client", "grey": "Image transformer"}
 NEEDS = [*lambdas.NEEDS, "memcached", "haproxy", "runc"]
