@@ -367,6 +367,13 @@ BENCHMARKS = {
 }
 
 
+def needs(names: Sequence[str]) -> list[str]:
+    """Outside programs."""
+    own = {"sockperf": "sockperf", "lambdas": "dpdk-testpmd", "starts": "runc"}
+    chosen = [name.lower() for name in names or BENCHMARKS]
+    return ["wrk", "nginx", "haproxy", *(own[name] for name in chosen if name in own)]
+
+
 def run(names: Sequence[str], quick: bool) -> list[Result]:
     if unknown := [name for name in names if name.lower() not in BENCHMARKS]:
         raise UsageError(f"there is no benchmark {unknown[0]!r}; there are {', '.join(BENCHMARKS)}")

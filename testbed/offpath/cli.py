@@ -270,8 +270,9 @@ def bench(
     The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, starts, connections and
     lambdas.
     """
-    from offpath import bench
+    from offpath import bench, provisions
 
+    provisions.fetch(bench.needs(names or []))
     results = bench.run(names or [], quick)
     if as_json:
         _print_json([result.as_json() for result in results])
@@ -293,6 +294,7 @@ def dashboard(
     ] = None,
 ) -> None:
     """Serve Prometheus and Grafana on loopback until SIGINT or SIGTERM."""
+    from offpath import provisions
     from offpath.dashboard import provisioning, serve
 
     if export and runs:
@@ -300,11 +302,22 @@ def dashboard(
     if export:
         provisioning.export(export, experiment or [])
     else:
+        provisions.fetch(["prometheus"])
         serve.serve(runs or [], experiment or [], port, prometheus_port)
 
 
 app.command()(cluster.deploy)
 app.command(context_settings=verbs.PASS_THROUGH)(verbs.verbs)
+
+
+@app.command()
+def setup(
+    parts: Annotated[list[str], typer.Argument(help="Such as containers, clang or dpdk.")],
+) -> None:
+    """Fetch outside programs, as ci/setup does in a checkout."""
+    from offpath import provisions
+
+    provisions.set_up([it.lower() for it in parts])
 
 
 @app.command()

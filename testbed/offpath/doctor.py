@@ -34,6 +34,12 @@ HETEROPOD = {
     "nft": "hetero-netns",
 }
 
+LAMBDAS = {
+    "offpath-lambda": "lambdas",
+    "dpdk-testpmd": "the lambdas' benchmark",
+    "runc": "cold, warm and fork starts",
+}
+
 #: What `offpathd probe` tries, by its key: the check's name, and what works if it passes.
 BACK_ENDS = {
     "verbs": ("RDMA", 'a device has an active port, so `fabric = "verbs"` runs here'),
@@ -114,7 +120,11 @@ def examine() -> list[Check]:
         found = installation.which(program)
         cure = "install it; `./offpath run` fetches wrk, nginx and haproxy on Debian and Ubuntu"
         checks.append(_either(program, bool(found), found or "", f"missing, for {use}", cure))
-    for programs, parts in ((SIMULATION, "sim synthesis"), (HETEROPOD, "programs netns")):
+    for programs, parts in (
+        (SIMULATION, "sim synthesis"),
+        (HETEROPOD, "programs netns"),
+        (LAMBDAS, "lambdas dpdk containers"),
+    ):
         for program, use in programs.items():
             found, cure = installation.which(program), f"run `ci/setup {parts}`"
             checks.append(_either(program, bool(found), found or "", f"missing, for {use}", cure))

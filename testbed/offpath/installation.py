@@ -1,4 +1,4 @@
-"""Where this installation keeps its binaries and examples: in a checkout, or as Nix says."""
+"""Where this installation keeps its files: in a checkout, in the wheel, or as Nix says."""
 
 import os
 import shutil
@@ -9,11 +9,30 @@ from typing import Literal
 from offpath.errors import OffpathError
 
 Architecture = Literal["amd64", "arm64"]
+_BUNDLE = Path(__file__).resolve().with_name("bundled")
 
 
 def root() -> Path:
     """The folder with `examples/` and the lock files."""
-    return Path(os.environ.get("OFFPATH_ROOT") or Path(__file__).resolve().parents[2])
+    own = _BUNDLE if _BUNDLE.is_dir() else Path(__file__).resolve().parents[2]
+    return Path(os.environ.get("OFFPATH_ROOT") or own)
+
+
+def is_wheel() -> bool:
+    return root() == _BUNDLE
+
+
+def workshop() -> Path:
+    """Where `ci/setup` has its `target/`. A wheel's own folder may not be the user's to write."""
+    if not is_wheel():
+        return root()
+    cache = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (cache if cache.is_absolute() else Path.home() / ".cache") / "offpath"
+
+
+def tools() -> Path:
+    """Debian's packages, unpacked."""
+    return workshop() / "target/tools"
 
 
 def binaries(architecture: Architecture = "amd64") -> Path:
@@ -25,13 +44,15 @@ def binaries(architecture: Architecture = "amd64") -> Path:
 
 def search_path() -> str:
     """PATH for all that Offpath starts. `python3` on it can import `offpath.function`."""
-    ours = [binaries(), Path(sys.executable).parent, root() / "target/tools/bin"]
+    ours = [binaries(), Path(sys.executable).parent, tools() / "bin"]
     # Debian keeps nginx and haproxy in sbin, which is not on an ordinary user's PATH.
     return os.pathsep.join([*map(str, ours), os.environ.get("PATH", os.defpath), "/usr/sbin"])
 
 
 def environment() -> dict[str, str]:
-    return {**os.environ, "PATH": search_path()}
+    shim = workshop() / "target/lib/liboffpath_dpdk.so"
+    dpdk = {"OFFPATH_DPDK_LIBRARY": str(shim)} if is_wheel() and shim.is_file() else {}
+    return {**dpdk, **os.environ, "PATH": search_path()}
 
 
 def which(program: str) -> str | None:

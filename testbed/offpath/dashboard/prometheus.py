@@ -36,7 +36,7 @@ def server(folder: Path, port: int) -> Server:
         "--web.cors.origin=offpath.invalid",
     ]
     # Debian's build keeps its web pages outside the program.
-    unpacked = installation.root() / "target/tools"
+    unpacked = installation.tools()
     if Path(program).is_relative_to(unpacked):
         command.append(f"--web.local-assets={unpacked / 'root/usr/share/prometheus/web'}")
     return Server("Prometheus", port, command, "/-/ready", installation.environment())

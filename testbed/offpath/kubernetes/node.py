@@ -24,7 +24,7 @@ DIE_WITH_US = ["setpriv", "--pdeathsig", "KILL", "--"]
 
 def cni_plugins() -> Path | None:
     """The folder of the standard ones."""
-    unpacked = installation.root() / "target/tools/root/usr/lib/cni"
+    unpacked = installation.tools() / "root/usr/lib/cni"
     folders = [unpacked, Path("/usr/lib/cni"), Path("/opt/cni/bin")]
     return next((it for it in folders if (it / "bridge").exists()), None)
 

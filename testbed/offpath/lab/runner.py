@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from offpath import live
+from offpath import live, provisions
 from offpath.errors import OffpathError, UsageError
 from offpath.lab import analysis, catalogue, settings
 from offpath.lab.experiment import Experiment, Lab
@@ -151,6 +151,7 @@ def _run_one(
         return update
 
     try:
+        provisions.fetch(experiment.needs)
         with target(folder / "logs") as session:
             if absent := [program for program in experiment.needs if not session.has(program)]:
                 cure = "run `offpath deploy`" if target.file else "see `offpath doctor`"
