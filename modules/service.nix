@@ -29,6 +29,8 @@ in {
 
     skMsg.enable = lib.mkEnableOption "the privileges that an app needs for the eBPF SK_MSG channel";
 
+    containers.enable = lib.mkEnableOption "runc and the namespaces that cold, warm and fork starts need";
+
     buildArguments = mkOption {
       type = types.attrsOf types.raw;
       default = {};
@@ -55,7 +57,9 @@ in {
     };
 
     services = {
-      offpath.dropIns = lib.optional cfg.skMsg.enable ../pkgs/systemd/sk-msg.conf;
+      offpath.dropIns =
+        lib.optional cfg.skMsg.enable ../pkgs/systemd/sk-msg.conf
+        ++ lib.optional cfg.containers.enable ../pkgs/systemd/containers.conf;
       udev.packages = [units];
     };
 
@@ -66,7 +70,7 @@ in {
       services.offpath = {
         wantedBy = ["multi-user.target"];
         # A function's command may be anything that is installed.
-        path = [cfg.package python "/run/current-system/sw"];
+        path = [cfg.package python "/run/current-system/sw"] ++ lib.optional cfg.containers.enable pkgs.runc;
         serviceConfig.ExecSearchPath = "${cfg.package}/bin";
       };
     };

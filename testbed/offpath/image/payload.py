@@ -63,6 +63,7 @@ def stage(architecture: Architecture, into: Path) -> None:
         "sysusers.conf": "usr/lib/sysusers.d/offpath.conf",
         "tmpfiles.conf": "usr/lib/tmpfiles.d/offpath.conf",
         "70-offpath.rules": "usr/lib/udev/rules.d/",
+        "containers.conf": "usr/share/offpath/",
         "fstack.conf": "usr/share/offpath/",
         "sk-msg.conf": "usr/share/offpath/",
     }.items():
