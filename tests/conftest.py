@@ -1,11 +1,13 @@
 import os
 import re
+import shutil
 from contextlib import ExitStack
 from functools import cache
 
 import pytest
 
 from harness import App, Stage, offpath
+from offpath import installation
 from offpath.lab import servers
 from offpath.targets import Local
 from rdma_guests import rdma_guests  # noqa: F401
@@ -43,6 +45,14 @@ def quick_run(tmp_path_factory):
         return folder
 
     return run
+
+
+@pytest.fixture(scope="session")
+def runc(stage):
+    """Lets the apps of `up` start containers."""
+    found = installation.which("runc")
+    assert found, "runc is missing; run `ci/setup containers`"
+    shutil.copy(found, stage.path)
 
 
 @pytest.fixture

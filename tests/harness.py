@@ -55,6 +55,15 @@ def is_running(pid):
         return False
 
 
+def descendants(pid):
+    children = [
+        int(child)
+        for task in Path(f"/proc/{pid}/task").iterdir()
+        for child in (task / "children").read_text().split()
+    ]
+    return children + [it for child in children for it in descendants(child)]
+
+
 def remove_landlock():
     """As a preexec_fn: makes the kernel answer as one built without Landlock does."""
     load, jump_if, answer, allow, enosys = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000 | 38

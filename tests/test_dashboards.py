@@ -15,6 +15,7 @@ import pytest
 import toys
 from harness import ROOT, eventually, offpath
 from offpath import installation
+from offpath.apps import check
 from offpath.dashboard import provisioning, variables
 from offpath.lab import catalogue, load
 from offpath.live.stream import label_of
@@ -27,8 +28,8 @@ from viewer import BUILT_IN, Dashboard, View, get
 EXPERIMENTS = catalogue.select(["all"])
 BOARDS = provisioning.dashboards(EXPERIMENTS)
 PAPERS = [name.removeprefix("paper-") for name in BOARDS if name.startswith("paper-")]
-FOR_APPS = ["overview", "data-plane", "tenants"]
-APPS = {"shares", "broken", "guarded"}
+FOR_APPS = ["overview", "data-plane", "tenants", "functions"]
+APPS = {"shares", "broken", "guarded", "together"}
 WEIGHTS = {"heavy": 3, "light": 1}
 BUSY_S = 6
 TRICKY = "=\"a\" 'b' \\n <script>(.*|é `c` $run [[run]]"
@@ -88,7 +89,7 @@ def live_run(dashboard, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def apps(dashboard, stage, tmp_path_factory):
-    """Weighted tenants, a route that fails and a guarded one, busy until they have been scraped."""
+    """Weighted tenants, routes that fail or are guarded, and lambdas, busy until they are scraped."""
     with pytest.MonkeyPatch.context() as patch, Local(tmp_path_factory.mktemp("apps")) as target:
         patch.setenv("OFFPATH_DASHBOARD_DIR", str(dashboard.folder / "rendezvous"))
         tenants = {name: load.Tenant(4096, 8, weight) for name, weight in WEIGHTS.items()}
@@ -108,12 +109,15 @@ def apps(dashboard, stage, tmp_path_factory):
                 "routes": [{"path": "/", "function": "echo", "rate_limit": {"requests": 1}}],
             },
         )
+        together = target.deploy("together", check(installation.example("together")))
         eventually(lambda: len(dashboard.prometheus.now("up == 1")) >= len(APPS), 60)
 
         loads = {"heavy": 1, "light": 8}
         start = clients.start({it: load.Order(4096, [(BUSY_S, loads[it])]) for it in WEIGHTS})
         while time.monotonic() < start + BUSY_S:
             target.fetch(f"{broken.url}/")
+            target.fetch(f"{together.url}/order?tea=1")
+            target.fetch(f"{together.url}/summary", form="1 2 3")
             time.sleep(0.05)
         # Panels that show the present are then asked about this instant.
         yield dashboard.prometheus.at(time.time())

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import shutil
 import signal
 import subprocess
 import threading
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import App, eventually, is_running
+from harness import App, descendants, eventually, is_running
 from metrics import Page
 from offpath import installation
 
@@ -21,13 +20,7 @@ CONTAINED = ["cold", "warm", "fork"]
 ELASTIC = {"min": 0, "max": 3, "target": 1, "keep_warm": "50ms"}
 #: Some distributions give user namespaces to root alone, so only one test relies on them.
 OWN_USER = {"as_nobody": False}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def runc(stage):
-    found = installation.which("runc")
-    assert found, "runc is missing; run `ci/setup containers`"
-    shutil.copy(found, stage.path)
+pytestmark = pytest.mark.usefixtures("runc")
 
 
 def manifest(stage, functions, deadline="20s", **settings):
@@ -58,15 +51,6 @@ def await_zero(app, name="f"):
 
 def containers(app):
     return sorted(it.name for it in (app.state / "offpath-containers/state").glob("*"))
-
-
-def descendants(pid):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
-    return children + [it for child in children for it in descendants(child)]
 
 
 def cgroups(ids):

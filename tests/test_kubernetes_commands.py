@@ -127,12 +127,20 @@ def test_without_root_figure_11_is_skipped_with_the_reason(tmp_path, monkeypatch
 
 @pytest.mark.full
 @pytest.mark.timeout(400)
-def test_the_example_runs_in_the_sandbox():
+def test_the_examples_run_in_the_sandbox(tmp_path):
     script = """set -e
         kubectl apply -f examples/kubernetes/sidecar.yaml
         kubectl wait --for=condition=Ready --timeout=120s pod/web
         kubectl exec web -- busybox wget -qO- http://127.0.0.1:15000/
+        export NOTICES=$(kubectl get pod web -o jsonpath='{.status.podIP}'):8080
+        offpath up examples/together/app.toml &
+        trap "kill $!; wait" EXIT
+        curl --retry 6 --retry-connrefused http://127.0.0.1:8080/notice
+        curl 'http://127.0.0.1:8080/order?tea=2'
+        curl -d '3 4 8' http://127.0.0.1:8080/summary
     """
-    done = offpath("kubernetes", "sandbox", env={"SHELL": "sh"}, input=script, cwd=ROOT)
+    env = {"SHELL": "sh", "OFFPATH_STATE_DIR": str(tmp_path)}
+    done = offpath("kubernetes", "sandbox", env=env, input=script, cwd=ROOT)
     assert done.returncode == 0, done.stderr
+    assert "Hello from the app.\n2 tea: 600 cents\nmedian 4\n" in done.stdout
     assert "The proxy is on a-dpu." in done.stdout

@@ -86,13 +86,13 @@ class Load:
                     return
 
     @contextmanager
-    def running(self, path):
+    def running(self, path, seconds=100):
         threads = [threading.Thread(target=self.client, args=[number]) for number in self.good]
         command = [
             installation.which("wrk"),
             "-t1",
             "-c40",
-            "-d100",
+            f"-d{seconds}",
             f"http://{self.app.address}{path}",
         ]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as wrk:
