@@ -89,7 +89,7 @@ def live_run(dashboard, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def apps(dashboard, stage, tmp_path_factory):
-    """Weighted tenants, routes that fail or are guarded, and lambdas, busy until they are scraped."""
+    """Weighted tenants, routes that fail or are guarded, and lambdas, busy until scraped."""
     with pytest.MonkeyPatch.context() as patch, Local(tmp_path_factory.mktemp("apps")) as target:
         patch.setenv("OFFPATH_DASHBOARD_DIR", str(dashboard.folder / "rendezvous"))
         tenants = {name: load.Tenant(4096, 8, weight) for name, weight in WEIGHTS.items()}

@@ -267,8 +267,8 @@ def bench(
 ) -> None:
     """Measure Offpath beside its peers.
 
-    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, starts, connections and
-    lambdas.
+    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, connections, lambdas
+    and starts.
     """
     from offpath import bench, provisions
 

@@ -1,4 +1,4 @@
-"""What Python must do around a fork. With `start = "fork"`, the forks themselves are the library's."""
+"""What Python must do around a fork. The forks of `start = "fork"` are the library's own."""
 
 import ctypes
 import gc
