@@ -30,4 +30,5 @@ async def tax(request: Request) -> str:
     return str(int(bytes(request.payload)) * (100 + TAX_PERCENT) // 100)
 
 
-function.serve({"order": order, "price": price, "tax": tax}[sys.argv[1]])
+role = sys.argv[1]
+function.serve(order if role == "order" else price if role == "price" else tax)

@@ -126,7 +126,7 @@ fn bring_keeper(keeper: &Path, mounts: &mut Vec<Value>) -> Result<Vec<String>> {
     Ok(words)
 }
 
-fn allow_device(path: &PathBuf) -> Option<Value> {
+fn allow_device(path: &Path) -> Option<Value> {
     let device = path.metadata().ok().filter(|it| it.file_type().is_char_device())?.rdev();
     let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
     Some(json!({ "allow": true, "type": "c", "major": major, "minor": minor, "access": "rw" }))
@@ -140,7 +140,7 @@ fn linux(view: &View) -> Value {
     });
     if geteuid().is_root() {
         let mut devices = vec![json!({ "allow": false, "access": "rwm" })];
-        devices.extend(view.devices.iter().filter_map(allow_device));
+        devices.extend(view.devices.iter().filter_map(|it| allow_device(it)));
         linux["resources"] = json!({ "devices": devices });
     } else {
         namespaces.push("user");
