@@ -33,6 +33,8 @@ impl Sleeper {
             let mut events = Events::default();
             self.poller.wait(&mut events, Some(Duration::from_secs(20))).unwrap();
             self.channel.notify(events.pop().expect("a wake-up was lost"));
+            // A ring's last bell and its peer's end can come in one wait.
+            std::iter::from_fn(|| events.pop()).for_each(|event| self.channel.notify(event));
         }
         self.channel.disarm();
     }
