@@ -14,6 +14,8 @@ from rdma_guests import rdma_guests  # noqa: F401
 
 #: Settings that make a paper's run briefer still. Its timings then mean nothing.
 BRIEFER = {
+    "nadino": "repeats=2",
+    "swift": "repeats=2 starts=fork",
     "lambda-nic": "repeats=2 seconds=0.02",
     "heteropod": "repeats=2 seconds=0.01 warm_up=0.01 connections=20 functions=1 workers=2",
 }

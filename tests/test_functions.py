@@ -85,7 +85,9 @@ def test_outside_a_deployment_the_error_says_what_to_do():
 def test_header_library_and_binding_agree():
     header = (ROOT / "stack/ffi/include/offpath.h").read_text()
     declared = set(re.findall(r"^\w[\w ]*[ *](offpath_\w+)\(", header, re.MULTILINE))
-    exported = set(re.findall(r"fn (offpath_\w+)", (ROOT / "stack/ffi/src/lib.rs").read_text()))
+    # The calls in rdma.rs are for the Python handlers alone.
+    source = "".join((ROOT / "stack/ffi/src" / it).read_text() for it in ("lib.rs", "forks.rs"))
+    exported = set(re.findall(r"fn (offpath_\w+)", source))
     assert declared == exported
     assert all(hasattr(abi.library(), name) for name in declared)
     statuses = {name: int(code) for name, code in re.findall(r"OFFPATH_(\w+) = (\d+)", header)}

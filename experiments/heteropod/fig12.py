@@ -153,7 +153,7 @@ EXPERIMENT = Experiment(
         "connections": 1000,
         "repeats": 5,
     },
-    quick={"sizes": [16, SMALL, LARGE], "seconds": 0.05, "connections": 100, "repeats": 4},
+    quick={"sizes": [16, SMALL, LARGE], "seconds": 0.05, "connections": 100, "repeats": 7},
     missing={"CXL": "it needs a CXL memory device."},
     axes=dict([SIZE]),
     measures=dict([LATENCY, RATE, MEMORY]),

@@ -101,7 +101,7 @@ EXPERIMENT = Experiment(
     },
     quick={
         "seconds": 0.06,
-        "repeats": 10,
+        "repeats": 16,
         "emulated": {"sizes": [KIB, 16384], "in_flight": [1, 16], "seconds": 0.6, "repeats": 3},
     },
     axes=echo.AXES,

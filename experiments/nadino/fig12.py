@@ -75,7 +75,7 @@ EXPERIMENT = Experiment(
     },
     quick={
         "seconds": 0.05,
-        "repeats": 8,
+        "repeats": 16,
         "emulated": {
             "sizes": [64, JUDGED_SIZE],
             "in_flight": [1, 16],

@@ -118,7 +118,7 @@ EXPERIMENT = Experiment(
     },
     quick={
         "seconds": 4.4,
-        "repeats": 4,
+        "repeats": 6,
         "emulated": {"size": 1024, "in_flight": 384, "seconds": 44, "repeats": 2},
     },
     axes=dict([tenants.TIME]),

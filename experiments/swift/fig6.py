@@ -105,7 +105,7 @@ EXPERIMENT = Experiment(
         "repeats": 10,
         "emulated": {"cpus": [1, 2, 4], "rounds": 4, "repeats": 8},
     },
-    quick={"rounds": 5, "repeats": 3, "emulated": {"cpus": [1, 2], "rounds": 1, "repeats": 3}},
+    quick={"rounds": 5, "repeats": 3, "emulated": {"cpus": [1, 2], "rounds": 1, "repeats": 8}},
     axes={"cpus": "CPUs"},
     measures={"time_us": "Elapsed time (µs)"},
     measure=measure,

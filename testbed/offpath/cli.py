@@ -82,7 +82,7 @@ def run(
     ids: Annotated[
         list[str] | None, typer.Argument(help="Such as nadino/fig16, nadino, all or mine.py.")
     ] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Fewer, shorter samples.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer points, shorter samples.")] = False,
     target: TargetName = "auto",
     out: Annotated[Path | None, typer.Option(help="A new folder for the run.")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the order of the samples.")] = None,
