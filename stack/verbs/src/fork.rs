@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 
+use crate::sys::{self, QpAttr};
 use crate::{CompletionQueue, Device, Operation, QueuePair, Send, Sge};
 
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -21,6 +22,13 @@ struct Trial(QueuePair);
 impl Trial {
     fn new(device: &Arc<Device>) -> io::Result<Self> {
         let mut pair = QueuePair::with_own_receives(&CompletionQueue::new(device, 2)?, 1)?;
+        // Linux refuses to go from reset straight to error.
+        let (qp_state, port_num) = (sys::IBV_QPS_INIT, device.port().number);
+        let given = sys::IBV_QP_ACCESS_FLAGS | sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT;
+        pair.modify(
+            QpAttr { qp_state, port_num, ..Default::default() },
+            sys::IBV_QP_STATE | given,
+        )?;
         pair.fail();
         Ok(Self(pair))
     }
