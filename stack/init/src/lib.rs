@@ -27,7 +27,7 @@ mod tables;
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use kit::{DEPTH, Done, Kind, REGION_BYTES, Region, Work};
 pub use lease::{Lease, Pair};
@@ -54,7 +54,9 @@ fn find_port(device: Option<&str>) -> io::Result<Port> {
 /// Which of `fds` are readable or closed, once any is or `timeout` has passed.
 fn ready(fds: &[BorrowedFd], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
     let mut polled: Vec<_> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-    let timeout = timeout.and_then(|it| Timespec::try_from(it).ok());
-    rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
+    let began = Instant::now();
+    // Signals may come more often than the timeout, as they do to an overdue handler.
+    let left = || Timespec::try_from(timeout?.saturating_sub(began.elapsed())).ok();
+    rustix::io::retry_on_intr(|| poll(&mut polled, left().as_ref()))?;
     Ok(polled.iter().map(|it| !it.revents().is_empty()).collect())
 }
