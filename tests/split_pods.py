@@ -202,7 +202,11 @@ class Machine(ExitStack):
         self.nodes = self.host, self.dpu = Node(self, "host", folder), Node(self, "dpu", folder)
         self.host.ip(f"link add pcie type veth peer name pcie netns {self.dpu.pid}")
         for number, node in enumerate(self.nodes, 1):
+            # A link-local address would get its route seconds later, in the middle of a test.
+            node.ip("link set pcie addrgenmode none")
             node.ip(f"address add 10.2.0.{number}/24 dev pcie", "link set pcie up")
+        for node in self.nodes:
+            eventually(lambda it=node: "linkdown" not in it.run("ip", "route"))
         self._switch, self._numbers = Space(self), itertools.count(2)
         self._switch.ip("link add pods type bridge", "link set pods up")
 

@@ -62,7 +62,7 @@ def test_checked_output_is_a_manifest_that_means_the_same(file, check):
         ("= 64", "= 64\nBuffers = 32", "2:1", "given twice"),
         ('["true"]', '["no-such-program"]', "5:11", "no program"),
         ('["true"]', "[]", "5:11", "must name a program"),
-        ('command = ["true"]', "", "4:1", "missing key `command`"),
+        ('command = ["true"]', "", "4:1", "command: must name a program"),
         ('["true"]', '["true"]\nnode = "far"', "6:8", "no node `far`"),
         ('["true"]', '["true"]\nreplicas = 500', "6:12", "at most 127 instances"),
         ('"/Hello"', '"hello"', "9:8", "must start with `/`"),

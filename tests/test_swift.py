@@ -154,8 +154,11 @@ def test_no_control_plane_verb_lies_between_fork_and_handler(pair, rdma_guests):
 
 
 def test_in_200_forks_over_8_queue_pairs_no_two_children_hold_the_same(pair):
+    def hold(tag):
+        return pair[0].ask("/eight/hold", tag=tag, crowd=8)
+
     with ThreadPoolExecutor(12) as threads:
-        held = list(threads.map(lambda tag: pair[0].ask("/eight/hold", tag=tag), range(1, 201)))
+        held = list(threads.map(hold, range(1, 201)))
     assert [it["heard"] for it in held] == [[4, tag] for tag in range(1, 201)]
     assert all(it["clean"] for it in held)
     assert (len({it["pid"] for it in held}), len({it["init"] for it in held})) == (200, 1)

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 from offpath.function import Response
 
@@ -92,9 +93,16 @@ def echo(context, data):
     return [inbox.buffer[: answer.wait()].hex()]
 
 
-def hold(context, tag):
-    """Says what it holds, from when to when, and what it has found there. It leaves a mess."""
+def hold(context, tag, crowd=0):
+    """Says what it holds, from when to when, and what it has found there. It leaves a mess.
+
+    Those with the tags from 1 to `crowd` wait for one another.
+    """
     began, mr, qp = time.monotonic_ns(), context.mr, context.qps[0]
+    if tag <= crowd:
+        Path(f"/tmp/holder-{tag}").touch()
+        while len([*Path("/tmp").glob("holder-*")]) < crowd:
+            time.sleep(0.2)
     was_clean = mr.buffer.tobytes() == bytes(32 << 10)
     mr.buffer[:] = tag.to_bytes(4, "little") * (mr.length // 4)
     answer = qp.receive(mr, 64, offset=64)
