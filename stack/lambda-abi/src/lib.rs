@@ -42,6 +42,9 @@ pub trait Program: Send + Sync {
 pub trait Lambda: Send {
     /// Runs to completion and never blocks. The lambda is still usable after a [`Fault`].
     fn run(&mut self, request: &Request<'_>) -> Outcome<'_>;
+
+    /// A hint that it runs after the present lambda, or else a little later.
+    fn prefetch(&self, _is_next: bool) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

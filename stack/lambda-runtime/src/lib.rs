@@ -159,6 +159,11 @@ impl Runtime {
             && let Some(job) = self.queues.pick(self.now)
         {
             let (tenant, slot, started) = (job.tenant, job.slot, self.now);
+            for ahead in [2, 0] {
+                if let Some(other) = self.queues.peek(tenant, ahead).filter(|it| *it != slot) {
+                    self.table.slots[other].lambda.prefetch(ahead == 0);
+                }
+            }
             self.run(job);
             // One reading ends a turn and begins the next, so a tenant pays for its replies too.
             self.now = clock::now().max(started);

@@ -142,6 +142,12 @@ impl Queues {
         self.tenants[flow].waiting.pop_front()
     }
 
+    /// The slot of the tenant's request that has `ahead` others before it.
+    #[inline]
+    pub fn peek(&self, tenant: usize, ahead: usize) -> Option<usize> {
+        Some(self.tenants[tenant].waiting.get(ahead)?.slot)
+    }
+
     /// Ends the turn that [`pick`](Self::pick) began.
     #[inline]
     pub fn charge(&mut self, tenant: usize, nanos: Nanos, now: Nanos) {

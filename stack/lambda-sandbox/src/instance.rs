@@ -8,6 +8,8 @@ use wasmtime::{
     Global, Memory, Module, Store, StoreLimits, StoreLimitsBuilder, Trap, TypedFunc, Val,
 };
 
+use crate::footprint::{self, Footprint};
+
 const WASM_PAGE: usize = 64 << 10;
 /// So that no address or size in a lambda's memory overflows 32 bits.
 const MAX_MEMORY: usize = (4 << 30) - WASM_PAGE;
@@ -21,8 +23,12 @@ const CACHE_LINE: u32 = 64;
 /// would compete for a few sets of the cache. So frames begin at this many different lines.
 const COLOURS: u32 = 40;
 static NEXT_COLOUR: AtomicU32 = AtomicU32::new(0);
+/// Roughly what a small run touches of a store, and of its globals or its payload and reply.
+const STORE_BYTES: usize = 1024;
+const NEAR_BYTES: usize = 256;
 
 pub(crate) struct Instance {
+    footprint: Footprint,
     store: Store<StoreLimits>,
     run: TypedFunc<(u32, u32), u32>,
     memory: Memory,
@@ -69,6 +75,7 @@ impl Instance {
 
         let colour = NEXT_COLOUR.fetch_add(1, Ordering::Relaxed) % COLOURS;
         let mut lambda = Self {
+            footprint: Footprint::default(),
             store,
             run,
             memory,
@@ -83,7 +90,22 @@ impl Instance {
         init.call(&mut lambda.store, index).map_err(|error| {
             LoadError::Start(format!("while its globals were set up, {}", classify(&error)))
         })?;
+        lambda.footprint = lambda.survey(module, first_line as usize);
         Ok(lambda)
+    }
+
+    /// Its code, its store, the end of its globals and its frame.
+    fn survey(&self, module: &Module, globals_end: usize) -> Footprint {
+        let (code, base) = (module.text().as_ptr_range(), self.memory.data_ptr(&self.store).addr());
+        // wasmtime keeps our data last in the store, and allocates the instance soon after.
+        let store_end = std::ptr::from_ref(self.store.data()).addr();
+        let (globals_end, frame) = (base + globals_end, base + self.frame as usize);
+        Footprint::new([
+            code.start.addr()..code.end.addr(),
+            store_end - STORE_BYTES..store_end + STORE_BYTES / 2,
+            globals_end - NEAR_BYTES..globals_end,
+            frame..frame + frame::PAYLOAD_OFFSET + NEAR_BYTES,
+        ])
     }
 
     /// Memory starts small. That way a wild address traps, and no lambda is given a huge page.
@@ -118,6 +140,15 @@ impl Instance {
 }
 
 impl Lambda for Instance {
+    fn prefetch(&self, is_next: bool) {
+        let own = std::ptr::from_ref(self).addr();
+        if is_next {
+            self.footprint.fetch()
+        } else {
+            footprint::fetch(own..own + size_of::<Self>())
+        }
+    }
+
     fn run(&mut self, request: &Request<'_>) -> Outcome<'_> {
         if let Err(fault) = self.deliver(request) {
             return Outcome { verdict: Err(fault), cycles: 0 };

@@ -12,8 +12,8 @@
 //! ```
 //!
 //! A program need not come from our compiler, so nothing that it says or does is trusted.
-#![forbid(unsafe_code)]
 
+mod footprint;
 mod instance;
 
 use offpath_lambda_abi::{Lambda, LambdaInfo, Limits, LoadError, Loader, Metadata, Program};
