@@ -42,7 +42,8 @@ def at_rest(app):
         for _ in range(50):
             load.await_service(20)
     app.assert_idle()
-    eventually(lambda: app.status()["ready"] and "summary" not in app.pids())
+    eventually(lambda: app.status()["ready"])
+    eventually(lambda: not any(map(app.status()["elastic"][0].get, ["serving", "stopping"])))
     time.sleep(1)
     family = [app.process.pid, *descendants(app.process.pid)]
     assert all(map(is_running, family))

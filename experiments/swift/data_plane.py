@@ -121,7 +121,7 @@ def experiment(
         quick={
             "seconds": 0.1,
             "repeats": 3,
-            "emulated": {"threads": [1, 4], "seconds": 0.1, "repeats": 3},
+            "emulated": {"threads": [1, 4], "seconds": 0.1, "repeats": 6},
         },
         axes=dict([THREADS]),
         measures=MEASURES,

@@ -132,7 +132,7 @@ EXPERIMENT = Experiment(
         "repeats": 10,
         "emulated": {"forks": 9, "pause": 0.3, "repeats": 5},
     },
-    quick={"forks": 10, "repeats": 3, "emulated": {"forks": 3, "pause": 0.2, "repeats": 2}},
+    quick={"forks": 10, "repeats": 3, "emulated": {"forks": 3, "pause": 0.2, "repeats": 3}},
     axes={"start": "Start"},
     measures=dict([TIME]),
     measure=measure,
