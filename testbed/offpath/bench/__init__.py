@@ -1,0 +1,58 @@
+"""`offpath bench`: our paths beside their peers, as ratios from interleaved samples of one run."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from offpath.bench.calls import engines, roundtrip
+from offpath.bench.elastic import starts
+from offpath.bench.hetero_socket import connections, sockperf
+from offpath.bench.packets import lambdas
+from offpath.bench.result import Result
+from offpath.bench.serving import boutique, echo, idle, overload
+from offpath.errors import UsageError
+from offpath.lab import Lab
+from offpath.lab.progress import progress
+from offpath.targets import Local
+
+__all__ = ["BENCHMARKS", "Result", "needs", "run"]
+
+PARAMETERS = {"repeats": 15, "seconds": 1.0}
+QUICK = {"repeats": 2, "seconds": 0.2}
+
+BENCHMARKS = {
+    it.__name__: it
+    for it in (
+        boutique,
+        echo,
+        engines,
+        roundtrip,
+        idle,
+        overload,
+        sockperf,
+        connections,
+        lambdas,
+        starts,
+    )
+}
+
+
+def needs(names: Sequence[str]) -> list[str]:
+    """Outside programs."""
+    own = {"sockperf": "sockperf", "lambdas": "dpdk-testpmd", "starts": "runc"}
+    chosen = [name.lower() for name in names or BENCHMARKS]
+    return ["wrk", "nginx", "haproxy", *(own[name] for name in chosen if name in own)]
+
+
+def run(names: Sequence[str], quick: bool) -> list[Result]:
+    if unknown := [name for name in names if name.lower() not in BENCHMARKS]:
+        raise UsageError(f"there is no benchmark {unknown[0]!r}; there are {', '.join(BENCHMARKS)}")
+    results: list[Result] = []
+    for name in dict.fromkeys(map(str.lower, names or BENCHMARKS)):
+        with (
+            tempfile.TemporaryDirectory() as logs,
+            Local(Path(logs)) as target,
+            progress(name) as tell,
+        ):
+            results += BENCHMARKS[name](Lab(target, QUICK if quick else PARAMETERS, 1, tell))
+    return results

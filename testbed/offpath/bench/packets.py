@@ -1,0 +1,46 @@
+"""Lambdas on a DPDK port."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from offpath.bench.result import CLIENTS, Result, beside
+from offpath.lab import Lab, servers, testpmd, wrk
+from offpath.lab import lambdas as lambda_lab
+from offpath.results.samples import Samples
+
+MANY_LAMBDAS, LAMBDAS_IN_FLIGHT, LAMBDA_CYCLES, LAMBDA_REPEATS = 1000, 256, 100_000, 8
+
+
+def lambdas(lab: Lab) -> Iterator[Result]:
+    """Whatever polls is started for its turn alone. A wrong or lost reply fails the run."""
+    target, seconds = lab.target, lab.parameters["seconds"]
+    lab = replace(lab, parameters={"repeats": min(lab.parameters["repeats"], LAMBDA_REPEATS)})
+    functions = list(lambda_lab.web(target, MANY_LAMBDAS, cycles=LAMBDA_CYCLES).items())
+    origin, port = servers.nginx_origin(target, "origin"), lambda_lab.memif(target, "runtime")
+    frame = lambda_lab.HEADERS + len(lambda_lab.web_calls()[0].request)
+
+    def ours(count: int) -> float:
+        calls = lambda_lab.write_calls(target, "calls", lambda_lab.web_calls(count))
+        options = {"in_flight": LAMBDAS_IN_FLIGHT, "seconds": seconds, "warm_up": seconds / 4}
+        with lambda_lab.runtime(target, "runtime", dict(functions[:count]), port) as server:
+            return server.load(target, calls, flood=True, **options).rps
+
+    forwarding, nginx = "testpmd forwarding over memif", "nginx return 200"
+    takers: dict[str, Callable[[], float]] = {
+        "ours": lambda: ours(1),
+        "many": lambda: ours(MANY_LAMBDAS),
+        forwarding: lambda: testpmd.forwarding_rate(target, frame, LAMBDAS_IN_FLIGHT, seconds),
+        nginx: lambda: wrk.load(target, origin, "/", CLIENTS, seconds, {}, False)["rps"],
+    }
+    samples = Samples({**it, "rps": takers[it["series"]]()} for it in lab.sweep(series=takers))
+    yield beside(samples, forwarding, "lambdas", at_least=0.3)
+    yield beside(samples, nginx, "lambdas", at_least=10)
+    yield Result(
+        name="lambdas",
+        comparison=f"throughput of {MANY_LAMBDAS:,} distinct lambdas against one",
+        unit="/s",
+        ours=samples.where(series="many").mean("rps").value,
+        peer=samples.where(series="ours").mean("rps").value,
+        result=samples.ratio("rps", "many", "ours"),
+        at_least=0.334,
+    )
