@@ -93,9 +93,10 @@ impl Endpoint {
     /// Appends as much as fits. Up to a block of it appears to the reader all at once.
     #[inline]
     pub fn write<'a>(&self, parts: impl IntoIterator<Item = &'a [u8]>, ring: impl Fn()) -> usize {
-        let start = self.own().written.bytes.load(Relaxed);
+        let start = self.end().written.load(Relaxed);
         let (mut position, mut shown) = (start, start);
         let show = |position| {
+            self.end().written.store(position, Relaxed);
             self.own().written.bytes.store(position, SeqCst);
             answer(&self.peer_signs().asked_data, &self.end().answered_data, &ring);
         };

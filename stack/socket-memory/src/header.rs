@@ -95,6 +95,10 @@ pub struct End {
     /// Blocks taken for output: in all, and from the record.
     pub(crate) blocks: AtomicU64,
     pub(crate) record_blocks: AtomicU64,
+    /// A copy of [`Written::bytes`]. That line is with the peer, which polls it, and reading it
+    /// would cost each write a trip between cores. The copy is stored first, so a writer that is
+    /// killed in between leaves whole bytes, which the next write shows.
+    pub(crate) written: AtomicU64,
 }
 
 #[repr(C)]
