@@ -70,7 +70,7 @@ def test_bench_measures_every_path_beside_its_peers():
     results = json.loads(offpath("bench", *names, "--quick", "--json", check=True).stdout)
     assert [it["name"] for it in results] == [
         *["boutique"] * 2,
-        *["echo"] * 2,
+        *["echo"] * 3,
         "engines",
         *["roundtrip"] * 2,
         "idle",

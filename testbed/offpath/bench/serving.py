@@ -55,9 +55,11 @@ def echo(lab: Lab) -> Iterator[Result]:
         "one nginx proxy": servers.behind_nginx(lab.target, "nginx", origin),
         "one HAProxy": servers.behind_haproxy(lab.target, "haproxy", origin),
     }
-    samples = _throughput(lab, "/echo?ok", {"ours": _deploy(lab, "echo"), **peers})
+    services = {"ours": _deploy(lab, "echo"), **peers, "nginx return 200": origin}
+    samples = _throughput(lab, "/echo?ok", services)
     for peer in peers:
         yield beside(samples, peer, "echo", at_least=1.5)
+    yield beside(samples, "nginx return 200", "echo", at_least=0.9)
 
 
 def idle(lab: Lab) -> Iterator[Result]:
