@@ -63,6 +63,8 @@ const RUN_PER_READ: Nanos = 4;
 const ALERT: Nanos = 20 * MILLISECOND;
 /// and from then on at this interval.
 const NAP: Nanos = MILLISECOND;
+/// So many small lambdas stay in a core's own cache, and prefetching would only cost them time.
+const FIT_THE_CACHE: usize = 64;
 /// How often one request may ask a service.
 const MAX_ASKS: u8 = 16;
 
@@ -159,16 +161,23 @@ impl Runtime {
             && let Some(job) = self.queues.pick(self.now)
         {
             let (tenant, slot, started) = (job.tenant, job.slot, self.now);
-            for ahead in [2, 0] {
-                if let Some(other) = self.queues.peek(tenant, ahead).filter(|it| *it != slot) {
-                    self.table.slots[other].lambda.prefetch(ahead == 0);
-                }
+            if self.table.slots.len() > FIT_THE_CACHE {
+                self.prefetch(tenant, slot);
             }
             self.run(job);
             // One reading ends a turn and begins the next, so a tenant pays for its replies too.
             self.now = clock::now().max(started);
             self.queues.charge(tenant, self.now - started, self.now);
             self.table.slots[slot].usage.nanos += self.now - started;
+        }
+    }
+
+    /// For the lambdas that are likely to follow the one in `slot`.
+    fn prefetch(&self, tenant: usize, slot: usize) {
+        for ahead in [2, 0] {
+            if let Some(other) = self.queues.peek(tenant, ahead).filter(|it| *it != slot) {
+                self.table.slots[other].lambda.prefetch(ahead == 0);
+            }
         }
     }
 
