@@ -90,7 +90,7 @@ def assert_compared(results):
 
 
 def test_the_benchmark_sets_lambdas_beside_testpmd_and_nginx(monkeypatch):
-    monkeypatch.setattr(bench, "MANY_LAMBDAS", 20)
+    monkeypatch.setattr(bench.packets, "MANY_LAMBDAS", 20)
     assert_compared([it.as_json() for it in bench.run(["lambdas"], quick=True)])
 
 
