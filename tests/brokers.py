@@ -1,13 +1,19 @@
 """hetero-socket's brokers for tests, and Python programs that run under them."""
 
+import fcntl
 import json
+import os
+import secrets
+import socket
 import subprocess
 import sys
 import uuid
 from contextlib import ExitStack
 
+from harness import eventually
 from offpath import installation
 
+MIB = 1 << 20
 PROGRAM = installation.binaries() / "offpath-socket"
 #: Evaluates each line of its input, and prints the value or the name of the exception.
 INTERPRETER = """
@@ -106,6 +112,34 @@ class Broker(ExitStack):
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+
+class Pair(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self._folder, self.window, self.key = folder, self.new_window(), secrets.token_hex(32)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self._link = f"127.0.0.1:{free.getsockname()[1]}"
+
+    def new_window(self):
+        """Memory that stands in for a devdax device."""
+        memory = os.memfd_create("window", os.MFD_ALLOW_SEALING)
+        self.callback(os.close, memory)
+        os.ftruncate(memory, 8 * MIB)
+        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        return f"/proc/{os.getpid()}/fd/{memory}"
+
+    def broker(self, side, window=None, key=None, more=()):
+        file = self._folder / f"{side}.key"
+        file.write_text(f"\ufeff{(key or self.key).upper()}\r\n")
+        options = ["--side", side, "--window", window or self.window, "--link", self._link]
+        address = self._folder / side
+        return self.enter_context(Broker(*options, "--key-file", file, *more, address=address))
+
+    def both(self):
+        brokers = {side: self.broker(side) for side in ("dpu", "host")}
+        eventually(lambda: brokers["dpu"].status()["partner"])
+        return brokers
 
 
 def talk(one, other):

@@ -155,5 +155,8 @@ def test_bad_input_starts_nothing(tmp_path):
         (["--port", 4000, "--prometheus-port", 4000], "cannot both"),
         (["--export", ROOT / "dashboards"], "not an empty folder"),
         (["--export", tmp_path / "out", tmp_path / "newer"], "cannot show runs"),
+        (["--export", tmp_path / "out", "--scrape", "127.0.0.1:1"], "cannot scrape"),
+        (["--scrape", "127.0.0.1"], "takes HOST:PORT"),
+        (["--scrape", "127.0.0.1:65536"], "takes HOST:PORT"),
     ]:
         assert cause in refusal(tmp_path, *Dashboard.ANY_PORTS, *arguments, status=2)

@@ -23,7 +23,7 @@ from offpath.results import claims, datafile
 from offpath.results.samples import jain
 from offpath.targets import Local
 from offpath.targets import relay as guests
-from viewer import BUILT_IN, Dashboard, View, get
+from viewer import BUILT_IN, Dashboard, View, assert_filled_and_sensitive_to_names, get
 
 EXPERIMENTS = catalogue.select(["all"])
 BOARDS = provisioning.dashboards(EXPERIMENTS)
@@ -121,18 +121,6 @@ def apps(dashboard, stage, tmp_path_factory):
             time.sleep(0.05)
         # Panels that show the present are then asked about this instant.
         yield dashboard.prometheus.at(time.time())
-
-
-def renamed(board, metric):
-    return json.loads(re.sub(rf"\b{metric}\b", f"{metric}_renamed", json.dumps(board)))
-
-
-def assert_filled_and_sensitive_to_names(prometheus, board, **chosen):
-    assert View(prometheus, board, **chosen).gaps() == []
-    metrics = set(re.findall(r"offpath_\w+", json.dumps(board)))
-    assert len(metrics) > 2
-    for metric in metrics:
-        assert View(prometheus, renamed(board, metric), **chosen).gaps(), metric
 
 
 @pytest.mark.parametrize("name", FOR_APPS)
@@ -282,7 +270,7 @@ def test_every_figure_of_a_paper_is_shown_beside_its_claims(quick_run, tmp_path,
 
 
 def test_every_dashboard_guards_its_variables_and_colours_every_verdict():
-    assert set(BOARDS) == {*FOR_APPS, "live", *(f"paper-{paper}" for paper in PAPERS)}
+    assert set(BOARDS) == {*FOR_APPS, "live", "pods", *(f"paper-{paper}" for paper in PAPERS)}
     for board in BOARDS.values():
         found = board["templating"]["list"]
         assert {variable["regex"] for variable in found} <= {

@@ -1,50 +1,17 @@
 """hetero-socket between a host's broker and a DPU's: on one kernel, and on two."""
 
-import fcntl
 import json
-import os
 import secrets
-import socket
 import subprocess
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 
-from brokers import Broker, talk
+from brokers import MIB, Pair, talk
 from harness import ROOT, eventually
 from offpath.targets import Place
 from offpath.targets.vm.cluster import Cluster, Shape, link_address
 from offpath.targets.vm.job import Job
-
-MIB = 1 << 20
-
-
-class Pair(ExitStack):
-    def __init__(self, folder):
-        super().__init__()
-        self._folder, self.window, self.key = folder, self.new_window(), secrets.token_hex(32)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._link = f"127.0.0.1:{free.getsockname()[1]}"
-
-    def new_window(self):
-        """Memory that stands in for a devdax device."""
-        memory = os.memfd_create("window", os.MFD_ALLOW_SEALING)
-        self.callback(os.close, memory)
-        os.ftruncate(memory, 8 * MIB)
-        fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-        return f"/proc/{os.getpid()}/fd/{memory}"
-
-    def broker(self, side, window=None, key=None):
-        file = self._folder / f"{side}.key"
-        file.write_text(f"\ufeff{(key or self.key).upper()}\r\n")
-        options = ["--side", side, "--window", window or self.window, "--link", self._link]
-        address = self._folder / side
-        return self.enter_context(Broker(*options, "--key-file", file, address=address))
-
-    def both(self):
-        brokers = {side: self.broker(side) for side in ("dpu", "host")}
-        eventually(lambda: brokers["dpu"].status()["partner"])
-        return brokers
 
 
 @pytest.fixture

@@ -175,3 +175,15 @@ class View:
             for panel in self.panels()
             if not all(any(value == value for _, value in it) for it in self.results(panel))
         ]
+
+
+def renamed(board, metric):
+    return json.loads(re.sub(rf"\b{metric}\b", f"{metric}_renamed", json.dumps(board)))
+
+
+def assert_filled_and_sensitive_to_names(prometheus, board, **chosen):
+    assert View(prometheus, board, **chosen).gaps() == []
+    metrics = set(re.findall(r"offpath_\w+", json.dumps(board)))
+    assert len(metrics) > 2
+    for metric in metrics:
+        assert View(prometheus, renamed(board, metric), **chosen).gaps(), metric

@@ -292,6 +292,10 @@ def dashboard(
     export: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Only write the dashboards' JSON there.")
     ] = None,
+    scrape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HOST:PORT", help="Also read a daemon's or a broker's --metrics."),
+    ] = None,
 ) -> None:
     """Serve Prometheus and Grafana on loopback until SIGINT or SIGTERM."""
     from offpath import provisions
@@ -299,11 +303,13 @@ def dashboard(
 
     if export and runs:
         raise UsageError("--export starts nothing, so it cannot show runs; leave one of them out")
+    if export and scrape:
+        raise UsageError("--export starts nothing, so it cannot scrape; leave one of them out")
     if export:
         provisioning.export(export, experiment or [])
     else:
         provisions.fetch(["prometheus"])
-        serve.serve(runs or [], experiment or [], port, prometheus_port)
+        serve.serve(runs or [], experiment or [], port, prometheus_port, scrape or [])
 
 
 app.command()(cluster.deploy)

@@ -1,13 +1,15 @@
 """How to start Prometheus."""
 
 import json
+import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 
 from offpath import installation
 from offpath.dashboard import provisioning
 from offpath.dashboard.servers import LOOPBACK, Server
-from offpath.errors import OffpathError
+from offpath.errors import OffpathError, UsageError
 from offpath.live import rendezvous
 
 CURE = "`./offpath dashboard` fetches it on Debian and Ubuntu; elsewhere install it, or use Nix"
@@ -15,13 +17,24 @@ CURE = "`./offpath dashboard` fetches it on Debian and Ubuntu; elsewhere install
 MOST_STORED = "2GB"
 
 
-def server(folder: Path, port: int) -> Server:
+def _target(address: str) -> str:
+    """From `HOST:PORT`, or from the URL of the page."""
+    host = r"[a-z0-9_.-]+|\[[0-9a-f:.]+\]"
+    found = re.fullmatch(rf"(?:http://)?({host}):([0-9]{{1,5}})(?:/|/metrics)?", address.lower())
+    if not found or not 0 < int(found[2]) < 1 << 16:
+        raise UsageError(f"--scrape takes HOST:PORT, such as 127.0.0.1:9100, and not {address!r}")
+    return f"{found[1]}:{int(found[2])}"
+
+
+def server(folder: Path, port: int, scraped: Sequence[str] = ()) -> Server:
+    """It reads the addresses in `scraped` besides the apps that announce themselves."""
     program = installation.which("prometheus")
     if not program:
         raise OffpathError(f"Prometheus is not installed; {CURE}")
     settings = tomllib.loads((provisioning.sources() / "prometheus.toml").read_text())
     for job in settings["scrape_configs"]:
         job["file_sd_configs"] = [{"files": ["targets/*.json"], "refresh_interval": "5s"}]
+        job["static_configs"] = [{"targets": sorted(set(map(_target, scraped)))}]
     (folder / "prometheus.yml").write_text(json.dumps(settings))
     # Prometheus would take characters of the real path for a pattern.
     (folder / "targets").symlink_to(rendezvous.targets())

@@ -72,7 +72,11 @@ def _stop_requests() -> int:
 
 
 def serve(
-    runs: Sequence[Path], experiment_files: Sequence[Path], port: int, prometheus_port: int
+    runs: Sequence[Path],
+    experiment_files: Sequence[Path],
+    port: int,
+    prometheus_port: int,
+    scraped: Sequence[str] = (),
 ) -> None:
     """Until SIGINT, SIGTERM or SIGHUP."""
     if port == prometheus_port != 0:
@@ -85,7 +89,7 @@ def serve(
         dashboards = servers.folder / "dashboards"
         provisioning.export(dashboards, experiment_files)
         prometheus_port = servers.reserve(prometheus_port, "--prometheus-port")
-        wanted = [source := prometheus.server(servers.folder, prometheus_port)]
+        wanted = [source := prometheus.server(servers.folder, prometheus_port, scraped)]
         if grafana := _find_grafana():
             port = servers.reserve(port, "--port")
             wanted.append(grafana.server(servers.folder, port, dashboards, source.url))
