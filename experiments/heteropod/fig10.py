@@ -63,8 +63,8 @@ def judge(samples: Samples) -> Iterator[Claim]:
             note += f" Against the same messages on kernel TCP it is {alone}."
         text = f"{APPS[app]}: {SERIES[series]} is faster than HTTP"
         yield claims.ratio(text, paper, own.ratio("latency_us", "http", series), note)
-    text = "The same holds on a BlueField and on a DPU behind CXL"
-    yield claims.needs_hardware(text, "1.96–4.45×", "those devices")
+    text = "The same holds on the paper's two DPUs"
+    yield claims.needs_hardware(text, "1.96–4.45×", "a BlueField, and a DPU behind CXL")
 
 
 def plot(samples: Samples) -> "Figure":
@@ -95,7 +95,7 @@ EXPERIMENT = Experiment(
     needs=[*chains.NEEDS, "python3"],
     stays_here=True,
     parameters={"seconds": 0.4, "warm_up": 1.5, "repeats": 5},
-    quick={"seconds": 0.05, "warm_up": 0.2, "repeats": 5},
+    quick={"seconds": 0.05, "warm_up": 0.2, "repeats": 8},
     axes={"placement": "Placement", "app": "Application"},
     measures=dict([LATENCY]),
     measure=measure,

@@ -84,7 +84,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
 
 def plot(samples: Samples) -> "Figure":
     means = _means(samples, "start_ms")
-    values = {label: means.where(series=it).mean("start_ms").value for it, label in SERIES.items()}
+    values = {label: means.where(series=it).mean("start_ms") for it, label in SERIES.items()}
     return curves.bars(values, START[1], {"Paper: Knative": 481, "Paper: HeteroK8s-Kn": 33})
 
 

@@ -132,7 +132,8 @@ def plot(samples: Samples) -> "Figure":
     )
     groups = ("program", PROGRAMS)
     crossed = plots.Bars("Bytes on loopback", shares, groups, ("share", "Of the payload (%)"))
-    return plots.bar_grid([[crossed], [plots.Bars("Rate", samples, groups, RATE)]], SERIES)
+    rate = plots.Bars("Rate", samples, groups, RATE, log_y=True)
+    return plots.bar_grid([[crossed], [rate]], SERIES)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -158,7 +159,7 @@ EXPERIMENT = Experiment(
     needs=[sockets.PROGRAM, *namespaces.NEEDS, *(it for it in PROGRAMS if it != "envoy")],
     stays_here=True,
     parameters={"visits": 10, "repeats": 5},
-    quick={"visits": 2, "repeats": 2},
+    quick={"visits": 1, "repeats": 4},
     missing={"CNN image, Alexa": "those two functions are not rebuilt; their runtimes are here."},
     axes={"program": "Program"},
     measures=dict([BYPASSED, RATE]),

@@ -172,7 +172,7 @@ EXPERIMENT = Experiment(
         "period": 0.5,
         "repeats": 3,
     },
-    quick={"clients": 2, "step": 0.5, "interval": 0.25, "period": 0.2, "repeats": 2},
+    quick={"clients": 2, "step": 0.5, "interval": 0.25, "period": 0.2, "repeats": 4},
     axes=dict([TIME]),
     measures=dict([RATE, CPU, WORKERS, USEFUL]),
     measure=measure,

@@ -62,7 +62,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
 
 
 def plot(samples: Samples) -> "Figure":
-    times = {label: samples.where(series=name).mean("ns").value for name, label in SERIES.items()}
+    times = {label: samples.where(series=name).mean("ns") for name, label in SERIES.items()}
     marks = {f"Budget at {size} B": model.budget(size) for size in (64, BUDGET_SIZE, 4096)}
     return curves.bars(times, "Context switch (ns)", marks)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from offpath.results.estimates import Estimate
 from offpath.results.plots import COLOURS, DASHES, MARKERS, PAGE_WIDTH_IN, PANEL_HEIGHT_IN
 from offpath.results.samples import Samples
 
@@ -48,6 +49,8 @@ def grid(rows: Sequence[Sequence[Curves]], series: Mapping[str, str]) -> "Figure
             axes.set_xscale("log")
         else:
             axes.set_xlim(left=0)
+            if all(float(it).is_integer() for it in panel.samples.distinct(x)):
+                axes.locator_params("x", integer=True)
         if panel.log_x and panel.markers:
             places = panel.samples.distinct(x)
             axes.set_xticks(places, map(str, places))
@@ -63,17 +66,25 @@ def grid(rows: Sequence[Sequence[Curves]], series: Mapping[str, str]) -> "Figure
     return figure
 
 
-def bars(values: Mapping[str, float], label: str, marks: Mapping[str, float]) -> "Figure":
-    """Bars on a logarithmic scale, crossed by a named line for each of `marks`."""
+def bars(
+    values: Mapping[str, float | Estimate], label: str, marks: Mapping[str, float]
+) -> "Figure":
+    """Bars on a logarithmic scale, crossed by a named line for each of `marks`.
+
+    An estimate is drawn with its interval.
+    """
     from matplotlib.figure import Figure
 
+    found = [it if isinstance(it, Estimate) else Estimate(it, it, it) for it in values.values()]
+    margins = [[it.value - it.low for it in found], [it.high - it.value for it in found]]
     figure = Figure(figsize=(PAGE_WIDTH_IN, PANEL_HEIGHT_IN + 0.3), layout="constrained")
     axes = figure.subplots()
-    drawn = axes.barh(list(values), list(values.values()), 0.6, color=COLOURS[0], log=True)
-    axes.bar_label(drawn, fmt="{:,.0f}", padding=3)
+    look: dict[str, Any] = {"color": COLOURS[0], "error_kw": {"elinewidth": 0.8, "capsize": 2}}
+    drawn = axes.barh(list(values), [it.value for it in found], 0.6, xerr=margins, log=True, **look)
+    axes.bar_label(drawn, [f"{it.value:,.0f}" for it in found], padding=3)
     for index, (name, at) in enumerate(marks.items(), start=1):
         axes.axvline(at, label=name, color=COLOURS[index], ls=DASHES[index % len(DASHES)], lw=1)
-    axes.set(xlabel=label, xlim=(1, 2 * max(*values.values(), *marks.values())))
+    axes.set(xlabel=label, xlim=(1, 2 * max(*(it.high for it in found), *marks.values())))
     axes.invert_yaxis()
     axes.grid(visible=False)
     figure.legend(loc="outside upper center", ncols=len(marks))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from offpath.results import estimates
+from offpath.results.estimates import Estimate
 from offpath.results.samples import Samples
 
 if TYPE_CHECKING:
@@ -160,7 +161,9 @@ def _draw(axes: "Axes", panel: Panel, series: Mapping[str, str]) -> None:
     axes.set(title=panel.title, xlabel=x_label, ylabel=y_label)
     if panel.log_y:
         axes.set_yscale("log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        low, high = axes.get_ylim()
+        subs = (1, 3) if high > 30 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+        axes.yaxis.set_major_locator(LogLocator(subs=subs))
         axes.yaxis.set_minor_locator(NullLocator())
     else:
         # The interval of a few repeats can be wide enough to flatten every line.
@@ -232,7 +235,8 @@ def _bars(axes: "Axes", panel: Bars, series: Mapping[str, str]) -> None:
     average = estimates.geometric_mean if panel.log_y else estimates.mean
     for slot, name in enumerate(present):
         index, own = list(series).index(name), panel.samples.where(series=name)
-        means = [average([row[y] for row in own.where(**{column: it})]) for it in groups]
+        repeats = [[row[y] for row in own.where(**{column: it})] for it in groups]
+        means = [average(it) if len(it) > 1 else Estimate(*it * 3) for it in repeats]
         heights = [max(it.value, 0) for it in means]
         look: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "label": series[name]}
         look |= {"hatch": HATCHES[index % len(HATCHES)], "edgecolor": "white", "linewidth": 0}
