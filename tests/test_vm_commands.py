@@ -46,6 +46,13 @@ def test_a_command_keeps_its_folder_arguments_and_status_in_a_guest(tmp_path):
     assert (folder / "file").read_text() == "$a 'b'\n"
 
 
+def test_a_guest_whose_kernel_panics_is_reported():
+    done = in_guest("sh", "-c", "sleep 1; echo c >/proc/sysrq-trigger", timeout=200)
+    assert done.returncode == 1
+    assert "has had a kernel panic" in done.stderr
+    assert "sysrq triggered crash" in done.stderr
+
+
 @pytest.mark.full
 def test_fig15_runs_on_the_vm_target(tmp_path):
     done = offpath("run", "nadino/fig15", "--target", "vm", "--quick", "--out", tmp_path)

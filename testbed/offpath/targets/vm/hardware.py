@@ -26,6 +26,9 @@ SYSTEM_FOLDERS = [
     *(Path(top, it) for top in ["/", "/usr"] for it in ["bin", "lib", "lib64", "sbin", "share"]),
 ]
 KERNEL_OPTIONS = "quiet mitigations=off cryptomgr.notests nowatchdog"
+#: As containers come and go, these make Linux patch its allocators through a passing breakpoint.
+#: QEMU 7.2 may keep that breakpoint if another core is translating the code, and Linux then panics.
+NO_HOT_PATCHES = "cgroup_disable=cpuset cgroup.memory=nokmem,nosocket,nobpf"
 
 
 @dataclass(frozen=True)
@@ -124,8 +127,9 @@ class Board:
             return f"console=ttyAMA0 mem={self.memory_mib}M numa=off {KERNEL_OPTIONS}"
         # On a busy machine an emulated kernel takes its timers for broken, and misjudges the TSC's
         # rate so badly that its clock runs several times too fast. The HPET's rate is known.
-        clock = "" if accelerator.choose() == "kvm" else "tsc=unstable clocksource=hpet"
-        return f"console=ttyS0 no_timer_check {clock} {KERNEL_OPTIONS}"
+        emulated = f"tsc=unstable clocksource=hpet {NO_HOT_PATCHES if self.cores > 1 else ''}"
+        options = "" if accelerator.choose() == "kvm" else emulated
+        return f"console=ttyS0 no_timer_check {options} {KERNEL_OPTIONS}"
 
     def command(self, folder: Path) -> list[str]:
         """QEMU's command line, but for what it is to boot."""

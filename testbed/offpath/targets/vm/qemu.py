@@ -14,6 +14,7 @@ from offpath.errors import OffpathError
 #: Long enough for several guests to boot at once on one busy core.
 PATIENCE_S = 240.0
 LOG_TAIL = 2000
+PANIC = b"Kernel panic - not syncing"
 
 
 def tail(file: Path) -> str:
@@ -32,6 +33,8 @@ class Qemu:
         command += ["-chardev", f"socket,id=monitor,fd={monitor.fileno()}"]
         command += ["-mon", "chardev=monitor,mode=control"]
         with monitor, console.open("ab") as log:
+            # An earlier guest may have had the same file.
+            self._console_start = log.tell()
             # It ends even if this process is killed outright, and Ctrl-C does not reach it.
             self.process = subprocess.Popen(
                 ["setpriv", "--pdeathsig", "KILL", "--", *command],
@@ -54,9 +57,14 @@ class Qemu:
     def _lost(self, how: str) -> OffpathError:
         return OffpathError(f"guest {self.name} {how}; its console said:\n{tail(self._console)}")
 
+    def _has_panicked(self) -> bool:
+        return self._console.exists() and PANIC in self._console.read_bytes()[self._console_start :]
+
     def check(self) -> None:
         if self.process.poll() is not None:
             raise self._lost("has stopped")
+        if self._has_panicked():
+            raise self._lost("has had a kernel panic")
 
     def _exchange(self, command: str, arguments: dict[str, Any]) -> Any:
         self._monitor.sendall(json.dumps({"execute": command, "arguments": arguments}).encode())
