@@ -1,7 +1,7 @@
 {
   description = "My Offpath lab";
 
-  # Say where your Offpath is, here or once with `nix registry add offpath /path/to/offpath`.
+  # Say where your Offpath is, here or once with `nix registry add offpath git+file:///path/to/it`.
   inputs.offpath.url = "flake:offpath";
 
   outputs = {offpath, ...}:
