@@ -133,7 +133,7 @@ def test_the_examples_run_in_the_sandbox(tmp_path):
         kubectl wait --for=condition=Ready --timeout=120s pod/web
         kubectl exec web -- busybox wget -qO- http://127.0.0.1:15000/
         export NOTICES=$(kubectl get pod web -o jsonpath='{.status.podIP}'):8080
-        offpath up examples/together/app.toml &
+        offpath up examples/together/app.toml >&2 &
         trap "kill $!; wait" EXIT
         curl --retry 6 --retry-connrefused http://127.0.0.1:8080/notice
         curl 'http://127.0.0.1:8080/order?tea=2'
