@@ -29,7 +29,7 @@ engine does, and it is that engine's saturation that holds on-path back at high 
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = load.adapted(lab)
+    lab = lab.adapted()
     echoes = {mode: echo.deploy(lab, mode, mode=mode) for mode in SERIES}
     by_size = [(size, 1) for size in lab.parameters["sizes"]]
     by_concurrency = [(KIB, in_flight) for in_flight in lab.parameters["in_flight"]]

@@ -41,7 +41,7 @@ Here functions are, which adds the same hops to every series and so draws the ra
 def measure(lab: Lab) -> Iterator[Sample]:
     if lab.target.fabric == "tcp":
         raise Unsupported("one-sided writes need RDMA, and the inventory's fabric is `tcp`")
-    lab = load.adapted(lab)
+    lab = lab.adapted()
     echoes = {transfer: echo.deploy(lab, transfer, transfer=transfer) for transfer in SERIES}
     return echo.sweep(lab, echoes, echo.every_load(lab))
 

@@ -40,7 +40,7 @@ judged."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = load.adapted(lab)
+    lab = lab.adapted()
     apps = {scheduler: tenants.deploy(lab, scheduler, TENANTS) for scheduler in SCHEDULERS}
     for point in lab.sweep(scheduler=SCHEDULERS):
         yield from (

@@ -35,7 +35,7 @@ scheduler's doing and not the load's."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = load.adapted(lab)
+    lab = lab.adapted()
     clients = tenants.deploy(lab, "dwrr", TENANTS)
     on_dpu = {"fidelity": lab.target.fidelity} if lab.target.has_dpu else {}
     for point in lab.sweep(scheduler=["dwrr"]):

@@ -26,7 +26,7 @@ where there are two."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = load.adapted(lab)
+    lab = lab.adapted()
     size = max(lab.parameters["sizes"])
     echoes: dict[str, load.Echo] = {
         "engine": echo.deploy(lab, "engine"),

@@ -43,7 +43,7 @@ NIC's work. So on vm the ratios are not judged."""
 
 
 def measure(lab: Lab, operation: verbs.Operation) -> Iterator[Sample]:
-    lab = load.adapted(lab)
+    lab = lab.adapted()
     size, seconds = lab.parameters["size"], lab.parameters["seconds"]
     # The broker may not yet have seen the last repeat's clients leave.
     room = min(2 * max(lab.parameters["threads"]), verbs.MOST_CLIENTS)

@@ -29,7 +29,7 @@ the processor's mode. The kernel samples that at each tick, so it is rough for t
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = load.adapted(lab)
+    lab = lab.adapted()
     verbs.find_devices(lab.target, [verbs.CLIENT])
     for point in lab.sweep(library=["stock"]):
         seed, count = lab.seed + point["repeat"], lab.parameters["rounds"]

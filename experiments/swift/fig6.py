@@ -29,7 +29,7 @@ the paper's containers see only their own CPUs. Counts above the machine's are l
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = load.adapted(lab)
+    lab = lab.adapted()
     most = verbs.offer_cpus(lab.target, max(lab.parameters["cpus"]))
     verbs.find_devices(lab.target, [verbs.CLIENT])
     for point in lab.sweep(cpus=sorted({min(it, most) for it in lab.parameters["cpus"]})):

@@ -36,7 +36,7 @@ runs cat for cold and warm starts, and its forked process has also imported NumP
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab, places = load.adapted(lab), (verbs.CLIENT, verbs.SERVER)
+    lab, places = lab.adapted(), (verbs.CLIENT, verbs.SERVER)
     starts = handlers.chosen_starts(lab.parameters["starts"])
     # INIT can set RDMA up beside the runtime's start only if it has a second CPU.
     cpus = verbs.offer_cpus(lab.target, 2)

@@ -3,10 +3,10 @@
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 from offpath.targets.target import Fidelity
@@ -35,13 +35,21 @@ class Lab:
     missing: dict[str, str] = field(default_factory=dict)
     #: The names of the axes that `sweep` has been given.
     swept: set[str] = field(default_factory=set)
+    #: Under `afresh`, the one repeat that this deployment is for.
+    repeat: int | None = None
+
+    def adapted(self) -> "Lab":
+        """Under emulation, which is a hundred times slower, the parameters in `emulated` prevail."""
+        if self.target.fidelity != "emulated":
+            return self
+        return replace(self, parameters={**self.parameters, **self.parameters.get("emulated", {})})
 
     def sweep(self, **axes: Iterable[Any]) -> Iterator[dict[str, Any]]:
         """Every combination of `axes`, `repeats` times over, each with its `repeat`.
 
         Each repeat visits all combinations. Those that differ only in the last axis, which should
         be the one to compare, come one after another, so that a machine's drift hits them alike.
-        Both orders are shuffled afresh each time.
+        Both orders are shuffled anew each time. Under `afresh` it visits only that one repeat's.
         """
         self.swept.update(axes)
         shuffle = random.Random(self.seed).sample
@@ -54,9 +62,31 @@ class Lab:
             for last in shuffle(inner, len(inner))
         ]
         for done, point in enumerate(points):
-            self.on_progress(done, len(points))
-            yield point
-        self.on_progress(len(points), len(points))
+            if self.repeat in {None, point["repeat"]}:
+                self.on_progress(done, len(points))
+                yield point
+        if self.repeat in {None, self.parameters["repeats"] - 1}:
+            self.on_progress(len(points), len(points))
+
+
+Measure = Callable[[Lab], Iterable[Sample]]
+
+
+def afresh(measure: Measure) -> Measure:
+    """Makes `measure` set everything up anew for each repeat, in a session of its own.
+
+    A deployment keeps its luck, such as where its memory lies and which cores its processes share,
+    for as long as it runs. Repeats within one would give an interval that leaves that out.
+    """
+
+    def each_repeat(lab: Lab) -> Iterator[Sample]:
+        lab = lab.adapted()
+        for repeat in range(lab.parameters["repeats"]):
+            with type(lab.target)(lab.target.logs / f"repeat-{repeat}") as target:
+                yield from measure(replace(lab, target=target, repeat=repeat))
+            lab.target.fidelity = target.fidelity
+
+    return each_repeat
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +116,13 @@ class Experiment:
     axes: Mapping[str, str] = field(default_factory=dict)
     #: Likewise what was measured, the headline first. If none is named, every other number.
     measures: Mapping[str, str] = field(default_factory=dict)
-    measure: Callable[[Lab], Iterable[Sample]]
-    judge: Callable[[Samples], Iterable[Claim]]
+    measure: Measure
+    judge: Callable[[Samples], Iterable[Finding]]
     plot: Callable[[Samples], "Figure"]
+    #: What the figure shows. `plots` and `curves` add what their points and bars are.
+    caption: str = ""
+    #: Where the paper can be read.
+    link: str = ""
     tabulate: Callable[[Samples], Table] | None = None
 
     def parameters_for(self, quick: bool) -> dict[str, Any]:

@@ -8,12 +8,11 @@ import json
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from offpath.apps import Manifest
 from offpath.errors import OffpathError
-from offpath.lab.experiment import Lab
 from offpath.targets import Place, Service, Target
 
 PROGRAM = "offpath-load"
@@ -65,13 +64,6 @@ class Report:
             raise OffpathError(f"no echo came back: {cause}")
         columns = ["rps", "latency_us", "p50_us", "p99_us", "errors"]
         return {column: getattr(self, column) for column in columns}
-
-
-def adapted(lab: Lab) -> Lab:
-    """Under emulation, which is a hundred times slower, the parameters in `emulated` prevail."""
-    if lab.target.fidelity != "emulated":
-        return lab
-    return replace(lab, parameters={**lab.parameters, **lab.parameters["emulated"]})
 
 
 @dataclass(frozen=True)

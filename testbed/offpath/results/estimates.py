@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -23,7 +23,12 @@ class Estimate:
 
     def describe(self, unit: str = "") -> str:
         value, low, high = map(significant, (self.value, self.low, self.high))
-        return f"{value}{unit} ({low} to {high})"
+        return f"{value}{unit}" if low == high else f"{value}{unit} ({low} to {high})"
+
+
+def exact(value: float) -> Estimate:
+    """For what is counted and cannot vary, such as gates or instructions. It has no interval."""
+    return Estimate(value, value, value)
 
 
 def _central_mass(t: float, freedom: int) -> float:
@@ -39,19 +44,22 @@ def _central_mass(t: float, freedom: int) -> float:
 
 
 @cache
-def critical_t(freedom: int) -> float:
-    low, high = 0.0, 16.0
+def critical_t(freedom: int, confidence: float = CONFIDENCE) -> float:
+    # One degree of freedom has the heaviest tails, and a closed form.
+    low, high = 0.0, math.tan(math.pi / 2 * confidence)
     while high - low > 1e-9:
         middle = (low + high) / 2
-        low, high = (middle, high) if _central_mass(middle, freedom) < CONFIDENCE else (low, middle)
+        low, high = (middle, high) if _central_mass(middle, freedom) < confidence else (low, middle)
     return high
 
 
-def mean(values: Sequence[float]) -> Estimate:
+def mean(values: Sequence[float], confidence: float = CONFIDENCE) -> Estimate:
+    """Each value must come from a repeat of its own."""
     if len(values) < 2:
         raise ValueError("a confidence interval needs at least two repeats")
     centre = statistics.fmean(values)
-    margin = critical_t(len(values) - 1) * statistics.stdev(values) / math.sqrt(len(values))
+    error = statistics.stdev(values) / math.sqrt(len(values))
+    margin = critical_t(len(values) - 1, confidence) * error
     return Estimate(centre, centre - margin, centre + margin)
 
 
@@ -69,7 +77,23 @@ def difference(before: Sequence[float], after: Sequence[float]) -> Estimate:
     return Estimate(centre, centre - margin, centre + margin)
 
 
-def geometric_mean(values: Sequence[float]) -> Estimate:
+def geometric_mean(values: Sequence[float], confidence: float = CONFIDENCE) -> Estimate:
     """For ratios: it gives the same answer whichever way up they are taken."""
-    logs = mean([math.log(value) for value in values])
+    logs = mean([math.log(value) for value in values], confidence)
     return Estimate(math.exp(logs.value), math.exp(logs.low), math.exp(logs.high))
+
+
+def extreme(
+    pick: Callable[[Iterable[float]], float],
+    points: Sequence[Sequence[float]],
+    average: Callable[[Sequence[float], float], Estimate] = geometric_mean,
+) -> Estimate:
+    """The `max` or `min` over a sweep, for a paper's "up to". Each point has its repeats' values.
+
+    The point that came out best was partly lucky, so its own interval would be too kind. These
+    intervals hold for all points at once (Bonferroni), and so their extremes bound the true one.
+    """
+    found = [average(it, 1 - (1 - CONFIDENCE) / len(points)) for it in points]
+    return Estimate(
+        pick(it.value for it in found), pick(it.low for it in found), pick(it.high for it in found)
+    )

@@ -45,13 +45,22 @@ class Samples:
             for group, values in groups.items()
         )
 
-    def mean(self, column: str) -> Estimate:
-        return estimates.mean([row[column] for row in self])
+    def by_repeat(
+        self, column: str, how: Callable[[Sequence[float]], float] = statistics.fmean
+    ) -> list[float]:
+        """One value for each repeat. Rows of one repeat are not independent of each other."""
+        return [row[column] for row in self.combined(column, how, keeping=[])]
 
-    def ratio(self, column: str, top: object, bottom: object, by: str = "series") -> Estimate:
+    def mean(self, column: str) -> Estimate:
+        return estimates.mean(self.by_repeat(column))
+
+    def geometric_mean(self, column: str) -> Estimate:
+        return estimates.geometric_mean(self.by_repeat(column, statistics.geometric_mean))
+
+    def ratios(self, column: str, top: object, bottom: object, by: str = "series") -> list[float]:
         """How many times larger `column` is where `by` is `top` than where it is `bottom`.
 
-        Each repeat gives one ratio, the geometric mean over all its points, so that the interval
+        Each repeat gives one ratio, the geometric mean over all its points, so that an interval
         rests on independent observations and drift between repeats cancels.
         """
 
@@ -59,5 +68,28 @@ class Samples:
             rows = self.where(repeat=repeat, **{by: side})
             return statistics.geometric_mean(row[column] for row in rows)
 
-        ratios = [level(repeat, top) / level(repeat, bottom) for repeat in self.distinct("repeat")]
-        return estimates.geometric_mean(ratios)
+        return [level(repeat, top) / level(repeat, bottom) for repeat in self.distinct("repeat")]
+
+    def ratio(self, column: str, top: object, bottom: object, by: str = "series") -> Estimate:
+        return estimates.geometric_mean(self.ratios(column, top, bottom, by))
+
+    def split(self, *axes: str) -> list["Samples"]:
+        """The samples of each combination of `axes` that there is."""
+        groups: dict[tuple[Any, ...], list[Sample]] = {}
+        for row in self:
+            groups.setdefault(tuple(row[axis] for axis in axes), []).append(row)
+        return [Samples(rows) for rows in groups.values()]
+
+    def extreme_ratio(
+        self,
+        pick: Callable[[Iterable[float]], float],
+        column: str,
+        top: object,
+        bottom: object,
+        *,
+        over: Sequence[str],
+        by: str = "series",
+    ) -> Estimate:
+        """The `max` or `min` of `ratio` over the points of those axes, for a paper's "up to"."""
+        points = [it.ratios(column, top, bottom, by) for it in self.split(*over)]
+        return estimates.extreme(pick, points)
