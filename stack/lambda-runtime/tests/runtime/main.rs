@@ -1,4 +1,4 @@
-//! The runtime with lambdas written in Rust. `tests/test_lambda_runtime.py` runs compiled ones.
+//! The runtime with lambdas written in Rust. `tests/lambdas/test_lambda_runtime.py` runs compiled ones.
 
 mod matching;
 mod requests;

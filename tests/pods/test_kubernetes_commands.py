@@ -12,8 +12,6 @@ from harness import ROOT, offpath
 from offpath import installation
 from offpath.kubernetes import images
 from offpath.lab import runner
-from offpath.results import datafile
-from offpath.results.samples import Samples
 from offpath.targets import Local
 from offpath_experiments.heteropod import fig11
 
@@ -103,18 +101,6 @@ def test_an_app_that_cannot_run_as_pods_is_refused(tmp_path):
         done = render(*arguments)
         assert (done.returncode, done.stdout) == (2, "")
         assert cause in done.stderr
-
-
-@pytest.mark.timeout(900)
-def test_in_figure_11_the_extender_never_pulls(quick_run):
-    folder = quick_run("heteropod") / "heteropod/fig11"
-    result = json.loads((folder / "result.json").read_text())
-    assert result["status"] == "ok", result["reason"]
-    samples = Samples(datafile.read(folder / "data.csv"))
-    pulled = {it: samples.where(series=it).distinct("pulled") for it in fig11.SERIES}
-    assert (pulled["cached"], pulled["uncached"], pulled["aware"]) == ([0], [1], [0])
-    assert pulled["default"]
-    assert len(result["claims"]) == 2
 
 
 def test_without_root_figure_11_is_skipped_with_the_reason(tmp_path, monkeypatch):

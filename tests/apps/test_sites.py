@@ -9,8 +9,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from checked_load import Load, Relayer, kill_each
 from harness import App, eventually, offpath
-from test_recovery import Load, Relayer, kill_each
 
 KEY = "5a" * 32
 WINDOW = 40 << 20

@@ -50,7 +50,7 @@ def build_dpu(lab):
 
 def write_app(folder):
     folder.mkdir()
-    shutil.copy(ROOT / "tests/functions/inspector.py", folder)
+    shutil.copy(ROOT / "tests/support/functions/inspector.py", folder)
     commands = {"echo": ["offpath-echo"], "inspect": ["python3", "inspector.py"]}
     app = {
         "tenants": {"shop": {"buffers": 256}},

@@ -62,7 +62,7 @@ class GuestApp:
 def start_app(vm, place, name, functions):
     folder = vm.cluster.scratch / f"{name}-{place.node}"
     folder.mkdir()
-    shutil.copy(ROOT / "tests/functions/handlers.py", folder)
+    shutil.copy(ROOT / "tests/support/functions/handlers.py", folder)
     manifest = {
         "tenants": {"default": {"direct_rdma": True, "buffers": 64, "buffer_size": "128KiB"}},
         "functions": {name: {"handler": "handlers.main", **it} for name, it in functions.items()},

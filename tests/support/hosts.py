@@ -71,7 +71,7 @@ class Host:
         self._cgroup.mkdir()
         join = ["sh", "-c", 'echo 0 >"$0/cgroup.procs" && exec "$@"', self._cgroup]
         unshare = ["unshare", "--mount", "--pid", "--uts", "--ipc", "--cgroup", "--kill-child"]
-        boot = [ROOT / "tests/boot-host.sh", SYSTEM, self.folder, self.name]
+        boot = [ROOT / "tests/support/boot-host.sh", SYSTEM, self.folder, self.name]
         command = [*DIE_WITH_US, *join, *self.network.enter, *unshare, *boot]
         self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 

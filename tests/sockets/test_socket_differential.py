@@ -3,7 +3,7 @@
 Each scenario is acted out on the kernel, and then under `offpath-socket exec` with a broker of its
 own. The second run fails at the first line where its transcript differs. To see one:
 
-    pytest tests/test_socket_differential.py -k 'half_closing and two' -s
+    pytest tests/sockets/test_socket_differential.py -k 'half_closing and two' -s
 """
 
 import importlib

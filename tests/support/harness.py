@@ -21,7 +21,7 @@ import tomli_w
 from offpath import apps, installation
 from offpath.lab import fstack
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 BINARIES = ["offpathd", "offpath-echo", "offpath-boutique", "offpath-wordcount", "liboffpath.so"]
 BINARIES += ["offpath-lambda", "offpath-lambda-build"]
@@ -82,7 +82,7 @@ class Stage:
         self.path.chmod(0o755)
         for name in BINARIES:
             shutil.copy(installation.binaries() / name, self.path)
-        for folder in ("testbed/offpath", "tests/functions", "examples"):
+        for folder in ("testbed/offpath", "tests/support/functions", "examples"):
             shutil.copytree(ROOT / folder, self.path / Path(folder).name)
         subprocess.run(["chmod", "-R", "a+rX", self.path], check=True)
         # The function library needs only the standard library, so any Python will do.

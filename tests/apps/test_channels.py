@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from checked_load import Load, Relayer, kill_each
 from harness import App, eventually
-from test_recovery import Load, Relayer, kill_each
 
 FUNCTIONS = {"front": {"node": "a"}, "side": {"node": "a"}, "back": {"node": "b"}}
 CHANNELS = ["tcp", "sk-msg"] if os.geteuid() == 0 or "CI" in os.environ else ["tcp"]

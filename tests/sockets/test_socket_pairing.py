@@ -75,7 +75,7 @@ def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
         key.write_text(secrets.token_hex(32))
         brokers = {}
         for place, compiler in zip(places, ("cc", "aarch64-linux-gnu-gcc"), strict=True):
-            source = ROOT / "tests/echo_check.c"
+            source = ROOT / "tests/sockets/echo_check.c"
             subprocess.run(
                 [compiler, "-O2", "-o", cluster.scratch / place.side, source], check=True
             )

@@ -238,10 +238,9 @@ def test_a_stored_run_from_years_ago_is_shown_again(tmp_path):
         assert view.gaps() == []
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("paper", PAPERS)
-def test_every_figure_of_a_paper_is_shown_beside_its_claims(quick_run, tmp_path, paper):
-    run, experiments = quick_run(paper), catalogue.select([paper])
+def test_every_figure_of_a_paper_is_shown_beside_its_claims(paper_run, tmp_path, paper):
+    run, experiments = paper_run(paper), catalogue.select([paper])
     if os.geteuid() != 0:
         results = {
             it.id: json.loads((run / it.id / "result.json").read_text()) for it in experiments

@@ -14,13 +14,12 @@ from urllib.parse import urlencode
 
 import pytest
 
+from example_apps import ORDER, grey, page, total
 from harness import ROOT, eventually
 from offpath import apps, installation
 from offpath.errors import OffpathError, UsageError
 from offpath.targets import Place, Vm
 from offpath.targets.vm.job import Job
-from test_boutique import ORDER, total
-from test_lambda_apps import grey, page
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -230,7 +229,10 @@ LEDGER = {
     "nodes": ["worker1", "worker2"],
     "tenants": {"ledger": {"buffers": 256}},
     "functions": {
-        name: {"node": node, "command": ["python3", str(ROOT / "tests/functions/ledger.py"), name]}
+        name: {
+            "node": node,
+            "command": ["python3", str(ROOT / "tests/support/functions/ledger.py"), name],
+        }
         for name, node in [("front", "worker1"), ("back", "worker2")]
     },
     "routes": [{"path": "/", "function": "front", "deadline": "8s"}],

@@ -3,21 +3,11 @@ from urllib.parse import urlencode
 
 import pytest
 
+from example_apps import ORDER, total
 from harness import App
 from offpath.lab import Lab, fstack
 from offpath.targets import Local
 from offpath_experiments.nadino import boutique
-
-ORDER = {
-    "email": "someone@example.com",
-    "street_address": "1 Sample Street",
-    "zip_code": "00000",
-    "city": "Sampleton",
-    "country": "Nowhere",
-    "credit_card_number": "4242-4242-4242-4242",
-    "credit_card_expiration_month": "12",
-    "credit_card_expiration_year": "2099",
-}
 
 
 @pytest.fixture(scope="module")
@@ -45,10 +35,6 @@ class Browser:
 @pytest.fixture
 def browser(app):
     return Browser(app)
-
-
-def total(page):
-    return re.search(r'id="total">([^<]+)', page)[1]
 
 
 def test_ten_processes_on_two_nodes(app):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from checked_load import Load, Shopper
 from harness import descendants, eventually, is_running
 from offpath import apps
 from offpath.lab import overload, servers
 from offpath.targets import Local
-from test_recovery import Load, Shopper
 
 
 class Customer(Shopper):

@@ -1,4 +1,4 @@
-"""Handlers in INIT, without RDMA. `test_swift.py` has the rest."""
+"""Handlers in INIT, without RDMA. `test_handler_queue_pairs.py` has the rest."""
 
 import json
 import os

@@ -10,6 +10,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from checked_load import Load, Shopper, kill_each
+from example_apps import grey, page
 from harness import App, eventually, is_running, offpath
 from lossy_link import FAR, NEAR, lossy_link
 from metrics import Page
@@ -17,16 +19,6 @@ from offpath import apps, installation
 from offpath.errors import UsageError
 from offpath.lab import servers
 from offpath.targets import Local
-from test_recovery import Load, Shopper, kill_each
-
-
-def page(number, tag="0000"):
-    return f"Hello from page {number} of lambda {tag}.\n"
-
-
-def grey(image):
-    pixels = zip(image[0::4], image[1::4], image[2::4], strict=True)
-    return bytes((77 * red + 150 * green + 29 * blue + 128) >> 8 for red, green, blue in pixels)
 
 
 def workloads(stage, memcached):

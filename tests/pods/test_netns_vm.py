@@ -70,7 +70,7 @@ def test_an_x86_and_an_arm64_namespace_become_one(tmp_path):
             cluster.guest(place)
         key, proxy = cluster.scratch / "key", cluster.scratch / "proxy"
         key.write_text(secrets.token_hex(32))
-        source = ROOT / "tests/original_destination.c"
+        source = ROOT / "tests/pods/original_destination.c"
         subprocess.run(["aarch64-linux-gnu-gcc", "-o", proxy, source], check=True)
         host, dpu = (Side(cluster, place, key) for place in PLACES)
         host.guest.shell(NETWORK)
