@@ -76,3 +76,63 @@ impl Bond {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn proposal(address: [u8; 4], ephemeral: [u16; 2]) -> Proposal {
+        let address = Some(address.into());
+        Proposal { tunnel: Tunnel::draw(), address, intercept: None, ephemeral }
+    }
+
+    fn underlay(address: &str) -> Underlay {
+        let address = address.parse().unwrap();
+        Underlay { local: address, remote: address, port: 4789, mtu: 1500 }
+    }
+
+    /// As the host sees it, and as the DPU does.
+    fn both(host: Proposal, dpu: Proposal) -> [Bond; 2] {
+        let underlay = underlay("192.0.2.1");
+        [Bond::new(Side::Host, underlay, host, dpu), Bond::new(Side::Dpu, underlay, dpu, host)]
+    }
+
+    #[test]
+    fn both_sides_take_the_host_s_terms_and_the_dpu_s_proxy_if_the_host_has_none() {
+        let intercept = |uid| Some(Intercept { inbound: 1, outbound: 2, uid });
+        let host = proposal([10, 0, 0, 1], [100, 199]);
+        let dpu = Proposal { intercept: intercept(7), ..proposal([10, 0, 0, 2], [300, 399]) };
+        for bond in both(host, dpu) {
+            assert!(bond.agreed == Proposal { intercept: intercept(7), ..host });
+        }
+        for bond in both(Proposal { intercept: intercept(8), ..host }, dpu) {
+            assert_eq!(bond.agreed.intercept, intercept(8));
+        }
+    }
+
+    #[test]
+    fn the_ephemeral_ports_are_divided_without_a_gap_or_an_overlap() {
+        for (whole, halves) in [
+            ([32768, 60999], [[32768, 46883], [46884, 60999]]),
+            ([65534, 65535], [[65534, 65534], [65535, 65535]]),
+        ] {
+            let half = proposal([10, 0, 0, 1], whole);
+            assert_eq!(both(half, half).map(|bond| bond.ephemeral()), halves);
+        }
+    }
+
+    #[test]
+    fn the_tunnel_leaves_room_for_vxlan_s_headers() {
+        let half = proposal([10, 0, 0, 1], [1, 2]);
+        let mtu = |address| Bond::new(Side::Host, underlay(address), half, half).mtu();
+        assert_eq!([mtu("192.0.2.1"), mtu("2001:db8::1")], [1450, 1430]);
+    }
+
+    #[test]
+    fn a_tunnel_has_a_24_bit_id_and_a_local_unicast_address_on_each_side() {
+        assert!((0..100).all(|_| Tunnel::draw().id < 1 << 24));
+        let tunnel = Tunnel { id: 1, macs: [[1, 2, 3, 4, 5], [255; 5]] };
+        let macs = [Side::Host, Side::Dpu].map(|side| tunnel.mac(side));
+        assert_eq!(macs, ["02:01:02:03:04:05", "02:ff:ff:ff:ff:ff"]);
+    }
+}

@@ -173,3 +173,45 @@ pub fn run(command: &str) -> ExitCode {
     }
     writeln!(io::stdout(), "{output}").map_or(ExitCode::FAILURE, |()| status)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pod(annotations: Value) -> Value {
+        let ips = ["127.0.0.1/8", "2001:db8::5/64", "10.0.0.5/24"].map(|it| json!({"address": it}));
+        json!({
+            "cniVersion": "1.0.0",
+            "stateDir": "/nonexistent",
+            "prevResult": { "ips": ips },
+            "runtimeConfig": { "io.kubernetes.cri.pod-annotations": annotations },
+        })
+    }
+
+    fn ask(command: &str, config: Value) -> Result<Option<Value>, u32> {
+        answer(command, Ok(config)).map_err(|Failure(code, _)| code as u32)
+    }
+
+    #[test]
+    fn an_ordinary_pod_needs_no_daemon_and_keeps_its_result() {
+        let config = pod(json!({}));
+        assert_eq!(ask("ADD", config.clone()), Ok(Some(config["prevResult"].clone())));
+        assert_eq!(ask("CHECK", config.clone()), Ok(None));
+        assert_eq!(ask("DEL", config), Ok(None));
+    }
+
+    #[test]
+    fn a_pod_s_address_is_its_first_ipv4_one_that_is_not_loopback() {
+        let config: Config = serde_json::from_value(pod(json!({}))).unwrap();
+        assert_eq!(config.address(), Some([10, 0, 0, 5].into()));
+    }
+
+    #[test]
+    fn each_mistake_has_the_specification_s_code() {
+        assert_eq!(ask("ADD", json!({ "cniVersion": "0.2.0" })), Err(1));
+        assert_eq!(ask("MEND", pod(json!({}))), Err(4));
+        assert_eq!(ask("ADD", json!([])), Err(6));
+        assert_eq!(ask("ADD", json!({ "cniVersion": "1.0.0" })), Err(7));
+        assert_eq!(ask("ADD", pod(json!({ "heteropod.offpath/pair": "no-side" }))), Err(7));
+    }
+}

@@ -152,3 +152,50 @@ pub fn joined(bond: &Bond) -> String {
     table.chain("leaving", "type route hook output priority mangle;", leaving);
     table.script()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bond::{Proposal, Tunnel, Underlay};
+
+    const PROXY: Intercept = Intercept { inbound: 15006, outbound: 15001, uid: 1337 };
+
+    fn bond(side: Side, intercept: Option<Intercept>) -> Bond {
+        let (node, address) = ([192, 0, 2, 1].into(), Some([10, 0, 0, 1].into()));
+        let agreed = Proposal { tunnel: Tunnel::draw(), address, intercept, ephemeral: [1, 2] };
+        Bond { side, underlay: Underlay { local: node, remote: node, port: 1, mtu: 1500 }, agreed }
+    }
+
+    fn chain<'a>(script: &'a str, name: &str) -> &'a str {
+        let rest = script.split_once(&format!("chain {name} {{\n")).unwrap().1;
+        rest.split_once("\n}").unwrap().0
+    }
+
+    #[test]
+    fn only_the_side_with_the_proxy_rewrites_destinations() {
+        let rewrites = |script: String| script.contains("type nat");
+        assert!(rewrites(joined(&bond(Side::Dpu, Some(PROXY)))));
+        assert!(rewrites(alone([10, 0, 0, 1].into(), PROXY)));
+        assert!(!rewrites(joined(&bond(Side::Host, Some(PROXY)))));
+        assert!(!rewrites(joined(&bond(Side::Dpu, None))));
+    }
+
+    #[test]
+    fn only_the_host_forwards_and_only_through_the_tunnel() {
+        let [host, dpu] = [Side::Host, Side::Dpu].map(|side| joined(&bond(side, None)));
+        let rules = |script| Vec::from_iter(chain(script, "passing").lines());
+        assert!(rules(&host)[0].ends_with("policy drop;"));
+        let through = ["iifname", "oifname"].map(|way| format!("{way} {DEVICE} accept"));
+        assert_eq!(rules(&host)[1..], through);
+        assert_eq!(rules(&dpu), rules(&host)[..1]);
+    }
+
+    #[test]
+    fn the_proxy_s_ports_are_refused_before_a_packet_is_steered() {
+        let script = joined(&bond(Side::Host, Some(PROXY)));
+        let before_steering = chain(&script, "arriving").split_once("jump by_port").unwrap().0;
+        for port in [PROXY.inbound, PROXY.outbound] {
+            assert!(before_steering.contains(&format!("dport {port} {OPENS} reject")), "{script}");
+        }
+    }
+}

@@ -163,3 +163,43 @@ impl fmt::Display for Intercept {
         write!(f, "inbound={},outbound={},uid={}", self.inbound, self.outbound, self.uid)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_s_name_is_safe_in_a_rule_and_in_a_file_s_name() {
+        for name in ["shop.web-1_a", &"a".repeat(128)] {
+            assert_eq!(name.parse::<Pair>().unwrap().to_string(), name);
+        }
+        for name in ["", "a/b", "a b", "a;b", "a\n", "é", &"a".repeat(129)] {
+            assert!(name.parse::<Pair>().is_err(), "{name:?}");
+            assert!(serde_json::from_value::<Pair>(name.into()).is_err(), "{name:?}");
+        }
+    }
+
+    #[test]
+    fn a_port_has_a_protocol_and_sixteen_bits() {
+        assert_eq!("udp/53".parse(), Ok(Port { protocol: Protocol::Udp, number: 53 }));
+        for text in ["80", "sctp/80", "tcp/", "tcp/65536"] {
+            assert!(text.parse::<Port>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn interception_takes_each_key_once_in_any_order() {
+        let intercept: Intercept = "uid=0, outbound=2, inbound = 65535".parse().unwrap();
+        assert_eq!(intercept.to_string(), "inbound=65535,outbound=2,uid=0");
+        for (text, fault) in [
+            ("inbound=1,outbound=2", "uid is missing"),
+            ("inbound=1,inbound=1", "inbound is given twice"),
+            ("inbound=0", "inbound is not a number from 1 to 65535"),
+            ("outbound=65536", "outbound is not a number from 1 to 65535"),
+            ("uid=4294967295", "uid is not a number from 0 to 4294967294"),
+            ("gid=1", "\"gid\" is not a key"),
+        ] {
+            assert_eq!(Intercept::parse(text), Err(fault.into()));
+        }
+    }
+}

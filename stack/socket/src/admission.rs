@@ -80,3 +80,58 @@ impl<'a> Admission<'a> {
         allowed.is_empty() || allowed.iter().any(|ports| ports.contains(&name.port()))
     }
 }
+
+#[cfg(test)]
+impl Name {
+    pub fn from_client_port(port: u16) -> Self {
+        let here = IpAddr::from([127, 0, 0, 1]);
+        Self { namespace: None, client: (here, port), server: (here, 80) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream, UdpSocket};
+
+    use super::*;
+
+    #[test]
+    fn both_ends_of_a_connection_give_it_one_name_and_no_other_has_it() {
+        let options = Options::from_words("");
+        let admission = Admission::new(&options);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let [first, second] = [(); 2].map(|()| {
+            let client = TcpStream::connect(address).unwrap();
+            let ends = [(client, Role::Client), (listener.accept().unwrap().0, Role::Server)];
+            ends.map(|(end, role)| (OwnedFd::from(end), role))
+        });
+        let name = |(end, role): &(OwnedFd, Role)| admission.name(end, *role, None, None).unwrap();
+        assert!(name(&first[0]) == name(&first[1]));
+        assert!(name(&first[0]) != name(&second[0]));
+        assert_eq!(name(&first[1]).port(), address.port());
+    }
+
+    #[test]
+    fn only_tcp_to_this_machine_or_its_partner_has_a_name() {
+        let options = Options::from_words("");
+        let admission = Admission::new(&options);
+        let is_named = |socket: &OwnedFd, dialled: SocketAddr, partner| {
+            admission.name(socket, Role::Client, Some(dialled), partner).is_some()
+        };
+        // A listener has no peer, so it is judged by the address that it is said to have dialled.
+        let tcp = TcpListener::bind("127.0.0.1:0").unwrap().into();
+        let [near, far]: [SocketAddr; 2] =
+            [([127, 0, 0, 1], 80).into(), ([192, 0, 2, 1], 80).into()];
+        assert!(is_named(&tcp, near, None) && is_named(&tcp, far, Some(far.ip())));
+        assert!(!is_named(&tcp, far, None));
+        assert!(!is_named(&UdpSocket::bind("127.0.0.1:0").unwrap().into(), near, None));
+    }
+
+    #[test]
+    fn the_allowed_ports_are_the_server_s() {
+        let name = Name::from_client_port(8000);
+        let allows = |words| Admission::new(&Options::from_words(words)).allows(&name);
+        assert_eq!(["", "--allow=22,79-80", "--allow=8000"].map(allows), [true, true, false]);
+    }
+}

@@ -125,3 +125,74 @@ impl Ledger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use offpath_socket_memory::Layout;
+    use offpath_socket_memory::Role::{Client, Server};
+
+    use super::Place::{Here, There};
+    use super::*;
+
+    fn ledger(slots: u32) -> Ledger {
+        let layout = Layout { slots, record: 2, arena: 2, quota: 1, sides: 1 };
+        let memory = offpath_os::shm::create("test", layout.size()).unwrap();
+        Ledger::new(Arc::new(Region::map(&memory, layout).unwrap()), Some(memory), slots)
+    }
+
+    /// The client is here.
+    fn connect(ledger: &mut Ledger, port: u16, server: Place) -> Lease {
+        let name = Name::from_client_port(port);
+        let lease = ledger.enter(name, Client, Here, None).unwrap();
+        assert!(ledger.waiting_for(name, Server) == Some((lease, Here)));
+        assert_eq!(ledger.enter(name, Server, server, Some(lease)), Some(lease));
+        assert!(ledger.waiting_for(name, Server).is_none());
+        lease
+    }
+
+    #[test]
+    fn a_slot_is_free_again_only_when_both_ends_have_left() {
+        let mut ledger = ledger(1);
+        let lease = connect(&mut ledger, 1, Here);
+        ledger.leave(lease, Client);
+        assert!(ledger.region.is_current(lease));
+        assert_eq!(ledger.enter(Name::from_client_port(2), Client, Here, None), None);
+        ledger.leave(lease, Server);
+        assert!(!ledger.region.is_current(lease) && !ledger.is_full());
+    }
+
+    #[test]
+    fn an_old_lease_cannot_end_the_slot_s_next_connection() {
+        let mut ledger = ledger(1);
+        let old = connect(&mut ledger, 1, Here);
+        Role::BOTH.into_iter().for_each(|role| ledger.leave(old, role));
+        let new = connect(&mut ledger, 1, Here);
+        Role::BOTH.into_iter().for_each(|role| ledger.leave(old, role));
+        assert_eq!(new.slot, old.slot);
+        assert!(ledger.region.is_current(new));
+    }
+
+    #[test]
+    fn an_end_does_not_join_a_peer_that_has_left_or_is_not_vouched_for() {
+        let (mut ledger, name) = (ledger(2), Name::from_client_port(1));
+        let gone = ledger.enter(name, Client, Here, None).unwrap();
+        ledger.leave(gone, Client);
+        assert!(ledger.waiting_for(name, Server).is_none());
+
+        let stale = ledger.enter(name, Client, Here, None).unwrap();
+        assert_ne!(ledger.enter(name, Server, Here, None).unwrap().slot, stale.slot);
+    }
+
+    #[test]
+    fn losing_the_partner_ends_only_the_connections_that_reach_it() {
+        let mut ledger = ledger(2);
+        let [local, split] =
+            [(1, Here), (2, There)].map(|(port, at)| connect(&mut ledger, port, at));
+        assert_eq!(ledger.lose_partner(), [split]);
+        assert!(ledger.region.is_current(local) && !ledger.region.is_current(split));
+        // The end that is here may still be reading its slot.
+        assert!(ledger.is_full());
+        ledger.leave(split, Client);
+        assert!(!ledger.is_full());
+    }
+}

@@ -32,3 +32,23 @@ impl Listeners {
         self.0.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_port_is_known_until_its_listener_closes() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (port, mut listeners) = (listener.local_addr().unwrap().port(), Listeners::default());
+        listeners.add(listener.try_clone().unwrap().into());
+        listeners.sweep();
+        assert!(listeners.has(port) && !listeners.has(port - 1));
+        drop(listener);
+        assert!(!listeners.has(port));
+        listeners.sweep();
+        assert!(listeners.is_empty());
+    }
+}

@@ -126,3 +126,57 @@ fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
         _ => Err("give ports from 1 to 65535, or rising ranges of them, such as 80,8000-8999"),
     }
 }
+
+#[cfg(test)]
+impl Options {
+    pub fn from_words(words: &str) -> Self {
+        use clap::{Args, Command, FromArgMatches};
+
+        let words = ["broker", "--listen=@test"].into_iter().chain(words.split_whitespace());
+        let matches = Self::augment_args(Command::new("broker")).try_get_matches_from(words);
+        Self::from_arg_matches(&matches.unwrap()).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_round_up_to_blocks_and_a_record_needs_two() {
+        assert_eq!(["32KiB", "33KiB", "1GiB"].map(blocks), [Ok(1), Ok(2), Ok(32768)]);
+        assert!(blocks("1025MiB").is_err() && blocks("large").is_err());
+        assert_eq!((record("32KiB").ok(), record("33KiB").ok()), (None, Some(2)));
+    }
+
+    #[test]
+    fn ranges_of_ports_rise_from_one() {
+        assert_eq!(["80", "1 - 65535"].map(ports), [Ok(80..=80), Ok(1..=65535)]);
+        for text in ["", "0", "90-80", "80-", "65536"] {
+            assert!(ports(text).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn an_address_is_a_unix_socket_s_and_holds_in_any_directory() {
+        let here = std::env::current_dir().unwrap().join("b");
+        assert_eq!(address("b").ok().as_deref(), here.to_str().filter(|it| it.len() <= 107));
+        assert_eq!(address("@broker").unwrap(), "@broker");
+        for text in ["", "@", "127.0.0.1:80", &format!("/{}", "a".repeat(107))] {
+            assert!(address(text).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_window_is_half_arena_and_holds_as_many_connections_as_fit() {
+        let (options, window) = (Options::from_words(""), 16 << 20);
+        let alone = options.layout(None).unwrap();
+        assert_eq!((alone.slots, alone.arena as usize * BLOCK, alone.sides), (8192, 128 << 20, 1));
+
+        let paired = options.layout(Some(window)).unwrap();
+        assert_eq!((paired.arena as usize * BLOCK, paired.sides), (window / 2, 2));
+        assert!(paired.size() <= window);
+        assert!(Layout { slots: paired.slots + 1, ..paired }.size() > window);
+        assert!(options.layout(Some(256 << 10)).unwrap_err().0.contains("lower --arena"));
+    }
+}
