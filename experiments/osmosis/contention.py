@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Iterable, Iterator
 
 from offpath.lab import Lab, nic
-from offpath.results import claims
-from offpath.results.claims import Claim
 from offpath.results.curves import Curves
+from offpath.results.estimates import Estimate
+from offpath.results.plots import Published
 from offpath.results.samples import Sample, Samples
 
 from . import model
@@ -15,6 +15,8 @@ PUS = 8
 SERIES = {"victim": "Victim", "congestor": "Congestor"}
 PARAMETERS = {"packets": 800, "loops": 250, "repeats": 3}
 QUICK = {"repeats": 2}
+#: The paper's PUs for the congestor for each of the victim's, by scheduler.
+PUBLISHED = {"rr": 2, "wlbvt": 1}
 
 METHOD = f"""\
 {model.METHOD}
@@ -37,18 +39,21 @@ def measure(lab: Lab, schedulers: Iterable[str]) -> Iterator[Sample]:
         yield from (point | row for row in model.timeline(reports))
 
 
-def advantage(run: Samples) -> float:
+def advantage(samples: Samples, scheduler: str) -> Estimate:
     """The congestor's PUs for each of the victim's, while both have work."""
-    both = Samples(row for rows in model.contended(run).values() for row in rows)
-    held = {it: statistics.fmean(row["pus"] for row in both.where(series=it)) for it in SERIES}
-    return held["congestor"] / held["victim"]
+
+    def of(run: Samples) -> float:
+        both = Samples(row for rows in model.contended(run).values() for row in rows)
+        held = {it: statistics.fmean(row["pus"] for row in both.where(series=it)) for it in SERIES}
+        return held["congestor"] / held["victim"]
+
+    return model.per_repeat(samples.where(scheduler=scheduler), of)
 
 
-def twice_the_pus(samples: Samples) -> Claim:
-    here = model.per_repeat(samples.where(scheduler="rr"), advantage)
-    text = "Under round robin the congestor holds twice the victim's PUs"
-    return claims.ratio(text, 2, here, tolerance=0.05)
-
-
-def occupancy(title: str, run: Samples) -> Curves:
-    return Curves(title, run, model.TIME, ("pus", "PUs held"), top=PUS + 0.5)
+def occupancy(title: str, samples: Samples, scheduler: str) -> Curves:
+    """Of the first repeat."""
+    run, victim = samples.where(scheduler=scheduler, repeat=0), PUS / (1 + PUBLISHED[scheduler])
+    times = list(model.contended(run))
+    shares = {"victim": (victim, len(times) // 3), "congestor": (PUS - victim, len(times) // 2)}
+    paper = [Published(name, times[at], pus) for name, (pus, at) in shares.items() if times]
+    return Curves(title, run, model.TIME, ("pus", "PUs held"), top=PUS + 0.5, paper=paper)

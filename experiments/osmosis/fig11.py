@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, nic
+from offpath.lab import Experiment, Lab, Table, nic
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import Estimate
-from offpath.results.plots import Panel
+from offpath.results.claims import Finding
+from offpath.results.estimates import Estimate, significant
+from offpath.results.plots import Bars, Published
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, model
+from . import LINK, PAPER, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +22,9 @@ SERIES = {
     "fine": "OSMOSIS, 64 B fragments",
 }
 RATE = ("mpps", "Mpps")
+RELATIVE = ("relative", "Relative throughput")
+#: The ends of the paper's ranges of relative throughput.
+COMPUTE_RANGE, IO_RANGE = (0.97, 1.03), (0.77, 0.98)
 
 METHOD = f"""\
 {model.METHOD}
@@ -39,66 +42,89 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield point | {"mpps": report["mpps"]}
 
 
-def _losses(samples: Samples, series: str) -> Iterator[Sample]:
-    """In per cent of the throughput with no management."""
-    for row in samples.where(series=series):
-        point = {key: row[key] for key in ("kernel", "size", "repeat")}
-        [reference] = samples.where(series="reference", **point)
-        yield {**point, "loss": 100 * abs(1 - row["mpps"] / reference["mpps"])}
+def _relative(samples: Samples) -> Samples:
+    """The managed series' samples, each with its throughput over that with no management."""
+    return Samples(
+        {**row, "relative": row["mpps"] / reference["mpps"]}
+        for point in samples.split("kernel", "size", "repeat")
+        for reference in point.where(series="reference")
+        for row in point
+        if row is not reference
+    )
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     def worst(series: str, kernels: dict[str, str]) -> Estimate:
-        rows = [row for row in _losses(samples, series) if row["kernel"] in kernels]
-        return model.extreme(rows, "loss", max)
+        rows = [row for row in _relative(samples).where(series=series) if row["kernel"] in kernels]
+        return model.extreme(min, rows, "relative", "kernel", "size")
 
-    yield claims.within(
-        "Management leaves compute kernels' throughput alone",
-        "±3%",
-        worst("osmosis", model.COMPUTE),
-        at_most=3,
-        unit="%",
-        note="The model hides a decision behind the packet's fetch, as the paper describes, so "
-        "this follows from its design.",
-    )
-    yield claims.within(
-        "Management costs IO kernels some throughput, at worst",
-        "2–23%",
+    def peak(kernel: str) -> Estimate:
+        return model.extreme(max, samples.where(kernel=kernel, series="osmosis"), "mpps", "size")
+
+    yield claims.ratio(
+        "Management lowers IO kernels' throughput, at worst",
+        IO_RANGE[0],
         worst("osmosis", model.IO),
-        at_least=2,
-        at_most=23,
-        unit="%",
-        note="With its handshake, a fragment of 512 bytes takes 10 cycles on AXI and 10.24 on the "
-        "link, which hides the cost. With fragments of 64 bytes the worst loss is "
-        f"{worst('fine', model.IO).value:.0f}%, so the paper's range lies between the two.",
+        "The paper's overheads are 2–23%. Here the assumed handshake and fragment decide it: 512 "
+        "bytes take 10 cycles on AXI and 10.24 on the link, which hides the cost. With fragments "
+        f"of 64 bytes it is {worst('fine', model.IO).describe('×')}.",
     )
-    for kernel, paper, note in [
-        ("aggregate", 310, "Set by the kernel's instructions."),
-        ("io-write", 332, "Set by AXI: one beat and an assumed handshake of 2 cycles."),
-    ]:
-        yield claims.within(
-            f"{model.KERNELS[kernel]} reaches its highest rate",
-            f"{paper} Mpps",
-            model.extreme(samples.where(kernel=kernel, series="osmosis"), "mpps", max),
-            at_least=paper * (1 - claims.TOLERANCE),
-            at_most=paper * (1 + claims.TOLERANCE),
-            unit=" Mpps",
-            note=note,
-        )
+    least, most = claims.band(310)
+    yield claims.within(
+        "Aggregate reaches its highest rate",
+        "310 Mpps",
+        peak("aggregate"),
+        at_least=least,
+        at_most=most,
+        unit=" Mpps",
+        note="Set by the kernel's instructions. The bounds are those of a ratio's band.",
+    )
+    yield claims.check(
+        "Compute kernels' relative throughput at worst, against the paper's ±3%",
+        worst("osmosis", model.COMPUTE),
+        note="It is 1 by construction: they make no transfers, and the model hides a decision "
+        "behind the packet's fetch, as the paper describes.",
+    )
+    yield claims.check(
+        "IO write's highest rate, against the paper's 332 Mpps",
+        peak("io-write"),
+        " Mpps",
+        "It follows from an assumption: a write takes one beat and a handshake of 2 cycles.",
+    )
 
 
 def plot(samples: Samples) -> "Figure":
-    panels = [
-        Panel(title, samples.where(kernel=kernel), model.SIZE, RATE, log_y=True)
+    relative = _relative(samples)
+    sizes = {it: f"{it // 1024}K" if it % 1024 == 0 else str(it) for it in samples.distinct("size")}
+
+    def panel(kernel: str, title: str) -> Bars:
+        ends = COMPUTE_RANGE if kernel in model.COMPUTE else IO_RANGE if kernel in model.IO else ()
+        paper = [Published("", None, it) for it in ends]
+        return Bars(title, relative.where(kernel=kernel), ("size", sizes), RELATIVE, paper=paper)
+
+    panels = [panel(*it) for it in model.KERNELS.items()]
+    figure = plots.bar_grid([panels[:3], panels[3:]], SERIES)
+    for axes in figure.axes:
+        axes.set(xlabel=model.SIZE[1], ylim=(0, 1.1))
+    return figure
+
+
+def tabulate(samples: Samples) -> Table:
+    sizes = samples.distinct("size")
+    rows = [
+        [title, label, *(significant(own.where(size=it).mean("mpps").value) for it in sizes)]
         for kernel, title in model.KERNELS.items()
+        for series, label in SERIES.items()
+        if (own := samples.where(kernel=kernel, series=series))
     ]
-    return plots.panel_grid([panels[:3], panels[3:]], SERIES)
+    return Table("Mpps, by packet size in bytes", ["Kernel", "Set-up", *map(str, sizes)], rows)
 
 
 EXPERIMENT = Experiment(
     id="osmosis/fig11",
     title="Each workload alone, with and without management",
     source=f"{PAPER}, §6.4.",
+    link=LINK,
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
@@ -109,4 +135,8 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="Throughput under OSMOSIS, relative to the unmanaged NIC's; the table has the "
+    "rates. The level lines are the paper's ±3% for compute, and its overheads of 2% "
+    "and 23% for IO.",
+    tabulate=tabulate,
 )

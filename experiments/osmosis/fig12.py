@@ -1,17 +1,17 @@
 """Figure 12: fairness and flow completion times in a compute mix and an IO mix."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
 from offpath.results import claims, curves
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.curves import Curves
 from offpath.results.estimates import Estimate, significant
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, mixtures, model
+from . import LINK, PAPER, mixtures, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,13 +24,18 @@ TURNS = (
     "WRR takes turns by transactions, and a congestor's fragment of 512 bytes is five of a "
     "victim's transfers. The engines are contended only until the read congestor is done."
 )
+UNKNOWN = "It depends on the flows' lengths and rates, which the paper does not give."
+ZERO_SUM = (
+    "Unmanaged, a congestor takes more than its share and is done early. The model loses no "
+    "capacity to blocking, so one flow's gain is another's loss."
+)
 
 METHOD = f"""\
 {mixtures.METHOD} Here all four start together, have a quarter of the ingress link, and have the \
 same amount of data to process.
 
 Fairness is Jain's index of PU time, or of bytes moved, among the tenants that have work \
-throughout a window, averaged over the windows. The figure shows the first repeat."""
+throughout a window, averaged over the windows."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
@@ -48,59 +53,60 @@ def _fairness_gain(column: str, runs: Samples) -> float:
     return after / before
 
 
-def _finish(runs: Samples, tenant: str) -> Estimate:
-    return runs.where(series=tenant).ratio("finish_us", "osmosis", "reference", by="setup")
+def _gain(samples: Samples, mix: str) -> Estimate:
+    return model.per_repeat(samples.where(mix=mix), partial(_fairness_gain, RESOURCES[mix][0]))
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    unknown = "It depends on the flows' lengths and rates, which the paper does not give."
-    for mix, name, fairer, sooner, worst in [
-        ("compute", "compute", 1.47, 0.61, ("3% later", 1.0375)),
-        ("io", "IO", 1.83, 0.37, ("all sooner", 1)),
-    ]:
-        runs = samples.where(mix=mix)
-        gain = model.per_repeat(runs, partial(_fairness_gain, RESOURCES[mix][0]))
-        yield claims.ratio(f"The {name} mix is fairer", fairer, gain, TURNS * (mix == "io"))
-        finishes = {tenant: _finish(runs, tenant) for tenant in mixtures.MIXES[mix]}
-        first, *_, last = sorted(finishes, key=lambda tenant: finishes[tenant].value)
-        yield claims.ratio(
-            f"In the {name} mix flows take less time, at best",
-            sooner,
-            finishes[first],
-            f"{mixtures.label(first)}. {unknown}",
-        )
-        yield claims.within(
-            f"In the {name} mix no flow loses much",
-            worst[0],
-            finishes[last],
-            at_most=worst[1],
-            unit="×",
-            note=f"{mixtures.label(last)}. Unmanaged, it takes more than its share and is done "
-            "early. The model's engines lose no capacity to blocking, so one flow's gain is "
-            "another's loss.",
-        )
+def _finish(pick: Callable[[Iterable[float]], float], runs: Samples) -> Estimate:
+    """A flow's completion time under OSMOSIS over that with no management, of the one picked."""
+    return runs.extreme_ratio(
+        pick, "finish_us", "osmosis", "reference", over=["series"], by="setup"
+    )
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    compute, io = (samples.where(mix=it) for it in RESOURCES)
+    yield claims.ratio("The compute mix is fairer", 1.47, _gain(samples, "compute"))
+    text = "In the compute mix a flow takes less time, at best"
+    yield claims.ratio(text, 1 - 0.39, _finish(min, compute), UNKNOWN)
+    # As a ratio of 1.03, a loss of any size would count as the paper's direction.
+    yield claims.ratio(
+        "The Histogram congestor's flow takes hardly longer",
+        1,
+        _finish(max, compute.where(series="histogram-congestor")),
+        f"The paper's takes 3% longer. {ZERO_SUM}",
+        tolerance=0.04,
+    )
+    yield claims.ratio("The IO mix is fairer", 1.83, _gain(samples, "io"), TURNS)
+    text = "In the IO mix a flow takes less time, at best"
+    yield claims.ratio(text, 1 - 0.63, _finish(min, io), UNKNOWN)
+    yield claims.within(
+        "In the IO mix every flow takes less time",
+        "reduced for all tenants",
+        _finish(max, io),
+        at_most=1,
+        unit="×",
+        note=f"The flow that fares worst. {ZERO_SUM}",
+    )
 
 
 def plot(samples: Samples) -> "Figure":
-    # The two mixes' tenants share their looks, in order.
-    names = [
-        f"{it} {role}"
-        for it in ("Reduce/read", "Histogram/write")
-        for role in ("victim", "congestor")
-    ]
     rows = []
-    for mix, (column, label) in RESOURCES.items():
-        looks = dict(zip(mixtures.MIXES[mix], names, strict=True))
-        runs = samples.where(mix=mix, repeat=0)
-        top, panels = 1.05 * max(runs.distinct(column)), []
+    for mix, name in {"compute": "Compute", "io": "IO"}.items():
+        runs, (column, _) = samples.where(mix=mix, repeat=0), RESOURCES[mix]
+        top, indices, shares = 1.05 * max(runs.distinct(column)), [], []
         for setup, title in TITLES.items():
             run = runs.where(setup=setup)
-            heading = f"{mix.capitalize().replace('Io', 'IO')}, {title}"
-            heading += f": Jain {model.mean_fairness(run, column):.2f}"
-            renamed = Samples({**row, "series": looks[row["series"]]} for row in run)
-            panels.append(Curves(heading, renamed, model.TIME, (column, label), top=top))
-        rows.append(panels)
-    return curves.grid(rows, {name: name for name in names})
+            heading = f"{name}, {title}: {model.mean_fairness(run, column):.2f}"
+            indices.append(model.fairness_over_time(heading, run, column))
+            shares.append(Curves("", run, model.TIME, RESOURCES[mix], top=top))
+        rows += [indices, shares]
+    tenants = {it: mixtures.label(it) for mix in mixtures.MIXES.values() for it in mix}
+    figure = curves.grid(rows, tenants | model.FAIRNESS)
+    for mix, panels in zip(RESOURCES, (figure.axes[:4], figure.axes[4:]), strict=True):
+        for axes in panels:
+            axes.set_xlim(0, 1.02 * max(samples.where(mix=mix).distinct("time_us")))
+    return figure
 
 
 def tabulate(samples: Samples) -> Table:
@@ -117,6 +123,7 @@ EXPERIMENT = Experiment(
     id="osmosis/fig12",
     title="A compute mix and an IO mix over time",
     source=f"{PAPER}, §6.4.",
+    link=LINK,
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
@@ -127,5 +134,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The first repeat of each mix: Jain's index with its mean in the title, and under "
+    "it what each tenant gets.",
     tabulate=tabulate,
 )

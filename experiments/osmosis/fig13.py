@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
-from offpath.results import claims, curves
-from offpath.results.claims import Claim
+from offpath.results import claims, curves, estimates
+from offpath.results.claims import Finding
 from offpath.results.curves import Curves
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, mixtures, model
+from . import LINK, PAPER, mixtures, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,17 +19,13 @@ SETUPS = {"none": model.REFERENCE, "coarse": model.osmosis(512), "fine": model.o
 SERIES = {"none": "No management", "coarse": "512 B fragments", "fine": "64 B fragments"}
 FRAGMENTED = ("coarse", "fine")
 CYCLES, PERCENTILE = ("cycles", "Completion time (cycles)"), ("percentile", "Percentile")
-NO_QUEUE = (
-    " The host's write engine is faster than the ingress link, so even unmanaged the victim waits "
-    "behind only about one large write."
-)
 
 METHOD = f"""\
 {mixtures.METHOD} Here all four send as many packets, in random order and at line rate, so that \
-they overlap throughout. Figure 12's victims send most of theirs after the read congestor is done, \
-and their medians do not improve at all.
+they overlap throughout. The paper uses Figure 12's flows. With ours from that figure the victims \
+send most packets after the read congestor is done, and their medians do not improve at all.
 
-A kernel's completion time is for how long it holds its PU. The figure shows the first repeat."""
+A kernel's completion time is for how long it holds its PU."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
@@ -42,27 +38,33 @@ def measure(lab: Lab) -> Iterator[Sample]:
                 yield point | {"tenant": name, "percentile": percentile, "cycles": cycles}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     medians = samples.where(percentile=50)
-    for kind in ("read", "write"):
-        victim = medians.where(tenant=f"{kind}-victim")
-        yield claims.within(
-            f"The {kind} victim's kernels complete sooner",
-            "more than fivefold",
-            max((victim.ratio("cycles", "none", it) for it in FRAGMENTED), key=lambda it: it.value),
-            at_least=5,
-            unit="×",
-            note="Medians, with the better fragment size." + NO_QUEUE * (kind == "write"),
-        )
-    congestors = [medians.where(tenant=f"{kind}-congestor") for kind in ("read", "write")]
-    slowdowns = [rows.ratio("cycles", it, "none") for rows in congestors for it in FRAGMENTED]
-    yield claims.ratio(
-        "Congestors' kernels take longer, by up to",
-        8,
-        max(slowdowns, key=lambda it: it.value),
-        "Medians, with the worse fragment size. At 64 bytes handshakes leave an engine a third of "
-        "its rate, so the write congestor goes from no queue to one as long as its share of PUs.",
+    victims, congestors = (
+        [medians.where(tenant=f"{kind}-{role}") for kind in ("read", "write")]
+        for role in ("victim", "congestor")
     )
+    yield claims.ratio(
+        "Both victims' kernels complete sooner",
+        5,
+        estimates.extreme(min, [it.ratios("cycles", "none", "fine") for it in victims]),
+        "The median of the victim that gains less, with 64-byte fragments. The host's write engine "
+        "is faster than the ingress link, so even unmanaged a write waits behind only about one "
+        "large one. With Figure 12's flows there is no gain.",
+    )
+    slowdowns = [rows.ratios("cycles", it, "none") for rows in congestors for it in FRAGMENTED]
+    yield claims.ratio(
+        "Congestors' kernels take longer, at worst",
+        8,
+        estimates.extreme(max, slowdowns),
+        "Medians, with the worse fragment size. At 64 bytes the assumed handshake leaves an engine "
+        "a third of its rate, so the write congestor goes from no queue to one as long as its "
+        "share of PUs.",
+    )
+    for rows in victims:
+        [tenant], gain = rows.distinct("tenant"), rows.ratio("cycles", "none", "fine")
+        text = f"{mixtures.label(tenant)}: more than fivefold sooner with 64-byte fragments"
+        yield claims.check(text, gain, holds=gain.value > 5)
 
 
 def plot(samples: Samples) -> "Figure":
@@ -91,6 +93,7 @@ EXPERIMENT = Experiment(
     id="osmosis/fig13",
     title="Kernel completion times in the IO mix",
     source=f"{PAPER}, §6.4.",
+    link=LINK,
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
@@ -101,5 +104,6 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The distribution of each tenant's kernel completion times, in the first repeat.",
     tabulate=tabulate,
 )

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, model
+from . import LINK, PAPER, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SERIES = {**model.KERNELS, "budget": "Budget"}
+SERIES = {**model.KERNELS, "budget": "Per-packet budget"}
 CYCLES = ("cycles", "Service time (cycles)")
 
 METHOD = f"""\
@@ -33,14 +33,14 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield point | {"cycles": cycles, "of_budget": cycles / budget}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     compute = [row for row in samples if row["series"] in model.COMPUTE]
     large_io = [row for row in samples if row["series"] in model.IO and row["size"] > 256]
     smallest = [row for row in samples.where(size=64) if row["series"] != "budget"]
     yield claims.within(
         "Compute kernels exceed the budget at every size",
         "above the budget",
-        model.extreme(compute, "of_budget", min),
+        model.extreme(min, compute, "of_budget", "series", "size"),
         at_least=1,
         unit="×",
         note="The least of all sizes and kernels.",
@@ -48,24 +48,28 @@ def judge(samples: Samples) -> Iterator[Claim]:
     yield claims.within(
         "IO kernels fit the budget above 256 bytes",
         "within the budget",
-        model.extreme(large_io, "of_budget", max),
+        model.extreme(max, large_io, "of_budget", "series", "size"),
         at_most=1,
         unit="×",
-        note="The most of IO read and IO write. The paper does not class Filtering here.",
+        note="The most of IO read and IO write.",
     )
     yield claims.within(
         "No kernel fits the budget at 64 bytes",
         "above the budget",
-        model.extreme(smallest, "of_budget", min),
+        model.extreme(min, smallest, "of_budget", "series"),
         at_least=1,
         unit="×",
+        note="The least of all kernels.",
     )
+    large = [row for row in samples.where(series="filter") if row["size"] > 256]
+    most = model.extreme(max, large, "of_budget", "size")
+    note = "The paper's sentence on IO kernels names only reads, writes and sends."
+    text = "Filtering fits the budget above 256 bytes"
+    yield claims.check(text, most, note=note, holds=most.value <= 1)
 
 
 def plot(samples: Samples) -> "Figure":
-    share = ("of_budget", "Service time / budget")
-    panels = [Panel("", samples, model.SIZE, measure, log_y=True) for measure in (CYCLES, share)]
-    return plots.panel_grid([panels], SERIES)
+    return plots.panel_grid([[Panel("", samples, model.SIZE, CYCLES, log_y=True)]], SERIES)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -84,6 +88,7 @@ EXPERIMENT = Experiment(
     id="osmosis/fig3",
     title="Service time against the per-packet budget",
     source=f"{PAPER}, §3.",
+    link=LINK,
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
@@ -94,5 +99,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The time for which one packet holds a PU. A kernel above the budget, which is the "
+    "paper's formula, cannot keep up with a 400 Gbit/s link.",
     tabulate=tabulate,
 )

@@ -1,19 +1,30 @@
 """Figure 4: round robin gives a tenant PUs in proportion to what its packets cost."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, nic
-from offpath.results import curves
+from offpath.results import claims, curves
+from offpath.results.claims import Finding
 from offpath.results.samples import Samples
 
-from . import PAPER, contention, model
+from . import LINK, PAPER, contention, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def judge(samples: Samples) -> Iterator[Finding]:
+    yield claims.ratio(
+        "Under round robin the congestor holds twice the victim's PUs",
+        contention.PUBLISHED["rr"],
+        contention.advantage(samples, "rr"),
+        tolerance=0.05,
+    )
+
+
 def plot(samples: Samples) -> "Figure":
-    panel = contention.occupancy("Round robin", samples.where(repeat=0))
+    panel = contention.occupancy("", samples, "rr")
     return curves.grid([[panel]], contention.SERIES)
 
 
@@ -21,6 +32,7 @@ EXPERIMENT = Experiment(
     id="osmosis/fig4",
     title="PU shares under round robin",
     source=f"{PAPER}, §3.",
+    link=LINK,
     method=contention.METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
@@ -29,6 +41,8 @@ EXPERIMENT = Experiment(
     axes=dict([model.TIME]),
     measures={"pus": "PUs held"},
     measure=lambda lab: contention.measure(lab, ["rr"]),
-    judge=lambda samples: [contention.twice_the_pus(samples)],
+    judge=judge,
     plot=plot,
+    caption="The PUs that each tenant holds in the first repeat. The stars are the paper's "
+    "ratio of 2 to 1, as shares of 8 PUs.",
 )

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, nic
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.plots import Panel
+from offpath.results.claims import Finding
+from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, model
+from . import LINK, PAPER, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,7 +22,8 @@ SERIES = {
     "l2-read": "L2 read",
 }
 SIZE = ("size", "Congestor's packet size (bytes)")
-SLOWDOWN = ("slowdown", "Victim's slowdown")
+SLOWDOWN = ("slowdown", "Victim's slowdown (×)")
+LEAST, MOST = 4, 15
 
 METHOD = f"""\
 {model.METHOD}
@@ -46,33 +47,36 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield point | {"slowdown": beside / alone, "cycles": beside}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    largest = max(samples.distinct("size"))
+def judge(samples: Samples) -> Iterator[Finding]:
+    largest = samples.where(size=max(samples.distinct("size")))
+    least, most = (model.extreme(pick, largest, "slowdown", "series") for pick in (min, max))
+    # A mean over the kinds could lie in the range though none of them does.
+    furthest = least if LEAST / least.value > most.value / MOST else most
+    yield claims.ratio(
+        "A congestor slows every kind of a victim's IO down",
+        (LEAST, MOST),
+        furthest,
+        "The kind that fits the range worst, beside the largest packets. Egress is no faster than "
+        "ingress, so a queue builds up, and the victim waits behind the sends of half of the PUs. "
+        "The other engines move 512 Gbit/s and the link brings only 400, so there it waits for at "
+        "most one large transfer, and one large fetch into L1.",
+    )
     for name, label in SERIES.items():
-        note = f"Beside packets of {largest} bytes."
-        if name == "send":
-            note += (
-                " Egress is no faster than ingress, so a queue builds up, and the victim waits"
-                " behind the sends of half of the PUs."
-            )
-        else:
-            note += (
-                " This engine moves 512 Gbit/s and the link brings only 400, so no queue builds up:"
-                " the victim waits for at most one large transfer, and one large fetch into L1."
-            )
-        here = samples.where(series=name, size=largest).mean("slowdown")
-        yield claims.ratio(f"{label}: a congestor slows the victim down", (4, 15), here, note)
+        here = largest.where(series=name).geometric_mean("slowdown")
+        text = f"{label}: the slowdown is in the paper's range"
+        yield claims.check(text, here, holds=LEAST <= here.value <= MOST)
 
 
 def plot(samples: Samples) -> "Figure":
-    measures = [SLOWDOWN, ("cycles", "Victim's service time (cycles)")]
-    return plots.panel_grid([[Panel("", samples, SIZE, it) for it in measures]], SERIES)
+    paper = [Published("", None, it) for it in (LEAST, MOST)]
+    return plots.panel_grid([[Panel("", samples, SIZE, SLOWDOWN, paper=paper)]], SERIES)
 
 
 EXPERIMENT = Experiment(
     id="osmosis/fig5",
     title="Head-of-line blocking in the IO engines",
     source=f"{PAPER}, §3.",
+    link=LINK,
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
@@ -83,4 +87,6 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="How much longer a victim's 64-byte transfer takes beside a congestor. The level "
+    "lines are the ends of the paper's range.",
 )

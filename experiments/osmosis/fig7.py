@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, nic
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, model
+from . import LINK, PAPER, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,13 +43,13 @@ def measure(lab: Lab) -> Iterator[Sample]:
         }
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     fastest, most = samples.where(series="1600 Gbit/s"), max(samples.distinct("clusters"))
-    yield claims.ratio(
-        f"Capacity grows linearly: {most} clusters against one",
-        most,
+    yield claims.check(
+        f"Reduce's throughput on {most} clusters, against one",
         fastest.ratio("mpps", most, 1, by="clusters"),
-        "Reduce's simulated throughput, on a link that is not the limit.",
+        note="It is linear by construction: the model's clusters share only the link and its AXI "
+        "port, and this link is not the limit. The paper's claim is about the chip's area.",
     )
     four = samples.where(series="400 Gbit/s", clusters=4)
     words = (REDUCE_SIZE - 28) // 4
@@ -83,6 +83,7 @@ EXPERIMENT = Experiment(
     id="osmosis/fig7",
     title="The per-packet budget by clusters and link rate",
     source=f"{PAPER}, §6.1.",
+    link=LINK,
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
@@ -97,4 +98,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="Left, the paper's per-packet budget, averaged over packet sizes, against what "
+    "Reduce takes. Right, Reduce's simulated throughput, where the paper has the chip's "
+    "area.",
 )

@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING
 
 from offpath import installation
 from offpath.lab import Experiment, Lab, Table, yosys
-from offpath.results import claims, curves
-from offpath.results.claims import Claim
-from offpath.results.curves import Curves
-from offpath.results.estimates import Estimate
+from offpath.results import claims, estimates, plots
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER
+from . import LINK, PAPER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,6 +17,8 @@ if TYPE_CHECKING:
 #: In the order of `scheduler.sv`'s policies.
 SERIES = {"rr": "RR", "wrr": "WRR", "wlbvt": "WLBVT"}
 QUEUES, GATES = ("queues", "Queues"), ("gates", "Gate equivalents")
+#: The paper's design has this many, and the ratio depends on the number.
+FULL_SIZE = 128
 
 METHOD = """\
 Yosys maps the SystemVerilog in stack/sched/rtl, for 32 PUs, to NAND, NOR and NOT gates and \
@@ -38,42 +38,38 @@ def _gates(samples: Samples, series: str, queues: int) -> float:
     return float(samples.where(series=series, queues=queues).distinct("gates")[0])
 
 
-def _exactly(value: float) -> Estimate:
-    return Estimate(value, value, value)
-
-
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     *_, few, more, most = samples.distinct("queues")
 
     def slope(series: str, low: int, high: int) -> float:
         return (_gates(samples, series, high) - _gates(samples, series, low)) / (high - low)
 
     for series in ("wrr", "wlbvt"):
-        yield claims.ratio(
-            f"{SERIES[series]} grows linearly",
-            1,
-            _exactly(slope(series, more, most) / slope(series, few, more)),
-            f"What a queue adds from {more} to {most}, over what it adds from {few} to {more}.",
+        yield claims.check(
+            f"{SERIES[series]}: a queue's gates in the last step of the sweep, over the one before",
+            estimates.exact(slope(series, more, most) / slope(series, few, more)),
+            note="Growth is linear by construction: each queue gets a copy of the same circuit.",
         )
     each = slope("wlbvt", more, most)
     shared = _gates(samples, "wlbvt", most) - most * each
     yield claims.ratio(
-        f"WLBVT takes more gates than RR, at {most} queues",
+        f"WLBVT takes more gates than RR, at {FULL_SIZE} queues",
         7,
-        _exactly(_gates(samples, "wlbvt", most) / _gates(samples, "rr", most)),
-        f"A queue costs RR {slope('rr', more, most):,.0f} gates and WLBVT {each:,.0f}: two 64-bit "
-        f"counters, a weight, a rank and the cap's multiplier. About {round(shared, -3):,.0f} more "
-        "are shared, mostly the divider. The paper does not say how much of a queue's own state "
-        "its RR includes, and any that both have lowers the ratio.",
+        estimates.exact(_gates(samples, "wlbvt", FULL_SIZE) / _gates(samples, "rr", FULL_SIZE)),
+        f"A queue costs RR {slope('rr', more, most):,.0f} gates, nearly all for counting its "
+        f"packets, and WLBVT {each:,.0f}: two 64-bit counters, a weight, a rank and the cap's "
+        f"multiplier. About {round(shared, -3):,.0f} more are shared, mostly the divider. The "
+        "paper does not say how much of a queue's own state its RR includes, and any that both "
+        "have lowers the ratio.",
     )
 
 
 def plot(samples: Samples) -> "Figure":
-    panels = [
-        Curves(title, samples, QUEUES, GATES, log_x=is_log, log_y=is_log, markers=True)
-        for title, is_log in [("Linear axes", False), ("Logarithmic axes", True)]
-    ]
-    return curves.grid([panels], SERIES)
+    groups = ("queues", {it: str(it) for it in samples.distinct("queues")})
+    figure = plots.bar_grid([[plots.Bars("", samples, groups, GATES, log_y=True)]], SERIES)
+    [axes] = figure.axes
+    axes.set_xlabel(QUEUES[1])
+    return figure
 
 
 def tabulate(samples: Samples) -> Table:
@@ -88,16 +84,18 @@ EXPERIMENT = Experiment(
     id="osmosis/fig8",
     title="The schedulers' size in gates",
     source=f"{PAPER}, §6.1.",
+    link=LINK,
     method=METHOD,
     needs=["yosys"],
     fidelity="simulated",
-    parameters={"queues": [4, 8, 16, 32, 64, 128], "repeats": 1},
-    quick={"queues": [4, 8, 16]},
+    parameters={"queues": [4, 8, 16, 32, 64, FULL_SIZE], "repeats": 1},
+    quick={"queues": [8, 32, FULL_SIZE]},
     missing={"Share of the chip's area": "It takes PsPIN's sources and a 22 nm library."},
     axes=dict([QUEUES]),
     measures=dict([GATES]),
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="Each scheduler's size. The paper's text gives no gate counts, only the ratio below.",
     tabulate=tabulate,
 )

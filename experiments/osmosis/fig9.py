@@ -6,21 +6,15 @@ from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, nic
 from offpath.results import claims, curves
-from offpath.results.claims import Claim
-from offpath.results.curves import Curves
-from offpath.results.estimates import Estimate
+from offpath.results.claims import Finding
 from offpath.results.samples import Samples
 
-from . import PAPER, contention, model
+from . import LINK, PAPER, contention, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SCHEDULERS = {"rr": "Round robin", "wlbvt": "WLBVT"}
-
-
-def _fairness(samples: Samples) -> Estimate:
-    return model.per_repeat(samples, lambda run: model.mean_fairness(run, "pus"))
 
 
 def _end(run: Samples) -> float:
@@ -34,21 +28,18 @@ def _congestor_alone(run: Samples) -> float:
     return statistics.fmean(row["pus"] for row in alone) / contention.PUS
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    wlbvt, rr = samples.where(scheduler="wlbvt"), samples.where(scheduler="rr")
-    yield contention.twice_the_pus(samples)
-    yield claims.within(
-        "WLBVT splits the PUs equally: Jain's index",
-        "equal shares",
-        _fairness(wlbvt),
-        at_least=0.99,
-        note="The mean over the 4 µs windows in which both have work. Round robin's is "
-        f"{_fairness(rr).value:.3f}.",
+def judge(samples: Samples) -> Iterator[Finding]:
+    yield claims.ratio(
+        "Under WLBVT the congestor holds as many PUs as the victim",
+        contention.PUBLISHED["wlbvt"],
+        contention.advantage(samples, "wlbvt"),
+        "Over the 4 µs windows in which both have work.",
+        tolerance=0.05,
     )
     yield claims.within(
         "Once the victim is done, the congestor takes all PUs",
         "work-conserving",
-        model.per_repeat(wlbvt, _congestor_alone),
+        model.per_repeat(samples.where(scheduler="wlbvt"), _congestor_alone),
         at_least=0.99,
     )
     yield claims.within(
@@ -60,17 +51,24 @@ def judge(samples: Samples) -> Iterator[Claim]:
         at_most=1.01,
         unit="×",
     )
+    yield claims.check(
+        "Under round robin: the congestor's PUs for each of the victim's",
+        contention.advantage(samples, "rr"),
+        note="Figure 4 scores this.",
+    )
+    for scheduler, label in SCHEDULERS.items():
+        runs = samples.where(scheduler=scheduler)
+        index = model.per_repeat(runs, lambda run: model.mean_fairness(run, "pus"))
+        yield claims.check(f"{label}: Jain's index while both have work", index, unit="")
 
 
 def plot(samples: Samples) -> "Figure":
     shares, indices = [], []
     for scheduler, title in SCHEDULERS.items():
         run = samples.where(scheduler=scheduler, repeat=0)
-        points = model.fairness(run, "pus").items()
-        both = Samples({"series": "both", "time_us": time, "jain": it} for time, it in points)
-        shares.append(contention.occupancy(title, run))
-        indices.append(Curves("", both, model.TIME, ("jain", "Jain's index"), top=1.05))
-    figure = curves.grid([shares, indices], {**contention.SERIES, "both": "While both have work"})
+        shares.append(contention.occupancy(title, samples, scheduler))
+        indices.append(model.fairness_over_time("", run, "pus"))
+    figure = curves.grid([shares, indices], contention.SERIES | model.FAIRNESS)
     for axes in figure.axes:
         axes.set_xlim(0, 1.02 * _end(samples))
     return figure
@@ -80,6 +78,7 @@ EXPERIMENT = Experiment(
     id="osmosis/fig9",
     title="PU shares and fairness: round robin against WLBVT",
     source=f"{PAPER}, §6.3.",
+    link=LINK,
     method=contention.METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
@@ -90,4 +89,6 @@ EXPERIMENT = Experiment(
     measure=lambda lab: contention.measure(lab, SCHEDULERS),
     judge=judge,
     plot=plot,
+    caption="The first repeat. Above, the PUs that each tenant holds, with the paper's splits "
+    "of 2 to 1 and 1 to 1 as stars. Below, Jain's index of them.",
 )

@@ -1,24 +1,27 @@
 """The paper's NIC, its two set-ups and its workloads, and what all its figures ask of samples."""
 
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from offpath.lab.nic import Report
 from offpath.results import estimates
+from offpath.results.curves import Curves
 from offpath.results.estimates import Estimate
 from offpath.results.samples import Sample, Samples, jain
 
 METHOD = """\
 A cycle-level model of the paper's NIC: 4 clusters of 8 RISC-V PUs at 1 GHz, on 400 Gbit/s links. \
 It executes each kernel's compiled instructions. Repeats differ only in their seed, so an interval \
-covers the traffic's randomness and none of the model's error. docs/osmosis.md lists every \
-constant with its source."""
+covers the traffic's randomness and none of the model's error; a value that no seed changes has \
+none. docs/osmosis.md lists every constant with its source."""
 
 PUS, LINK_GBPS = 32, 400
 SIZES = [64, 128, 256, 512, 1024, 2048, 4096]
 SIZE = ("size", "Packet size (bytes)")
 TIME = ("time_us", "Time (µs)")
+#: The series of `fairness_over_time`.
+FAIRNESS = {"jain": "Jain's index, of tenants with work"}
 
 COMPUTE = {"aggregate": "Aggregate", "reduce": "Reduce", "histogram": "Histogram"}
 IO = {"io-read": "IO read", "io-write": "IO write"}
@@ -73,12 +76,18 @@ def mean_fairness(run: Samples, column: str) -> float:
     return statistics.fmean(fairness(run, column).values())
 
 
+def fairness_over_time(title: str, run: Samples, column: str) -> Curves:
+    points = fairness(run, column).items()
+    rows = Samples({"series": "jain", "time_us": time, "jain": it} for time, it in points)
+    return Curves(title, rows, TIME, ("jain", "Jain's index"), top=1.05)
+
+
 def per_repeat(samples: Samples, value: Callable[[Samples], float]) -> Estimate:
-    repeats = samples.distinct("repeat")
-    return estimates.mean([value(samples.where(repeat=repeat)) for repeat in repeats])
+    return estimates.geometric_mean([value(run) for run in samples.split("repeat")])
 
 
 def extreme(
-    rows: Iterable[Sample], column: str, how: Callable[[Sequence[float]], float]
+    pick: Callable[[Iterable[float]], float], rows: Iterable[Sample], column: str, *over: str
 ) -> Estimate:
-    return Samples(rows).combined(column, how, keeping=[]).mean(column)
+    """The `max` or `min` of `column` over the points of those axes."""
+    return estimates.extreme(pick, [it.by_repeat(column) for it in Samples(rows).split(*over)])

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
-from offpath.results import claims, curves, estimates
-from offpath.results.claims import Claim
+from offpath.results import claims, curves
+from offpath.results.claims import Finding
+from offpath.results.estimates import Estimate
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, model
+from . import LINK, PAPER, model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,9 +21,9 @@ SERIES = {
     "registers": "RISC-V register save",
 }
 #: The paper's, in cycles at 1 GHz, for the host or for PULP.
-STATED = {"processes": "28,576 (Linux)", "threads": "211 (Caladan)", "registers": "121 (RTOS)"}
-#: Where the paper's Figure 3 has IO kernels begin to fit.
-BUDGET_SIZE = 256
+STATED = {"processes": ("Linux", 28_576), "threads": ("Caladan", 211), "registers": ("RTOS", 121)}
+#: Two values are of the same order if the ratio of them is nearer to 1 than to a tenth.
+SAME_ORDER = 10**-0.5
 
 METHOD = """\
 The first two are measured on this machine. Two processes on one core pass a byte to and fro \
@@ -46,31 +47,42 @@ def measure(lab: Lab) -> Iterator[Sample]:
             yield point | {"ns": float(lab.target.run(command))}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    budget = model.budget(BUDGET_SIZE)
-    shares = Samples({**row, "share": row["ns"] / budget} for row in samples)
-    for name, label in SERIES.items():
-        yield claims.within(
-            f"{label}: a switch takes the per-packet budget, or is of its order",
-            "higher or of the same order",
-            estimates.geometric_mean([row["share"] for row in shares.where(series=name)]),
-            at_least=0.1,
-            unit="×",
-            note=f"Of the {budget:.0f} cycles for {BUDGET_SIZE} bytes."
-            + (" Caladan's switch includes its scheduler; this has none." * (name == "threads")),
-        )
+def _times(samples: Samples, series: str, ns: float) -> Estimate:
+    own = Samples({**row, "times": row["ns"] / ns} for row in samples.where(series=series))
+    return own.geometric_mean("times")
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    size = max(model.SIZES)
+    yield claims.within(
+        "A switch between Linux processes is above the per-packet budget, or of its order",
+        "higher or of the same order",
+        _times(samples, "processes", model.budget(size)),
+        at_least=SAME_ORDER,
+        unit="×",
+        note=f"Of the largest budget in Figure 3, {model.budget(size):,.0f} ns for {size:,} bytes.",
+    )
+    for name, note in {
+        "processes": "The paper's is from another CPU and kernel, and it does not give its method.",
+        "threads": "This is no measurement of Caladan, whose switch includes its scheduler.",
+        "registers": "It follows from 31 stores and 31 loads. An RTOS also traps and schedules.",
+    }.items():
+        system, ns = STATED[name]
+        text = f"{SERIES[name]}, against the paper's {ns:,} ns for {system}"
+        yield claims.check(text, _times(samples, name, ns), note=note)
 
 
 def plot(samples: Samples) -> "Figure":
     times = {label: samples.where(series=name).mean("ns") for name, label in SERIES.items()}
-    marks = {f"Budget at {size} B": model.budget(size) for size in (64, BUDGET_SIZE, 4096)}
-    return curves.bars(times, "Context switch (ns)", marks)
+    marks = {f"Budget at {size:,} B": model.budget(size) for size in (64, 256, 4096)}
+    paper = {SERIES[name]: ns for name, (_, ns) in STATED.items()}
+    return curves.bars(times, "Context switch (ns)", marks, paper)
 
 
 def tabulate(samples: Samples) -> Table:
     rows = [
-        [label, samples.where(series=name).mean("ns").describe(), STATED[name]]
-        for name, label in SERIES.items()
+        [SERIES[name], samples.where(series=name).mean("ns").describe(), f"{ns:,} ({system})"]
+        for name, (system, ns) in STATED.items()
     ]
     return Table("A context switch (ns)", ["", "Here", "In the paper"], rows)
 
@@ -79,15 +91,23 @@ EXPERIMENT = Experiment(
     id="osmosis/table1",
     title="The cost of a context switch",
     source=f"{PAPER}, §3.",
+    link=LINK,
     method=METHOD,
     needs=[*nic.NEEDS, "cc"],
     stays_here=True,
     parameters={"switches": 100_000, "repeats": 9},
     quick={"switches": 20_000, "repeats": 5},
-    missing={"BlueField-2": "It needs that device's Arm cores."},
+    missing={
+        "BlueField-2": "It needs that device's Arm cores.",
+        "Caladan": "It is not rebuilt. Threads with no scheduler are shown, and not judged.",
+        "RTOS": "It is not rebuilt. Saving the registers is shown, and not judged.",
+    },
     measures={"ns": "Context switch (ns)"},
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="What one switch costs, against the per-packet budget at three packet sizes. The "
+    "paper's values are for Linux and Caladan on a Ryzen 7 5700, and for an RTOS on "
+    "PULP.",
     tabulate=tabulate,
 )
