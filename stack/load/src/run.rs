@@ -15,6 +15,7 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 /// A failure may be instant, and a loop of those would keep the path from recovering.
 const PAUSE_AFTER_FAILURE: Nanos = 10 * MILLISECOND;
 
+/// The latencies are of every request that was open during a step, however late it ended.
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub rps: f64,
@@ -70,6 +71,9 @@ pub struct Run {
     /// Starts at random, so that no other client's reply can pass for ours.
     serial: u64,
     latencies: Histogram<u64>,
+    /// Requests that ended with no reply after the warm-up, and the longest that one was open.
+    unanswered: u64,
+    longest_unanswered: Nanos,
     errors: u64,
     first_error: Option<String>,
 }
@@ -93,6 +97,8 @@ impl Run {
             open: 0,
             serial: u64::from_ne_bytes(offpath_os::random()),
             latencies: Histogram::new_with_max(2 * clock::nanos(PATIENCE), 3).expect("in range"),
+            unanswered: 0,
+            longest_unanswered: 0,
             errors: 0,
             first_error: None,
         };
@@ -165,37 +171,54 @@ impl Run {
     #[inline]
     pub fn count(&mut self, ticket: Ticket) {
         self.open -= 1;
-        if self.current >= FIRST_STEP
-            && let Some(phase) = self.phases.get_mut(self.current)
-        {
-            phase.replies += 1;
+        if self.current >= FIRST_STEP {
             self.latencies.saturating_record(self.now - ticket.sent);
+            if let Some(phase) = self.phases.get_mut(self.current) {
+                phase.replies += 1;
+            }
         }
     }
 
     /// For a request that was still open when the client left.
-    pub fn withdraw(&mut self, _ticket: Ticket) {
+    pub fn withdraw(&mut self, ticket: Ticket) {
         self.open -= 1;
+        if self.current >= FIRST_STEP {
+            self.unanswered += 1;
+            self.longest_unanswered = self.longest_unanswered.max(self.now - ticket.sent);
+        }
     }
 
-    pub fn fail(&mut self, _ticket: Ticket, why: impl Display) {
-        self.open -= 1;
+    pub fn fail(&mut self, ticket: Ticket, why: impl Display) {
+        self.withdraw(ticket);
         self.errors += 1;
         self.first_error.get_or_insert_with(|| why.to_string());
         self.paused_until = self.now + PAUSE_AFTER_FAILURE;
     }
 
-    pub fn quantile_us(&self, quantile: f64) -> f64 {
-        self.latencies.value_at_quantile(quantile) as f64 / 1e3
+    /// A request with no reply counts as the slowest, so that a quick failure improves no figure.
+    fn latencies(&self) -> Histogram<u64> {
+        let mut all = self.latencies.clone();
+        if self.unanswered > 0 {
+            all.saturating_record_n(all.max().max(self.longest_unanswered), self.unanswered);
+        }
+        all
+    }
+
+    /// From the first to the 99th.
+    pub fn percentiles_us(&self) -> Vec<f64> {
+        let latencies = self.latencies();
+        (1..100).map(|it| latencies.value_at_percentile(f64::from(it)) as f64 / 1e3).collect()
     }
 
     pub fn report(self) -> Report {
+        let latencies = self.latencies();
+        let counts = Vec::from_iter(self.phases[FIRST_STEP..].iter().map(|phase| phase.replies));
         Report {
-            rps: self.latencies.len() as f64 * SECOND as f64 / self.length as f64,
-            latency_us: self.latencies.mean() / 1e3,
-            p50_us: self.quantile_us(0.5),
-            p99_us: self.quantile_us(0.99),
-            counts: self.phases[FIRST_STEP..].iter().map(|phase| phase.replies).collect(),
+            rps: counts.iter().sum::<u64>() as f64 * SECOND as f64 / self.length as f64,
+            latency_us: latencies.mean() / 1e3,
+            p50_us: latencies.value_at_quantile(0.5) as f64 / 1e3,
+            p99_us: latencies.value_at_quantile(0.99) as f64 / 1e3,
+            counts,
             errors: self.errors,
             first_error: self.first_error,
         }
@@ -233,6 +256,33 @@ mod tests {
         assert_eq!(report.counts, [20, 2, 95]);
         assert_eq!(report.rps, 117.0 / 4.0);
         assert!((report.latency_us / 1e5 - 1.0).abs() < 1e-3);
+    }
+
+    #[test]
+    fn a_reply_after_the_last_step_is_latency_but_no_throughput() {
+        let mut run = run(r#"{"size": 16, "steps": [[1, 2]]}"#);
+        let tickets = [(); 2].map(|()| run.issue().unwrap());
+        for (ticket, now) in tickets.into_iter().zip([MILLISECOND, 3 * SECOND]) {
+            run.advance(now);
+            run.count(ticket);
+        }
+        let report = run.report();
+        assert_eq!(report.rps, 1.0);
+        assert!((report.p99_us / 3e6 - 1.0).abs() < 1e-3);
+    }
+
+    #[test]
+    fn a_request_with_no_reply_is_the_slowest() {
+        for (failed_at, slowest_us) in [(0, 1e5), (5 * SECOND, 5e6)] {
+            let mut run = run(r#"{"size": 16, "steps": [[1, 3]]}"#);
+            let [first, second, answered] = [(); 3].map(|()| run.issue().unwrap());
+            run.fail(first, "refused");
+            run.advance(100 * MILLISECOND);
+            run.count(answered);
+            run.advance(run.now().max(failed_at));
+            run.withdraw(second);
+            assert!((run.report().p50_us / slowest_us - 1.0).abs() < 2e-3);
+        }
     }
 
     #[test]

@@ -49,7 +49,7 @@ class Order:
 @dataclass(frozen=True)
 class Report:
     rps: float
-    #: The mean.
+    #: The mean, of every request that was open during a step, however late it ended.
     latency_us: float
     p50_us: float
     p99_us: float

@@ -107,7 +107,7 @@ impl<'a> Script<'a> {
     }
 
     pub fn report(self, retries: u64) -> Report {
-        let percentiles_us = (1..100).map(|it| self.run.quantile_us(f64::from(it) / 1e2)).collect();
+        let percentiles_us = self.run.percentiles_us();
         let took = (self.run.now() - self.began).max(1);
         let mut run = self.run.report();
         if self.left.is_some() {
