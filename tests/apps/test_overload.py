@@ -37,7 +37,7 @@ def test_the_function_stays_busy_the_rest_is_shed_and_memory_is_flat(target, dea
     # The function takes a second to work off the first pool of requests. Then the limits settle.
     (_, first), (report, last) = offer(1.5, 0), offer(2, 2.5)
     assert report.lost == 0
-    assert report.offered > 5 * CAPACITY * report.seconds
+    assert report.sent > 5 * CAPACITY * report.seconds
     assert report.rate(200) > 0.8 * CAPACITY, report
     assert report.shed > 0.95, report
     # Keeping 100 bytes of each request would show.

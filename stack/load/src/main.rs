@@ -1,8 +1,8 @@
 //! An echo client and server for each path that the experiments compare.
 //!
 //! Every client follows an [`Order`] and gives a [`run::Report`], both in JSON. They share the code
-//! that paces, checks and times requests, so only the path differs. For overload there are also an
-//! open-loop HTTP client and a slow function, and for lambdas a client and a native baseline.
+//! that paces, checks and times requests, so only the path differs. There are also an open-loop
+//! HTTP client and a slow function to overload, and for lambdas a client and a native baseline.
 #![forbid(unsafe_code)]
 
 mod functions;
@@ -46,7 +46,7 @@ enum Command {
     TcpClient { address: SocketAddr, order: Order },
     /// As an Offpath function, answers HTTP requests at a limited rate.
     SlowServer(slow::Options),
-    /// Sends HTTP requests at a fixed rate, however they are answered, and prints a report.
+    /// Sends HTTP requests on a schedule, however they are answered, and prints a report.
     OpenLoop(open_loop::Options),
     /// Calls lambdas, or an HTTP service, checks every reply, and prints a report.
     LambdaClient(lambda::Options),

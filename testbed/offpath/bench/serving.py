@@ -6,7 +6,8 @@ from offpath import apps, installation
 from offpath.bench.result import CLIENTS, Result, alone, beside, cpu_percent
 from offpath.errors import OffpathError
 from offpath.lab import Lab, servers, wrk
-from offpath.lab import overload as open_loop
+from offpath.lab import overload as overloading
+from offpath.lab.open_loop import Report
 from offpath.results.samples import Samples
 from offpath.targets import Service
 
@@ -78,19 +79,19 @@ def overload(lab: Lab) -> Iterator[Result]:
     """The shorter deadline is less than the time that a full pool of requests takes to serve."""
     seconds = lab.parameters["seconds"]
     services = {
-        it: lab.target.deploy(it, open_loop.app(CAPACITY, computes=True, deadline=it))
+        it: lab.target.deploy(it, overloading.app(CAPACITY, computes=True, deadline=it))
         for it in ("5s", "100ms")
     }
-    reports: dict[str, list[open_loop.Report]] = {deadline: [] for deadline in services}
+    reports: dict[str, list[Report]] = {deadline: [] for deadline in services}
     memory = []
     for point in lab.sweep(series=services):
         service = services[point["series"]]
-        report = open_loop.offer(lab.target, service, OFFERED, seconds, warm_up=seconds)
+        report = overloading.offer(lab.target, service, OFFERED, seconds, warm_up=seconds)
         reports[point["series"]].append(report)
         if point["series"] == "5s":
-            memory.append(open_loop.private_kib(service.pids["gateway"]))
+            memory.append(overloading.private_kib(service.pids["gateway"]))
     both = [report for own in reports.values() for report in own]
-    offered = [it.offered / it.seconds for it in both]
+    offered = [it.sent / it.seconds for it in both]
     comparison = f"offered, open-loop, to a function that can serve {CAPACITY:,}/s"
     yield alone("overload", comparison, "/s", offered, at_least=0.99 * OFFERED)
     for deadline, own in reports.items():

@@ -1,35 +1,14 @@
 """A function of known capacity, offered more than that by an open-loop client."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from offpath.apps import Manifest
+from offpath.lab import open_loop
+from offpath.lab.open_loop import Report
 from offpath.targets import Service, Target
 
 PATH = "/slow"
-
-
-@dataclass(frozen=True)
-class Report:
-    """As `offpath-load open-loop` gives it."""
-
-    seconds: float
-    offered: int
-    statuses: dict[str, int]
-    p99_ms: float
-    lost: int
-    connections: int
-
-    def rate(self, status: int) -> float:
-        return self.statuses.get(str(status), 0) / self.seconds
-
-    @property
-    def shed(self) -> float:
-        """Among the requests that were not served, the share that got 503."""
-        unserved = self.lost + sum(self.statuses.values()) - self.statuses.get("200", 0)
-        return self.statuses.get("503", 0) / max(unserved, 1)
 
 
 def app(capacity: int, *, computes: bool, deadline: str = "5s") -> Manifest:
@@ -51,7 +30,4 @@ def private_kib(pids: Iterable[int]) -> int:
 
 
 def offer(target: Target, service: Service, rate: int, seconds: float, warm_up: float) -> Report:
-    options = {"path": PATH, "rate": rate, "seconds": seconds, "warm-up": warm_up}
-    words = [f"--{name}={value}" for name, value in options.items()]
-    output = target.run(["offpath-load", "open-loop", service.address, *words])
-    return Report(**json.loads(output.rpartition("report: ")[2]))
+    return open_loop.load(target, service, PATH, rate, seconds, warm_up)
