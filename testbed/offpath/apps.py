@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,6 +14,8 @@ from offpath import installation
 from offpath.errors import OffpathError, UsageError
 
 Manifest = dict[str, Any]
+
+_notes: list[dict[Path, bytes]] = []
 
 
 def _offpathd(*arguments: str, state: Path | None) -> bytes:
@@ -32,9 +36,23 @@ def ask(*arguments: str, state: Path | None = None) -> dict[str, Any]:
     return answer
 
 
+@contextmanager
+def noting() -> Iterator[dict[Path, bytes]]:
+    """Collects the files that `check` accepts meanwhile, as they then are."""
+    files: dict[Path, bytes] = {}
+    _notes.append(files)
+    try:
+        yield files
+    finally:
+        _notes.pop()
+
+
 def check(file: Path) -> Manifest:
     """The manifest in `file`, checked, with every default filled in and every path absolute."""
-    return ask("check", "--", str(file))
+    manifest = ask("check", "--", str(file))
+    for files in _notes:
+        files[Path(file).absolute()] = Path(file).read_bytes()
+    return manifest
 
 
 def as_toml(manifest: Manifest) -> str:

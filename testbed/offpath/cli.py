@@ -145,6 +145,7 @@ def compare(
     measures = ["experiment", "series", "measure", "A", "B", "change (95% CI)", "significant"]
     tables: list[tuple[list[str], Sequence[Sequence[object]]]] = [
         (["set-up", "A", "B"], [astuple(it) for it in found.set_up] or [("the same", "", "")]),
+        (["disturbed", "A", "B"], [astuple(it) for it in found.disturbed]),
         (measures, [change.as_row() for change in found.changes]),
         (["verdict", "A", "B"], [astuple(it) for it in found.verdicts]),
         (["not compared", "why"], list(found.left_out.items())),
@@ -152,6 +153,8 @@ def compare(
     for index, (header, rows) in enumerate(table for table in tables if table[1]):
         print(end="\n" * (index > 0))
         _print_table(header, rows)
+    if found.judged:
+        print(f"\n{found.agreeing} of the {found.judged} verdicts that need no hardware agree")
 
 
 @app.command()

@@ -1,12 +1,8 @@
 import csv
-import itertools
 import json
-import os
-import re
 import signal
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +11,8 @@ import pytest
 from harness import eventually, is_running
 from offpath import apps, installation
 from offpath.errors import OffpathError
-from offpath.lab import Experiment, Lab, catalogue, runner, wrk
-from offpath.results import claims, datafile, plots
-from offpath.results.samples import Samples
+from offpath.lab import Experiment, Lab, runner, wrk
+from offpath.results import claims, plots
 from offpath.targets import Local
 
 

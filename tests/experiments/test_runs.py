@@ -163,18 +163,57 @@ def stored(tmp_path):
     return shutil.copytree(ROOT / "tests/stored/version1", tmp_path / "stored")
 
 
-def test_report_redraws_a_stored_run_even_after_a_spreadsheet_saved_it(stored):
+def test_a_result_whose_experiment_has_changed_keeps_its_figure_and_verdicts(stored):
     folder = stored / "nadino/fig9"
-    result, data = (folder / "result.json").read_text(), (folder / "data.csv").read_text()
-    header, _, rows = data.replace(",", ";").partition("\n")
-    (folder / "data.csv").write_text(f"\ufeff{header.upper()}\n{rows};;\n\n", newline="\r\n")
-    (folder / "result.json").write_text(json.dumps({**json.loads(result), "claims": []}))
-    assert offpath("report", stored, check=True).stdout == f"{stored}/report.html\n"
-    then, now = json.loads(result), json.loads((folder / "result.json").read_text())
-    assert now["claims"][0]["measured"] == then["claims"][0]["measured"]
-    assert now["table"]["rows"] == then["table"]["rows"]
-    assert (folder / "figure.png").read_bytes().startswith(b"\x89PNG")
-    assert "Polled ring" in (stored / "report.html").read_text()
+    (folder / "figure.svg").write_text("stored")
+    then = json.loads((folder / "result.json").read_text())
+    done = offpath("report", stored, check=True)
+    assert "nadino/fig9 keeps its stored figure and verdicts, judged by an earlier" in done.stderr
+    now = json.loads((folder / "result.json").read_text())
+    assert {key: now[key] for key in then} == then
+    assert (folder / "figure.svg").read_text() == "stored"
+    report = (stored / "report.html").read_text()
+    assert "Judged by an earlier rule" in report
+    assert then["claims"][0]["measured"] in report
+    assert "polled" in offpath("compare", stored, stored, check=True).stdout
+
+
+@pytest.mark.parametrize("settings", [[], ["--set", "gain=2"]])
+def test_so_does_one_whose_own_file_has_changed_its_columns(tmp_path, files, settings):
+    run, result = tmp_path / "run", tmp_path / "run/toy/one/result.json"
+    offpath("run", files[0], "--out", run, *settings, check=True)
+    then, source = json.loads(result.read_text())["claims"], files[0].read_text()
+    for text, is_earlier in [(source.replace('"speed"', '"pace"'), True), (source, False)]:
+        files[0].write_text(text)
+        offpath("report", run, "--experiment", files[0], check=True)
+        assert json.loads(result.read_text())["claims"] == then
+        assert ("Judged by an earlier rule" in (run / "report.html").read_text()) == is_earlier
+
+
+def test_report_judges_again_even_after_a_spreadsheet_saved_the_samples(tmp_path, files):
+    run, folder = tmp_path / "run", tmp_path / "run/toy/one"
+    offpath("run", files[0], "--out", run, check=True)
+    then, data = json.loads((folder / "result.json").read_text()), folder / "data.csv"
+    header, _, rows = data.read_text().replace(",", ";").replace(".", ",").partition("\n")
+    data.write_text(f"\ufeff{header.upper()}\n{rows};;\n\n", newline="\r\n")
+    (folder / "result.json").write_text(json.dumps(then | {"claims": [], "rule": 1}))
+    done = offpath("report", run, "--experiment", files[0], check=True)
+    assert (done.stdout, done.stderr) == (f"{run}/report.html\n", "")
+    assert json.loads((folder / "result.json").read_text())["claims"] == then["claims"]
+    assert "earlier rule" not in (run / "report.html").read_text()
+
+    data.write_text("\n".join([header, *rows.splitlines()[:-4]]))
+    offpath("report", run, "--experiment", files[0], check=True)
+    assert "the run took 24 samples, and its file has 20" in (run / "report.html").read_text()
+
+
+def test_emptied_samples_are_an_error_and_change_nothing(stored):
+    (stored / "nadino/fig9/data.csv").write_text("")
+    before = contents(stored)
+    for command in (["report"], ["compare", stored]):
+        done = offpath(*command, stored)
+        assert (done.returncode, "data.csv has no samples" in done.stderr) == (2, True)
+    assert contents(stored) == before
 
 
 def test_report_runs_a_user_s_file_only_when_told_to(tmp_path, files):

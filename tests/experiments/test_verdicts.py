@@ -1,4 +1,6 @@
+import math
 import random
+from collections import Counter
 
 import pytest
 
@@ -40,23 +42,108 @@ def test_drift_between_repeats_cancels_in_a_ratio():
     ("paper", "value", "low", "high", "verdict"),
     [
         ((2.4, 4.1), 3.0, 2.5, 3.6, "reproduced"),
-        ((2.4, 4.1), 1.81, 1.7, 1.9, "reproduced"),
-        ((2.4, 4.1), 1.79, 1.7, 1.9, "same-direction"),
+        ((2.4, 4.1), 2.41, 1.93, 3.0, "reproduced"),
+        ((2.4, 4.1), 2.41, 1.91, 3.0, "same-direction"),
+        ((2.4, 4.1), 1.91, 1.75, 2.09, "same-direction"),
         ((2.4, 4.1), 9.0, 8.0, 10.0, "same-direction"),
+        ((2.4, 4.1), 1.1, 1.05, 1.15, "same-direction"),
+        ((2.4, 4.1), 1.08, 1.05, 1.15, "differs"),
         ((2.4, 4.1), 0.8, 0.7, 0.9, "differs"),
         ((2.4, 4.1), 1.02, 0.95, 1.1, "differs"),
         ((2.4, 4.1), 2.0, 0.9, 4.4, "inconclusive"),
+        (1.3, 1.01, 1.005, 1.015, "differs"),
+        (1.3, 1.02, 1.001, 1.25, "inconclusive"),
+        (1.3, 1.23, 1.1, 1.4, "reproduced"),
         (1.2, 0.93, 0.91, 0.95, "differs"),
         (0.5, 0.55, 0.5, 0.6, "reproduced"),
         (0.5, 0.8, 0.7, 0.9, "same-direction"),
         (0.5, 2.0, 1.5, 2.5, "differs"),
-        (1.0, 1.05, 0.9, 1.2, "reproduced"),
-        (1.0, 1.2, 1.0, 1.5, "inconclusive"),
-        (1.0, 2.0, 1.5, 2.5, "differs"),
+        ((0.9, 1.4), 1.1, 0.95, 1.3, "reproduced"),
+        ((0.9, 1.4), 1.0, 0.85, 1.2, "inconclusive"),
+        ((0.9, 1.4), 0.8, 0.75, 0.85, "differs"),
     ],
 )
 def test_the_verdict_on_a_ratio(paper, value, low, high, verdict):
     assert claims.ratio("", paper, Estimate(value, low, high)).verdict == verdict
+
+
+def band_by_the_rule(paper):
+    if isinstance(paper, tuple):
+        low, high = band_by_the_rule((paper[0] * paper[1]) ** 0.5)
+        return min(low, paper[0]), max(high, paper[1])
+    if paper < 1:
+        return tuple(1 / it for it in reversed(band_by_the_rule(1 / paper)))
+    return max(paper / 1.25, paper**0.75), min(1.25 * paper, paper**1.25)
+
+
+def test_no_ratio_is_reproduced_whose_estimate_is_outside_the_band():
+    draw, seen = random.Random(1), Counter()
+    for _ in range(20_000):
+        scale = draw.choice([0.05, 0.5, 5])
+        ends = sorted(math.exp(draw.gauss(0, scale)) for _ in range(2))
+        paper = draw.choice([ends[0], ends[1], tuple(ends)])
+        value = draw.choice(ends) * math.exp(draw.gauss(0, min(scale, 0.4)))
+        reach = math.exp(draw.expovariate(10))
+        here = Estimate(value, value / reach, value * reach)
+        verdict = claims.ratio("", paper, here, tolerance=draw.choice([None, 0.05, 9])).verdict
+        low, high = band_by_the_rule(paper)
+        assert claims.band(paper) == pytest.approx((low, high))
+        if verdict == "reproduced":
+            assert low <= value <= high
+            assert low / 1.25 <= here.low <= here.high <= high * 1.25
+        seen[verdict] += 1
+
+        inverse = (1 / paper[1], 1 / paper[0]) if isinstance(paper, tuple) else 1 / paper
+        turned = claims.ratio("", inverse, Estimate(1 / value, 1 / here.high, 1 / here.low))
+        assert turned.verdict == claims.ratio("", paper, here).verdict
+    assert len(seen) == 4
+    assert min(seen.values()) > 1000
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [(0.96, 1.04, "reproduced"), (0.99, 1.06, "inconclusive"), (1.06, 1.1, "differs")],
+)
+def test_no_difference_needs_the_whole_interval_within_its_bounds(low, high, verdict):
+    claim = claims.ratio("", 1, Estimate((low + high) / 2, low, high), tolerance=0.05)
+    assert (claim.verdict, claim.paper) == (verdict, "1×, taken to ±5%")
+
+
+def test_the_interval_of_a_sweep_s_best_point_covers_the_truth():
+    """All twenty points are equal, so the best one is best by luck alone."""
+    draw, covered, naive = random.Random(1).lognormvariate, 0, 0
+    for _ in range(500):
+        points = [[2 * draw(0, 0.1) for _ in range(6)] for _ in range(20)]
+        found = estimates.extreme(max, points)
+        own = max(map(estimates.geometric_mean, points), key=lambda it: it.value)
+        assert found.value == own.value
+        covered += found.low <= 2 <= found.high
+        naive += own.low <= 2 <= own.high
+    assert naive < 400 < 475 <= covered
+
+
+def test_rows_of_one_repeat_are_one_observation():
+    rows = [{"repeat": repeat, "y": y} for repeat, y in enumerate([1, 2, 4])]
+    assert Samples(rows * 50).mean("y") == Samples(rows).mean("y")
+    with pytest.raises(ValueError, match="two repeats"):
+        Samples(rows[:1] * 50).mean("y")
+
+
+@pytest.mark.parametrize(
+    ("fidelities", "verdict"),
+    [
+        (["hardware"], "reproduced"),
+        (["software"], "needs-hardware"),
+        (["emulated"], "needs-hardware"),
+        (["hardware", "software"], "needs-hardware"),
+        ([None], "needs-hardware"),
+    ],
+)
+def test_a_claim_about_a_device_is_judged_only_on_it(fidelities, verdict):
+    taken = Samples({"fidelity": it} for it in fidelities)
+    claim = claims.only_on_hardware(taken, "a DPU", claims.ratio("", 2, Estimate(2.1, 2, 2.2)))
+    assert claim.verdict == verdict
+    assert "2.10×" in (claim.measured if verdict == "reproduced" else claim.note)
 
 
 @pytest.mark.parametrize(

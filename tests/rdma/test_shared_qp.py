@@ -7,7 +7,7 @@ import pytest
 from harness import offpath
 from offpath.errors import OffpathError
 from offpath.lab import Lab, catalogue, verbs
-from offpath.results import plots
+from offpath.results import style
 from offpath.results.samples import Samples
 from offpath.verbs.shared import SharedQueue
 
@@ -82,7 +82,7 @@ def test_fig2_is_measured_judged_and_drawn(rdma_guests, tmp_path):
     samples = Samples(experiment.measure(Lab(rdma_guests, parameters, 1, lambda *_: None)))
     assert all(sample["time_us"] > 0 for sample in samples)
     assert "needs-hardware" in {claim.verdict for claim in experiment.judge(samples)}
-    plots.save(lambda: experiment.plot(samples), tmp_path / "figure")
+    style.save(lambda: experiment.plot(samples), tmp_path / "figure")
 
 
 @pytest.mark.parametrize(
@@ -105,6 +105,7 @@ def test_fig8_judges_the_paper_s_gains_only_on_hardware(fidelity, gain, verdict)
     assert [claim.verdict for claim in experiment.judge(samples)] == [verdict] * 4
 
 
+@pytest.mark.guests
 @pytest.mark.full
 @pytest.mark.timeout(900)
 def test_the_figures_run_on_the_vm_target(tmp_path):

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from offpath.lab.experiment import Experiment
-from offpath.results import claims, plots, report, store
+from offpath.results import claims, published, report, store, style
+from offpath.results.claims import Check, Claim, Finding
 from offpath.results.samples import Samples
-
-FIGURES = ["figure.svg", "figure.png"]
 
 
 def analyse(
@@ -20,25 +19,32 @@ def analyse(
 
     Parameters that the user chose may leave out the very points that a claim or a table is about.
     """
-    judged: list[claims.Claim] = []
+    found: list[Finding] = []
     table = None
     try:
-        judged.extend(experiment.judge(samples))
+        found.extend(experiment.judge(samples))
     except (ArithmeticError, LookupError, ValueError):
         if not is_custom:
             raise
         reason = "They are about points that these parameters leave out."
-        judged.append(claims.not_measured("The paper's other claims", "", reason))
+        found.append(claims.not_measured("The paper's other claims", "", reason))
     try:
         table = asdict(experiment.tabulate(samples)) if experiment.tabulate else None
     except (ArithmeticError, LookupError, ValueError):
         if not is_custom:
             raise
-    plots.save(lambda: experiment.plot(samples), store.partial(folder / "figure"))
-    for name in FIGURES:
-        store.commit(folder / name)
+    judged = [it for it in found if isinstance(it, Claim)]
+    drawn = style.save(
+        lambda: published.add_ratios(experiment.plot(samples), judged),
+        store.partial(folder / "figure"),
+    )
+    for suffix in style.FORMATS:
+        store.commit(folder / f"figure.{suffix}")
     return {
         "claims": [asdict(claim) for claim in judged],
+        "checks": [asdict(it) for it in found if isinstance(it, Check)],
+        "rule": claims.RULE,
+        "caption": f"{experiment.caption} {drawn}".strip(),
         "table": table,
         "samples": len(samples),
         "failed_requests": sum(int(sample.get("errors") or 0) for sample in samples),
@@ -49,20 +55,34 @@ def is_custom(run: store.Run, experiment: Experiment) -> bool:
     return not experiment.parameters.keys().isdisjoint(run.manifest.get("settings", {}))
 
 
+def _judge_again(run: store.Run, experiment: Experiment, samples: Samples) -> str | None:
+    """Returns why it could not, if so."""
+    result, folder, why = run.result(experiment.id) or {}, run.directory / experiment.id, None
+    result.setdefault("samples_taken", result.get("samples", len(samples)))
+    if result.get("revision", 1) != experiment.revision:
+        why = "the experiment has changed what it measures"
+    else:
+        try:
+            result |= analyse(experiment, samples, folder, is_custom(run, experiment))
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            why = f"its samples do not fit today's definition ({error!r})"
+    result |= {"link": experiment.link, "redefined": bool(why)}
+    store.write_json(folder / store.RESULT, result)
+    return why
+
+
 def redraw(run: store.Run, known: Sequence[Experiment]) -> Path:
     """Makes anew from the samples all that can be. Returns the report's path."""
     experiments = {experiment.id: experiment for experiment in known}
-    for id_ in filter(run.is_ok, run.ids):
-        samples, folder = run.samples(id_), run.directory / id_
-        if id_ not in experiments:
-            why = "give its file with --experiment to redraw it"
+    # All are read first, so that a damaged file leaves the whole run as it was.
+    for id_, samples in {it: run.samples(it) for it in filter(run.is_ok, run.ids)}.items():
+        if id_ in experiments:
+            why = _judge_again(run, experiments[id_], samples)
         else:
-            try:
-                found = analyse(experiments[id_], samples, folder, is_custom(run, experiments[id_]))
-            except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-                why = f"its samples do not fit today's definition ({error!r})"
-            else:
-                store.write_json(folder / store.RESULT, (run.result(id_) or {}) | found)
-                continue
-        print(f"offpath: {id_} keeps its stored figure and verdicts; {why}", file=sys.stderr)
+            why = "give its file with --experiment to redraw it"
+        if why:
+            rule = ", judged by an earlier rule" * store.has_earlier_rule(run.result(id_) or {})
+            print(
+                f"offpath: {id_} keeps its stored figure and verdicts{rule}; {why}", file=sys.stderr
+            )
     return report.write(run)

@@ -7,10 +7,13 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from offpath import apps
 from offpath.errors import UsageError
+from offpath.lab import sources
 from offpath.lab.experiment import Experiment
 from offpath.results.store import ID
 
@@ -35,7 +38,8 @@ def _load(file: Path, known: Sequence[Experiment]) -> Experiment:
     # It may import its neighbours.
     sys.path.append(str(file.parent.absolute()))
     try:
-        experiment = runpy.run_path(str(file), run_name=file.stem).get("EXPERIMENT")
+        with apps.noting() as manifests:
+            experiment = runpy.run_path(str(file), run_name=file.stem).get("EXPERIMENT")
     except SyntaxError as error:
         raise UsageError(f"{error.filename}:{error.lineno}: {error.msg}") from error
     except Exception as error:
@@ -49,7 +53,7 @@ def _load(file: Path, known: Sequence[Experiment]) -> Experiment:
         raise UsageError(f"{file}: an id {cause}, not {experiment.id!r}")
     if experiment.id.lower() in {it.id.lower() for it in known}:
         raise UsageError(f"{file}: the id {experiment.id} is taken; give it another")
-    return experiment
+    return replace(experiment, files=sources.read(file.absolute()) | manifests)
 
 
 def select(names: Sequence[str]) -> list[Experiment]:

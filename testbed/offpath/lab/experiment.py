@@ -4,8 +4,10 @@ import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from offpath.lab.disturbance import Watch
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
@@ -37,9 +39,10 @@ class Lab:
     swept: set[str] = field(default_factory=set)
     #: Under `afresh`, the one repeat that this deployment is for.
     repeat: int | None = None
+    watch: Watch = field(default_factory=Watch)
 
     def adapted(self) -> "Lab":
-        """Under emulation, which is a hundred times slower, the parameters in `emulated` prevail."""
+        """Emulation is a hundred times slower, so there the parameters in `emulated` prevail."""
         if self.target.fidelity != "emulated":
             return self
         return replace(self, parameters={**self.parameters, **self.parameters.get("emulated", {})})
@@ -82,7 +85,8 @@ def afresh(measure: Measure) -> Measure:
     def each_repeat(lab: Lab) -> Iterator[Sample]:
         lab = lab.adapted()
         for repeat in range(lab.parameters["repeats"]):
-            with type(lab.target)(lab.target.logs / f"repeat-{repeat}") as target:
+            logs = lab.target.logs / f"repeat-{repeat}"
+            with type(lab.target)(logs) as target, lab.watch.over(target):
                 yield from measure(replace(lab, target=target, repeat=repeat))
             lab.target.fidelity = target.fidelity
 
@@ -123,6 +127,11 @@ class Experiment:
     caption: str = ""
     #: Where the paper can be read.
     link: str = ""
+    #: Raise it when the samples change their columns or their meaning. Results of another revision
+    #: are then not judged again.
+    revision: int = 1
+    #: For a user's own, its file and what that read, as they were when it was loaded.
+    files: Mapping[Path, bytes] = field(default_factory=dict)
     tabulate: Callable[[Samples], Table] | None = None
 
     def parameters_for(self, quick: bool) -> dict[str, Any]:

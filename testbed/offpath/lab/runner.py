@@ -4,17 +4,18 @@ import errno
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from offpath import live, provisions
 from offpath.errors import OffpathError, UsageError
-from offpath.lab import analysis, catalogue, settings
+from offpath.lab import analysis, catalogue, settings, sources
+from offpath.lab.disturbance import Watch
 from offpath.lab.experiment import Experiment, Lab
 from offpath.lab.progress import progress
-from offpath.results import datafile, provenance, report, store
+from offpath.results import datafile, interference, provenance, report, store
 from offpath.results.columns import Columns
 from offpath.results.samples import Sample, Samples
 from offpath.results.store import Run
@@ -111,7 +112,7 @@ def _run_all(
 
 def _streamed(
     experiment: Experiment, lab: Lab, stream: live.Stream, result: dict[str, Any]
-) -> Iterator[Sample]:
+) -> Generator[Sample, None, None]:
     columns = None
     for sample in experiment.measure(lab):
         if columns is None:
@@ -139,6 +140,9 @@ def _run_one(
         "claims": [],
         "title": experiment.title,
         "source": experiment.source,
+        "link": experiment.link,
+        "revision": experiment.revision,
+        "disturbed": False,
         "method": experiment.method,
         "missing": dict(experiment.missing),
     }
@@ -150,19 +154,27 @@ def _run_one(
 
         return update
 
+    watch = Watch()
     try:
         provisions.fetch(experiment.needs)
-        with target(folder / "logs") as session:
+        with sources.kept(experiment.files, folder), target(folder / "logs") as session:
             if absent := [program for program in experiment.needs if not session.has(program)]:
                 cure = "run `offpath deploy`" if target.file else "see `offpath doctor`"
                 raise Unsupported(f"it needs {' and '.join(absent)}; {cure}")
             parameters, seed = run.manifest["parameters"][experiment.id], run.manifest["seed"]
-            with progress(experiment.id) as show:
-                lab = Lab(session, parameters, seed, also_streamed(show), result["missing"])
-                datafile.record(folder / store.DATA, _streamed(experiment, lab, stream, result))
+            with progress(experiment.id) as show, watch.over(session):
+                lab = Lab(
+                    session, parameters, seed, also_streamed(show), result["missing"], watch=watch
+                )
+                with closing(_streamed(experiment, lab, stream, result)) as taken:
+                    datafile.record(folder / store.DATA, taken)
             result["fidelity"] = experiment.fidelity or session.fidelity
+        # A model's results do not depend on how long it took to compute them.
+        result["disturbed"] = watch.is_disturbed() and result["fidelity"] != "simulated"
+        result["interference"] = watch.shares()
         # From the stored samples, so that all that is shown can be derived from them again.
         samples = Samples(datafile.read(folder / store.DATA))
+        result["samples_taken"] = len(samples)
         result |= analysis.analyse(experiment, samples, folder, analysis.is_custom(run, experiment))
     except Unsupported as lack:
         return {**result, "status": "skipped", "reason": str(lack)}
@@ -181,7 +193,12 @@ def _summarise(result: dict[str, Any]) -> None:
         lines[0] += f": {result['reason']}"
     if result.get("failed_requests"):
         lines.append(f"  {result['failed_requests']} requests failed and are not counted as served")
+    if result["disturbed"]:
+        lines.append(f"  disturbed: {interference.describe(result['interference'])}")
     for claim in result["claims"]:
         lines.append(f"  {claim['verdict']:15}{claim['text']}")
         lines.append(f"  {'':15}paper: {claim['paper']}; here: {claim['measured']}")
+    for check in result.get("checks", []):
+        if check["holds"] is False:
+            lines.append(f"  {'check fails':15}{check['text']}: {check['measured']}")
     print("\n".join(lines), file=sys.stderr, flush=True)

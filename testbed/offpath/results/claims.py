@@ -30,7 +30,7 @@ MEANINGS: Mapping[Verdict, str] = {
         "The estimate is in the band around the paper's value, and its interval is narrow enough "
         "to say so. A claim in words states its own bounds."
     ),
-    "same-direction": "At least a tenth of the effect is shown, but not that it has the paper's size.",
+    "same-direction": "At least a tenth of the effect is shown, but not the paper's size.",
     "differs": "The paper's value is ruled out, and the effect is tiny, absent or reversed.",
     "inconclusive": "The samples neither show the effect nor rule it out, or there are none.",
     "needs-hardware": "It is about the device that is named, which the run did not have.",

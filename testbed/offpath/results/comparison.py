@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from offpath.results import estimates
+from offpath.results import estimates, interference
 from offpath.results.columns import ERRORS, REPEAT, SERIES, Columns
 from offpath.results.estimates import Estimate
 from offpath.results.samples import Samples
-from offpath.results.store import Run
+from offpath.results.store import Run, has_earlier_rule
 
 Point = tuple[Any, ...]
 #: A measure's value at each point, in each repeat.
@@ -68,6 +68,11 @@ class Comparison:
     verdicts: list[Difference] = field(default_factory=list)
     #: Experiments that could not be compared, each with the reason.
     left_out: dict[str, str] = field(default_factory=dict)
+    #: Experiments during which something else had the CPUs, with how much of them in each run.
+    disturbed: list[Difference] = field(default_factory=list)
+    #: How many claims that need no hardware both runs have, and how many of those have one verdict.
+    judged: int = 0
+    agreeing: int = 0
 
 
 def _differences(name: str, a: Any, b: Any) -> Iterator[Difference]:
@@ -141,6 +146,17 @@ def _changes(id_: str, a: Run, b: Run, by_point: bool) -> Iterator[Change]:
                     yield change
 
 
+def _definition(result: Mapping[str, Any]) -> dict[str, Any]:
+    rule = "an earlier rule" if has_earlier_rule(result) else "today's rule"
+    return {"revision": result.get("revision", 1), "judged_by": rule}
+
+
+def _disturbance(result: Mapping[str, Any]) -> str:
+    if "disturbed" not in result:
+        return "not recorded"
+    return interference.describe(result["interference"]) if result["disturbed"] else "no"
+
+
 def compare(a: Run, b: Run, by_point: bool = False) -> Comparison:
     found = Comparison()
     for key in _SET_UP:
@@ -152,12 +168,18 @@ def compare(a: Run, b: Run, by_point: bool = False) -> Comparison:
             found.left_out[id_] += "{status} in B".format(**results[1])
             continue
         found.set_up += _differences(id_, *(run.manifest["parameters"][id_] for run in (a, b)))
+        found.set_up += _differences(id_, *map(_definition, results))
+        if any(result.get("disturbed") for result in results):
+            found.disturbed.append(Difference(id_, *map(_disturbance, results)))
         verdicts = [{claim["text"]: claim["verdict"] for claim in it["claims"]} for it in results]
         found.verdicts += [
             Difference(f"{id_}: {text}", verdict, verdicts[1][text])
             for text, verdict in verdicts[0].items()
             if verdicts[1].get(text, verdict) != verdict
         ]
+        pairs = [{it, verdicts[1][text]} for text, it in verdicts[0].items() if text in verdicts[1]]
+        found.judged += sum(pair != {"needs-hardware"} for pair in pairs)
+        found.agreeing += sum(len(pair - {"needs-hardware"}) == len(pair) == 1 for pair in pairs)
         if changes := list(_changes(id_, a, b, by_point)):
             found.changes += changes
         else:

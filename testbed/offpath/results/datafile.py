@@ -1,37 +1,36 @@
 """`data.csv`: the raw samples, safe to open in a spreadsheet and readable after one saved them."""
 
 import csv
+import io
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from offpath.errors import OffpathError, UsageError
+from offpath.results import numerals
+from offpath.results.columns import REPEAT, Columns
+from offpath.results.numerals import COMMA, POINT
 from offpath.results.samples import Sample
 
 #: A spreadsheet would run text that starts with one of these, so it is stored behind a `'`.
 _RISKY = ("=", "+", "-", "@", "\t", "\r", "'")
+_DELIMITERS = ",;\t|"
+_HEADINGS = re.compile(
+    rf'(^|[{_DELIMITERS}])[" ]*{REPEAT}[" ]*([{_DELIMITERS}\r\n]|$)', re.IGNORECASE
+)
+_GROUPS = re.compile(r"[,'\s]")
+#: What a spreadsheet may make of a number: a date, an amount with a unit, or an error of its own.
+_SPOILT = re.compile(r"\s*[-+(]?[\d#]")
 
-
-def _number(text: str) -> int | float | None:
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            continue
-    return None
+#: Cells by their headings, by the line that they end on.
+_Rows = dict[int, dict[str, str]]
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, str) and (
-        value.lstrip(" ").startswith(_RISKY) or _number(value) is not None
-    ):
+    if isinstance(value, str) and (value.lstrip(" ").startswith(_RISKY) or numerals.marks(value)):
         return f"'{value}"
     return f"{value:.6g}" if isinstance(value, float) else value
-
-
-def _value(cell: str) -> object:
-    number = _number(cell)
-    return cell.removeprefix("'") if number is None else number
 
 
 def record(file: Path, samples: Iterable[Sample]) -> None:
@@ -51,8 +50,69 @@ def record(file: Path, samples: Iterable[Sample]) -> None:
         raise OffpathError("the experiment took no samples")
 
 
-def read(file: Path, known: Iterable[str] = (), is_whole: bool = True) -> list[Sample]:
-    """Headings that are `known` in another case get that spelling back.
+def _table(file: Path, text: str, known: Sequence[str]) -> tuple[str, list[str], _Rows]:
+    """Its delimiter, its headings, and the rows below them. A title above them is passed over."""
+    spelling = {name.lower(): name for name in known}
+    lines = list(io.StringIO(text, newline=""))
+    start = next((at for at, line in enumerate(lines) if _HEADINGS.search(line)), 0)
+    delimiter = max(_DELIMITERS, key=lines[start].count) if lines else ","
+    reader = csv.reader(lines[start:], delimiter=delimiter)
+    rows = {}
+    try:
+        for row in filter(lambda cells: "".join(cells).strip(), reader):
+            rows[start + reader.line_num] = row
+    except csv.Error as error:
+        raise UsageError(f"{file}:{start + reader.line_num}: {error}") from error
+    header = [name.removeprefix("'") for name in rows.pop(min(rows))] if rows else []
+    header = [it if it in known else spelling.get(it.strip().lower(), it) for it in header]
+    for line, row in rows.items():
+        if len(row) != len(header):
+            raise UsageError(f"{file}:{line}: has {len(row)} cells under {len(header)} headings")
+    if twice := [it for it in header if it and header.count(it) > 1]:
+        raise UsageError(f"{file} has two columns named `{twice[0]}`")
+    return (
+        delimiter,
+        header,
+        {
+            line: {name: cell for name, cell in zip(header, row, strict=True) if name}
+            for line, row in rows.items()
+        },
+    )
+
+
+def _decimal_mark(file: Path, delimiter: str, rows: _Rows, axes: Sequence[str]) -> str:
+    # Between commas, an axis's "1,2" may be text just as an experiment gave it.
+    skipped = axes if delimiter == "," else ()
+    lines = {
+        it: at
+        for at, row in reversed(rows.items())
+        for key, it in row.items()
+        if key not in skipped
+    }
+    cells = sorted(lines, key=lines.__getitem__)
+    telling = numerals.telling(cells)
+    cure = "save it with one decimal mark, and no mark between thousands"
+    if len(telling) > 1:
+        both = " and ".join(f"`{it}` on line {lines[it]}" for it in telling.values())
+        raise UsageError(f"{file} has both decimal points and decimal commas, in {both}; {cure}")
+    mark = next(iter(telling), POINT)
+    for cell in filter(numerals.is_ambiguous, cells):
+        is_as_written = delimiter == "," and POINT in cell
+        # Offpath ends no fraction in 0, and semicolons suggest a country that groups by points.
+        is_suspect = (delimiter, mark) == (";", POINT) and POINT in cell and cell.endswith("0")
+        if is_suspect or not (telling or is_as_written):
+            readings = " or ".join(str(numerals.read(cell, it)) for it in (POINT, COMMA))
+            raise UsageError(f"{file}:{lines[cell]}: `{cell}` may mean {readings}; {cure}")
+    return mark
+
+
+def read(
+    file: Path,
+    known: Sequence[str] = (),
+    is_whole: bool = True,
+    columns: Columns | None = None,
+) -> list[Sample]:
+    """It must have the `known` headings, in any case. `columns` says which should hold numbers.
 
     Unless the file `is_whole`, its last line may have been cut short, and is then left out.
     """
@@ -61,18 +121,23 @@ def read(file: Path, known: Iterable[str] = (), is_whole: bool = True) -> list[S
     except (OSError, UnicodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
         raise UsageError(f"cannot read {file}: {cause}") from error
-    lines = (text if is_whole else text[: text.rfind("\n") + 1]).splitlines(keepends=True)
-    delimiter = max(",;\t", key=lines[0].count) if lines else ","
-    reader = csv.reader(lines, delimiter=delimiter)
-    spelling = {name.lower(): name for name in known}
-    header = [name.removeprefix("'") for name in next(reader, [])]
-    header = [
-        it if it in spelling.values() else spelling.get(it.strip().lower(), it) for it in header
-    ]
-    samples: list[Sample] = []
-    for row in filter(any, reader):
-        if len(row) != len(header):
-            cause = f"has {len(row)} cells under {len(header)} headings"
-            raise UsageError(f"{file}:{reader.line_num}: {cause}")
-        samples.append(dict(zip(header, map(_value, row), strict=True)))
-    return samples
+    delimiter, header, rows = _table(
+        file, text if is_whole else text[: text.rfind("\n") + 1], known
+    )
+    if is_whole and not rows:
+        raise UsageError(f"{file} has no samples; restore it, or run that experiment again")
+    if is_whole and (absent := [it for it in known if it not in header]):
+        raise UsageError(f"{file} has lost its column `{absent[0]}`")
+    columns = columns or Columns([], [])
+    mark = _decimal_mark(file, delimiter, rows, columns.axes)
+
+    def value(line: int, name: str, cell: str) -> object:
+        is_as_written = (delimiter, mark) == (",", POINT) and name in columns.axes
+        is_text = is_as_written and _GROUPS.search(cell.strip())
+        if not is_text and (number := numerals.read(cell, mark)) is not None:
+            return number
+        if name in columns.measures and _SPOILT.match(cell):
+            raise UsageError(f"{file}:{line}: `{name}` should be a number, and is `{cell}`")
+        return cell.removeprefix("'")
+
+    return [{key: value(at, key, it) for key, it in row.items()} for at, row in rows.items()]

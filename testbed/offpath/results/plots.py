@@ -1,50 +1,54 @@
-"""Figures in one style: sized for a two-column page, legible in grey and to the colour-blind."""
+"""Figures of repeated samples: lines, bars and distributions."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from offpath.results import estimates
+from offpath.results import estimates, published, style
 from offpath.results.estimates import Estimate
+from offpath.results.published import Published
 from offpath.results.samples import Samples
+from offpath.results.style import Look
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-PAGE_WIDTH_IN = 7.2
-PANEL_HEIGHT_IN = 1.85
-#: Okabe and Ito's palette.
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-MARKERS = "osD^vPX"
-DASHES = ["-", "--", "-.", ":"]
-HATCHES = ["", "////", "....", "\\\\\\\\", "xxxx"]
-#: As many as fit a legend of one line.
-LEGEND_LETTERS = 85
+__all__ = [
+    "Bars",
+    "Distribution",
+    "Panel",
+    "Published",
+    "bar_grid",
+    "distribution_row",
+    "line_grid",
+    "panel_grid",
+]
 
 
-def save(draw: Callable[[], "Figure"], stem: Path) -> None:
-    """Draws a figure in the house style, as `stem.svg` and `stem.png`."""
-    import matplotlib
+def _averages(
+    axes: "Axes", points: Sequence[Samples], y: str, is_log: bool, marks: str, spread: str | None
+) -> list[Estimate]:
+    """Of each point's repeats. They are to be drawn as `marks`, and their intervals as `spread`."""
+    repeats = [
+        it.by_repeat(y, statistics.geometric_mean if is_log else statistics.fmean) for it in points
+    ]
+    average = estimates.geometric_mean if is_log else estimates.mean
+    found = [average(it) if len(set(it)) > 1 else estimates.exact(it[0]) for it in repeats]
+    if max(map(len, repeats)) == 1:
+        style.explain(axes, f"{marks} are single values, with no interval.")
+        return found
+    means = "on a logarithmic scale are geometric means" if is_log else "are means"
+    style.explain(axes, f"{marks} {means} over the repeats.")
+    if spread and any(it.low < it.high for it in found):
+        style.explain(axes, f"{spread} are 95% confidence intervals, cut off at a panel's edge.")
+    return found
 
-    style: Any = {
-        "font.size": 8,
-        "axes.titlesize": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.axisbelow": True,
-        "axes.grid": True,
-        "axes.grid.axis": "y",
-        "grid.color": "#e2e2e2",
-        "legend.frameon": False,
-        "svg.hashsalt": "offpath",
-    }
-    with matplotlib.rc_context(style):
-        figure = draw()
-        figure.savefig(stem.with_suffix(".svg"), metadata={"Date": None, "Creator": None})
-        figure.savefig(stem.with_suffix(".png"), dpi=200, metadata={"Software": None})
+
+def _margins(points: Sequence[Estimate]) -> list[list[float]]:
+    return [[it.value - it.low for it in points], [it.high - it.value for it in points]]
 
 
 def _lines(
@@ -58,38 +62,69 @@ def _lines(
     is_dense: bool = False,
 ) -> None:
     """A series that has no samples is left out, and the others keep their looks."""
-    average = estimates.geometric_mean if is_log else estimates.mean
     for index, (name, label) in enumerate(series.items()):
-        own = samples.where(series=name)
+        own, look = samples.where(series=name), Look(index)
         if not own:
             continue
         places = own.distinct(x)
-        points = [average([row[y] for row in own.where(**{x: at})]) for at in places]
-        values = [point.value for point in points]
-        colour, dash = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
-        line: dict[str, Any] = {"label": label, "color": colour, "linestyle": dash, "lw": 1.2}
+        points = [own.where(**{x: at}) for at in places]
         if is_dense:
-            axes.plot(places, values, **line)
-            lows, highs = [it.low for it in points], [it.high for it in points]
             # With two repeats the band is 25 standard errors wide, and hides every line.
-            if len(own.distinct("repeat")) > 2:
-                axes.fill_between(places, lows, highs, color=colour, alpha=0.13, linewidth=0)
+            has_band = len(own.distinct("repeat")) > 2
+            found = _averages(axes, points, y, is_log, "Lines", "Bands" if has_band else None)
+            axes.plot(places, [it.value for it in found], label=label, **look.line())
+            if has_band:
+                lows, highs = [it.low for it in found], [it.high for it in found]
+                axes.fill_between(places, lows, highs, color=look.colour, alpha=0.13, linewidth=0)
         else:
-            margins = [[it.value - it.low for it in points], [it.high - it.value for it in points]]
-            line |= {"marker": MARKERS[index % len(MARKERS)], "markersize": 3.5}
-            axes.errorbar(places, values, margins, elinewidth=0.6, capsize=2, **line)
+            found = _averages(axes, points, y, is_log, "Points", "Whiskers")
+            values, line = [it.value for it in found], look.line(markers=True)
+            axes.plot(places, values, label=label, **line)
+            axes.errorbar(
+                places,
+                values,
+                _margins(found),
+                fmt="none",
+                color=look.colour,
+                elinewidth=0.6,
+                capsize=2 * any(it.low < it.high for it in found),
+            )
     if not is_dense:
         axes.set_xticks(samples.distinct(x))
 
 
 def _stack(axes: "Axes", samples: Samples, x: str, y: str, series: Mapping[str, str]) -> None:
-    places, layers, colours = samples.distinct(x), [], []
-    for index, name in enumerate(series):
+    places = samples.distinct(x)
+    floors = [0.0] * len(places)
+    for index, (name, label) in enumerate(series.items()):
         if own := samples.where(series=name):
-            layers.append([own.where(**{x: at}).mean(y).value for at in places])
-            colours.append(COLOURS[index % len(COLOURS)])
-    axes.stackplot(places, layers, colors=colours, edgecolor="white", linewidth=0.4)
+            points = [own.where(**{x: at}) for at in places]
+            found = _averages(axes, points, y, False, "Layers", None)
+            tops = [floor + it.value for floor, it in zip(floors, found, strict=True)]
+            axes.fill_between(places, floors, tops, label=label, **Look(index).area())
+            floors = tops
     axes.margins(y=0)
+
+
+def _scale_y(
+    axes: "Axes", values: Iterable[float], paper: Sequence[Published], is_log: bool
+) -> None:
+    """To fit these and the paper's. A few repeats' interval could flatten every line."""
+    from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
+
+    shown = [*values, *(it.y for it in paper if it.y is not None)]
+    if is_log:
+        axes.set_yscale("log")
+        low, high = min(shown) / 1.5, max(shown) * 1.5
+        axes.set_ylim(low, high)
+        steps = {1000: (1,), 30: (1, 3), 6: (1, 2, 5), 0: (1, 1.5, 2, 3, 5, 7)}
+        subs = next(it for span, it in steps.items() if high > span * low)
+        axes.yaxis.set_major_locator(LogLocator(subs=subs, numticks=12))
+        axes.yaxis.set_minor_locator(NullLocator())
+    else:
+        axes.set_ylim(0, min(axes.get_ylim()[1], 1.25 * max(shown)) or 1)
+    is_large = axes.get_ylim()[1] >= 10_000 and min(shown) >= is_log
+    axes.yaxis.set_major_formatter(EngFormatter(sep="") if is_large else "{x:,g}")
 
 
 def line_grid(
@@ -99,33 +134,26 @@ def line_grid(
     rows: Mapping[str, str],
     columns: tuple[str, Mapping[str, str]],
     series: Mapping[str, str],
+    paper: Mapping[tuple[str, str], Sequence[Published]] = {},
 ) -> "Figure":
     """A row of panels for each measure and a column for each value of one axis of the sweep.
 
     `x`, `rows`, `series` and the second half of `columns` pair a name in the samples with its
-    label. Points are means, and bars 95% confidence intervals.
+    label. `paper` goes by a panel's measure and value.
     """
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
     facet, titles = columns
-    figure = Figure(
-        figsize=(PAGE_WIDTH_IN, 0.5 + PANEL_HEIGHT_IN * len(rows)), layout="constrained"
-    )
-    grid = figure.subplots(len(rows), len(titles), sharex=True, sharey="row", squeeze=False)
+    figure, grid = style.grid(len(rows), len(titles), sharex=True, sharey="row")
     for panels, (y, label) in zip(grid, rows.items(), strict=True):
         for axes, value in zip(panels, titles, strict=True):
             _lines(axes, samples.where(**{facet: value}), x[0], y, series)
+            published.mark(axes, paper.get((y, value), ()), series)
         panels[0].set_ylabel(label)
-        panels[0].set_ylim(bottom=0)
-        if panels[0].get_ylim()[1] > 1000:
-            panels[0].yaxis.set_major_formatter(EngFormatter(sep=""))
+        stated = [it for value in titles for it in paper.get((y, value), ())]
+        _scale_y(panels[0], (row[y] for row in samples if row["series"] in series), stated, False)
     for top, bottom, title in zip(grid[0], grid[-1], titles.values(), strict=True):
         top.set_title(title)
         bottom.set_xlabel(x[1])
-    figure.align_ylabels()
-    figure.legend(*grid[0][0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-    return figure
+    return style.finish(figure, list(series.values()))
 
 
 @dataclass(frozen=True)
@@ -135,15 +163,16 @@ class Panel:
     #: A name in the samples, and its label.
     x: tuple[str, str]
     y: tuple[str, str]
-    #: `sweep` has a tick at each x, spaced by powers. `time` has bands in place of bars.
-    #: `stack` piles the series' means up over time.
-    kind: Literal["sweep", "time", "stack"] = "sweep"
+    #: `sweep` has a tick at each x, spaced by powers, and `linear` one at each x, to scale. `time`
+    #: has bands in place of whiskers. `stack` piles the series' means up over time.
+    kind: Literal["sweep", "linear", "time", "stack"] = "sweep"
     #: Points are then geometric means.
     log_y: bool = False
+    paper: Sequence[Published] = ()
 
 
 def _draw(axes: "Axes", panel: Panel, series: Mapping[str, str]) -> None:
-    from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullLocator
+    from matplotlib.ticker import FuncFormatter, NullLocator
 
     (x, x_label), (y, y_label) = panel.x, panel.y
     if panel.kind == "sweep":
@@ -152,60 +181,31 @@ def _draw(axes: "Axes", panel: Panel, series: Mapping[str, str]) -> None:
         axes.xaxis.set_major_formatter(
             FuncFormatter(lambda at, _: f"{at / 1024:g}K" if at % 1024 == 0 else f"{at:g}")
         )
-    else:
+    elif panel.kind != "linear":
         axes.set_xlim(0, max(panel.samples.distinct(x)))
+    drawn = Samples(row for row in panel.samples if row["series"] in series)
     if panel.kind == "stack":
         _stack(axes, panel.samples, x, y, series)
+        drawn = drawn.combined(y, sum, keeping=[x])
     else:
         _lines(axes, panel.samples, x, y, series, is_log=panel.log_y, is_dense=panel.kind == "time")
+    published.mark(axes, panel.paper, series)
     axes.set(title=panel.title, xlabel=x_label, ylabel=y_label)
-    if panel.log_y:
-        axes.set_yscale("log")
-        low, high = axes.get_ylim()
-        subs = (1, 3) if high > 30 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
-        axes.yaxis.set_major_locator(LogLocator(subs=subs))
-        axes.yaxis.set_minor_locator(NullLocator())
-    else:
-        # The interval of a few repeats can be wide enough to flatten every line.
-        highest = max(row[y] for row in panel.samples)
-        axes.set_ylim(0, min(axes.get_ylim()[1], 1.25 * highest))
-    is_large = axes.get_ylim()[1] >= 10_000
-    axes.yaxis.set_major_formatter(EngFormatter(sep="") if is_large else "{x:,g}")
-
-
-def _finish(figure: "Figure", grid: Any) -> "Figure":
-    """Gives it one legend for all its panels."""
-    handles: dict[str, Any] = {}
-    for axes in grid.flat:
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
-            handles.setdefault(label, handle)
-    figure.align_ylabels()
-    is_long = sum(map(len, handles)) > LEGEND_LETTERS
-    columns = math.ceil(len(handles) / 2) if is_long else len(handles)
-    figure.legend(list(handles.values()), list(handles), loc="outside upper center", ncols=columns)
-    return figure
-
-
-def _new_grid(rows: Sequence[Sequence[object]]) -> tuple["Figure", Any]:
-    from matplotlib.figure import Figure
-
-    height = 0.3 + (PANEL_HEIGHT_IN + 0.3) * len(rows)
-    figure = Figure(figsize=(PAGE_WIDTH_IN, height), layout="constrained")
-    return figure, figure.subplots(len(rows), len(rows[0]), squeeze=False)
+    _scale_y(axes, (row[y] for row in drawn), panel.paper, panel.log_y)
 
 
 def panel_grid(
     rows: Sequence[Sequence[Panel]], series: Mapping[str, str], share_y: bool = False
 ) -> "Figure":
-    """Panels with axes of their own and one legend. Bars and bands are 95% confidence intervals."""
-    figure, grid = _new_grid(rows)
+    """Panels with axes of their own and one legend."""
+    figure, grid = style.grid(len(rows), len(rows[0]))
     for axes, panel in zip(grid.flat, (panel for row in rows for panel in row), strict=True):
         _draw(axes, panel, series)
     for row in grid if share_y else []:
-        top = max(axes.get_ylim()[1] for axes in row)
+        bottoms, tops = zip(*(axes.get_ylim() for axes in row), strict=True)
         for axes in row:
-            axes.set_ylim(top=top)
-    return _finish(figure, grid)
+            axes.set_ylim(min(bottoms), max(tops))
+    return style.finish(figure, list(series.values()))
 
 
 @dataclass(frozen=True)
@@ -220,6 +220,8 @@ class Bars:
     is_stacked: bool = False
     #: Bars are then geometric means.
     log_y: bool = False
+    #: Each one's `x` is its group.
+    paper: Sequence[Published] = ()
 
 
 def _decades(values: Sequence[float]) -> tuple[float, float]:
@@ -231,38 +233,44 @@ def _bars(axes: "Axes", panel: Bars, series: Mapping[str, str]) -> None:
     (column, labels), (y, y_label) = panel.groups, panel.y
     groups = [it for it in labels if panel.samples.where(**{column: it})]
     present = [it for it in series if panel.samples.where(series=it)]
-    width, floors = 0.8 / (1 if panel.is_stacked else len(present)), [0.0] * len(groups)
-    average = estimates.geometric_mean if panel.log_y else estimates.mean
-    for slot, name in enumerate(present):
-        index, own = list(series).index(name), panel.samples.where(series=name)
-        repeats = [[row[y] for row in own.where(**{column: it})] for it in groups]
-        means = [average(it) if len(it) > 1 else Estimate(*it * 3) for it in repeats]
-        heights = [max(it.value, 0) for it in means]
-        look: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "label": series[name]}
-        look |= {"hatch": HATCHES[index % len(HATCHES)], "edgecolor": "white", "linewidth": 0}
+    width = 0.8 / (1 if panel.is_stacked else len(present))
+    floors = dict.fromkeys(groups, 0.0)
+    shown: list[float] = []
+
+    def place(name: str, group: Any) -> float:
+        is_centred = panel.is_stacked or name not in present
+        slot = 0 if is_centred else present.index(name) - (len(present) - 1) / 2
+        return groups.index(group) + slot * width
+
+    for name in present:
+        own = panel.samples.where(series=name)
+        points = {it: rows for it in groups if (rows := own.where(**{column: it}))}
+        spread = None if panel.is_stacked else "Whiskers"
+        found = _averages(axes, list(points.values()), y, panel.log_y, "Bars", spread)
+        places, heights = [place(name, it) for it in points], [max(it.value, 0) for it in found]
+        look: dict[str, Any] = Look(list(series).index(name)).area() | {"label": series[name]}
         if panel.is_stacked:
-            axes.bar(range(len(groups)), heights, width, floors, **look)
-            floors = [floor + height for floor, height in zip(floors, heights, strict=True)]
+            axes.bar(places, heights, width, [floors[it] for it in points], **look)
+            floors |= {it: floors[it] + up for it, up in zip(points, heights, strict=True)}
+            shown += floors.values()
         else:
-            places = [at + (slot - (len(present) - 1) / 2) * width for at in range(len(groups))]
-            margins = [[it.value - it.low for it in means], [it.high - it.value for it in means]]
-            axes.bar(places, heights, width, yerr=margins, error_kw={"elinewidth": 0.6}, **look)
+            axes.bar(places, heights, width, yerr=_margins(found), error_kw={"lw": 0.6}, **look)
+            shown += [row[y] for row in own]
+    paper = [it for it in panel.paper if it.x is None or it.x in groups]
+    placed = [it if it.x is None else replace(it, x=place(it.series, it.x)) for it in paper]
+    published.mark(axes, placed, series)
     axes.set_xticks(range(len(groups)), [labels[it] for it in groups])
-    highest = max(*floors, *(row[y] for row in panel.samples))
     axes.set(title=panel.title, ylabel=y_label)
-    if panel.log_y:
-        axes.set_yscale("log")
-        axes.set_ylim(_decades([row[y] for row in panel.samples]))
-    else:
-        axes.set_ylim(0, min(axes.get_ylim()[1], 1.25 * highest))
+    # On a logarithmic scale the least bar needs some height too.
+    _scale_y(axes, [*shown, min(shown) / 1.5], paper, panel.log_y)
 
 
 def bar_grid(rows: Sequence[Sequence[Bars]], series: Mapping[str, str]) -> "Figure":
     """Like `panel_grid`, with a bar for each series' mean in each group."""
-    figure, grid = _new_grid(rows)
+    figure, grid = style.grid(len(rows), len(rows[0]))
     for axes, panel in zip(grid.flat, (panel for row in rows for panel in row), strict=True):
         _bars(axes, panel, series)
-    return _finish(figure, grid)
+    return style.finish(figure, list(series.values()))
 
 
 @dataclass(frozen=True)
@@ -272,6 +280,8 @@ class Distribution:
     samples: Samples
     #: A name in the samples, and its label.
     x: tuple[str, str]
+    #: Each one's `y` is its percentile.
+    paper: Sequence[Published] = ()
 
 
 def _distribution(axes: "Axes", panel: Distribution, series: Mapping[str, str]) -> None:
@@ -279,19 +289,19 @@ def _distribution(axes: "Axes", panel: Distribution, series: Mapping[str, str]) 
     for index, name in enumerate(series):
         if own := panel.samples.where(series=name):
             ranks = own.distinct("percentile")
-            repeats = [[row[x] for row in own.where(percentile=it)] for it in ranks]
-            values = [estimates.geometric_mean(it).value for it in repeats]
-            look: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "label": series[name]}
-            look |= {"linestyle": DASHES[index % len(DASHES)], "lw": 1.2}
-            axes.plot(values, [it / 100 for it in ranks], **look)
+            points = [own.where(percentile=it) for it in ranks]
+            values = [it.value for it in _averages(axes, points, x, True, "Percentiles", None)]
+            axes.plot(values, [it / 100 for it in ranks], label=series[name], **Look(index).line())
+    shares = [it if it.y is None else replace(it, y=it.y / 100) for it in panel.paper]
+    published.mark(axes, shares, series)
     axes.set(title=panel.title, xlabel=label, xscale="log", ylim=(0, 1.02))
-    axes.set_xlim(_decades([row[x] for row in panel.samples]))
+    axes.set_xlim(_decades([*(row[x] for row in panel.samples), *(it.x for it in panel.paper)]))
 
 
 def distribution_row(panels: Sequence[Distribution], series: Mapping[str, str]) -> "Figure":
-    """Cumulative distributions. Each percentile is the geometric mean of its repeats."""
-    figure, grid = _new_grid([panels])
+    """Cumulative distributions."""
+    figure, grid = style.grid(1, len(panels))
     for axes, panel in zip(grid.flat, panels, strict=True):
         _distribution(axes, panel, series)
     grid[0][0].set_ylabel("Share of requests")
-    return _finish(figure, grid)
+    return style.finish(figure, list(series.values()))

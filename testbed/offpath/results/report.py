@@ -2,12 +2,13 @@
 
 import base64
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from offpath.results import claims, store
+from offpath.results import claims, interference, store
 
 FILE = "report.html"
 
@@ -26,25 +27,52 @@ def _embed(file: Path, media_type: str) -> str | None:
 
 
 def _section(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
+    link = str(result.get("link", ""))
     return {
         "method": "",
+        "source": "",
         **result,
+        "link": link if link.startswith(("https://", "http://")) else "",
+        "tally": Counter(claim["verdict"] for claim in result["claims"]),
+        "has_earlier_rule": store.has_earlier_rule(result),
+        "disturbance": result.get("disturbed") and interference.describe(result["interference"]),
         "figure": _embed(folder / "figure.svg", "image/svg+xml"),
         "data": _embed(folder / store.DATA, "text/csv"),
     }
 
 
+def _paper(ids: Sequence[str], sections: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    own = [sections[id_] for id_ in ids if id_ in sections]
+    return {
+        "figures": {id_: sections.get(id_) for id_ in ids},
+        "tally": sum((it["tally"] for it in own), Counter[str]()),
+        "link": next(filter(None, (it["link"] for it in own)), ""),
+        # The section is the figure's, and not the paper's.
+        "source": own[0]["source"].partition(", §")[0] if own else "",
+    }
+
+
+def contents(run: store.Run) -> dict[str, Any]:
+    """What a page about the run can show. It covers the experiments that have ended so far."""
+    sections = {
+        id_: _section(run.directory / id_, result) for id_ in run.ids if (result := run.result(id_))
+    }
+    names = dict.fromkeys(id_.partition("/")[0] for id_ in run.ids)
+    papers = {
+        name: _paper([it for it in run.ids if it.startswith(f"{name}/")], sections)
+        for name in names
+    }
+    return {
+        "run": run.manifest,
+        "papers": papers,
+        "results": list(sections.values()),
+        "tally": sum((it["tally"] for it in papers.values()), Counter[str]()),
+        "meanings": claims.MEANINGS,
+        "fidelities": FIDELITIES,
+    }
+
+
 def write(run: store.Run) -> Path:
-    """Covers the experiments that have ended so far."""
-    ended = [(run.directory / id_, run.result(id_)) for id_ in run.ids]
-    results = [_section(folder, result) for folder, result in ended if result]
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    page = templates.get_template(FILE).render(
-        run=run.manifest,
-        results=results,
-        tally=Counter(claim["verdict"] for result in results for claim in result["claims"]),
-        meanings=claims.MEANINGS,
-        fidelities=FIDELITIES,
-    )
-    store.write_text(run.directory / FILE, page)
+    store.write_text(run.directory / FILE, templates.get_template(FILE).render(contents(run)))
     return run.directory / FILE

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from offpath.errors import UsageError
-from offpath.results import datafile
-from offpath.results.columns import REPEAT, Columns
+from offpath.results import claims, datafile
+from offpath.results.columns import Columns
 from offpath.results.samples import Samples
 
 FORMAT_VERSION = 1
@@ -61,6 +61,12 @@ def read_json(file: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise UsageError(f"{file} should hold a JSON object")
     return value
+
+
+def has_earlier_rule(result: Mapping[str, Any]) -> bool:
+    """Whether its verdicts are not those that today's rule and definition would give."""
+    is_old = result.get("rule", 1) < claims.RULE or result.get("redefined", False)
+    return bool(result["status"] == "ok" and is_old)
 
 
 def new_directory() -> Path:
@@ -153,8 +159,8 @@ class Run:
         file, result = self.directory / id_ / DATA, self.result(id_) or {}
         if not self.is_ok(id_) and not file.exists():
             return Samples([])
-        known = [REPEAT, *result.get("columns", [])]
-        return Samples(datafile.read(file, known, is_whole=self.is_ok(id_)))
+        columns = Columns(result.get("axes", []), result.get("measures", []))
+        return Samples(datafile.read(file, result.get("columns", []), self.is_ok(id_), columns))
 
     def columns(self, id_: str, samples: Samples) -> Columns:
         result = self.result(id_) or {}

@@ -98,6 +98,35 @@ def cpu_seconds(pids: Sequence[int]) -> float | None:
     return None
 
 
+def cpu_use() -> dict[str, float]:
+    """Counters in seconds, for telling what else has used this machine between two calls.
+
+    `own` is this process and its descendants, and `others` is every other process that can be seen.
+    Both include children that have ended. The kernel's threads work for either, and are in neither.
+    """
+    tick, kernel_thread = os.sysconf("SC_CLK_TCK"), 0x00200000
+    parents, seconds = {}, {}
+    for pid in (int(it.name) for it in Path("/proc").iterdir() if it.name.isdigit()):
+        with suppress(OSError):
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            if not int(fields[6]) & kernel_thread:
+                parents[pid], seconds[pid] = int(fields[1]), sum(map(int, fields[11:15])) / tick
+
+    def is_own(pid: int) -> bool:
+        return pid == os.getpid() or (pid in parents and is_own(parents[pid]))
+
+    own = sum(it for pid, it in seconds.items() if is_own(pid))
+    whole, *rest = Path("/proc/stat").read_text().splitlines()
+    user, nice, *_, steal = (int(it) / tick for it in whole.split()[1:9])
+    return {
+        "capacity": time.monotonic() * sum(line.startswith("cpu") for line in rest),
+        "own": own,
+        "others": sum(seconds.values()) - own,
+        "user_mode": user + nice,
+        "steal": steal,
+    }
+
+
 class Station:
     def __init__(
         self, scratch: Path, logs: Path, environment: Callable[[], dict[str, str]], **options: Any

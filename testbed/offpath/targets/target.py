@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from offpath.apps import Manifest
 from offpath.errors import OffpathError
+from offpath.targets import station
 
 Fidelity = Literal["hardware", "software", "emulated", "simulated"]
 
@@ -160,6 +161,10 @@ class Target(ABC):
     @abstractmethod
     def fetch(self, url: str, headers: Mapping[str, str] = {}, form: str | None = None) -> Reply:
         """One GET, or a POST of `form`."""
+
+    def cpu_use(self) -> dict[str, dict[str, float]]:
+        """`station.cpu_use` of each real machine that it runs on, by name."""
+        return {"local": station.cpu_use()}
 
     @abstractmethod
     def cpu_seconds(self, pids: Sequence[int]) -> float:

@@ -41,6 +41,7 @@ class Keeper(Station):
     """A request names one of its methods."""
 
     describe = staticmethod(station.describe)
+    cpu_use = staticmethod(station.cpu_use)
     cpu_seconds = staticmethod(station.cpu_seconds)
 
     def __init__(self, scratch: Path) -> None:

@@ -239,6 +239,9 @@ class Remote(Target):
         status, body = self._session[self._client].call("fetch", url, dict(headers), form)
         return Reply(status, base64.b64decode(body))
 
+    def cpu_use(self) -> dict[str, dict[str, float]]:
+        return {machine.name: it for machine, it in self._session.call_all("cpu_use").items()}
+
     def cpu_seconds(self, pids: Sequence[int]) -> float:
         by_machine = defaultdict(list)
         for pid in pids:
