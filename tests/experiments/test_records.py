@@ -13,9 +13,10 @@ import pytest
 
 import toys
 from harness import is_running, offpath
+from offpath import reference
 from offpath.lab import afresh, catalogue, runner
 from offpath.lab.disturbance import Watch
-from offpath.results import claims, datafile, plots, reference, store, style
+from offpath.results import claims, datafile, plots, store, style
 from offpath.results.samples import Samples
 from offpath.targets import Local
 

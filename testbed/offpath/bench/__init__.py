@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from offpath.bench.calls import engines, roundtrip
@@ -54,5 +55,8 @@ def run(names: Sequence[str], quick: bool) -> list[Result]:
             Local(Path(logs)) as target,
             progress(name) as tell,
         ):
-            results += BENCHMARKS[name](Lab(target, QUICK if quick else PARAMETERS, 1, tell))
+            lab = Lab(target, QUICK if quick else PARAMETERS, 1, tell)
+            with lab.watch.over(target):
+                found = list(BENCHMARKS[name](lab))
+        results += [replace(it, disturbed=lab.watch.is_disturbed()) for it in found]
     return results

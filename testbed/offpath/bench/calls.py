@@ -6,30 +6,32 @@ from collections.abc import Callable, Iterator
 
 from offpath.bench.result import Result, beside
 from offpath.errors import OffpathError
-from offpath.lab import Lab, load
-from offpath.results.samples import Samples
+from offpath.lab import Lab, afresh, load
+from offpath.results.samples import Sample, Samples
 
 IN_FLIGHT = 64
 SMALL, LARGE = 64, 1 << 20
+OVER_TCP = "an epoll echo over TCP"
 ROUND_TRIP = r"round trip: (\S+) ns"
 
 
-def engines(lab: Lab) -> Iterator[Result]:
-    peer = "an epoll echo over TCP"
+@afresh
+def _echoes(lab: Lab) -> Iterator[Sample]:
     tenants = {load.TENANT: load.Tenant(SMALL, IN_FLIGHT)}
     echoes: dict[str, load.Echo] = {
         "ours": load.through_engines(lab.target, "engines", tenants),
-        peer: load.over_tcp(lab.target, "tcp"),
+        OVER_TCP: load.over_tcp(lab.target, "tcp"),
     }
-
-    def sample(series: str) -> dict[str, float]:
+    for point in lab.sweep(series=echoes):
+        series = point["series"]
         report = echoes[series].run(load.Order.steady(SMALL, IN_FLIGHT, lab.parameters["seconds"]))
         if report.errors:
             raise OffpathError(f"{report.errors} requests to {series} failed: {report.first_error}")
-        return report.as_sample()
+        yield point | report.as_sample()
 
-    samples = Samples({**point, **sample(point["series"])} for point in lab.sweep(series=echoes))
-    yield beside(samples, peer, "engines", at_least=10)
+
+def engines(lab: Lab) -> Iterator[Result]:
+    yield beside(Samples(_echoes(lab)), OVER_TCP, "engines", at_least=10)
 
 
 def _our_round_trip(lab: Lab, size: int) -> float:

@@ -5,29 +5,32 @@ from dataclasses import replace
 
 from offpath.bench.result import Result, alone, cpu_percent
 from offpath.errors import OffpathError
-from offpath.lab import Lab, sockets
-from offpath.results.samples import Samples
+from offpath.lab import Lab, afresh, sockets
+from offpath.results.samples import Sample, Samples
 
 SOCKET_SMALL, SOCKET_LARGE, CONNECTIONS = 16, 1 << 16, 1000
 SOCKPERF_REPEATS = 6
 
 
-def sockperf(lab: Lab) -> Iterator[Result]:
+@afresh
+def _sockperf(lab: Lab) -> Iterator[Sample]:
     """Few and long samples: each starts slowly, and first touches a reserved buffer's pages."""
     target, seconds = lab.target, 2 * lab.parameters["seconds"]
-    lab = replace(lab, parameters={"repeats": min(lab.parameters["repeats"], SOCKPERF_REPEATS)})
     paths = {
         "kernel": sockets.Kernel(),
         "ours": sockets.Broker(target, "ours"),
         "reserved": sockets.Broker.reserving(target, "reserved", "16MiB"),
     }
     peers = {name: sockets.Sockperf(target, name, path) for name, path in paths.items()}
-    rows = []
     for point in lab.sweep(series=peers):
         peer, is_timed = peers[point["series"]], point["series"] != "reserved"
         trip = peer.round_trip_us(SOCKET_SMALL, seconds) if is_timed else None
-        rows.append({**point, "us": trip, "gbps": peer.gbps(SOCKET_LARGE, seconds)})
-    samples = Samples(rows)
+        yield point | {"us": trip, "gbps": peer.gbps(SOCKET_LARGE, seconds)}
+
+
+def sockperf(lab: Lab) -> Iterator[Result]:
+    repeats = min(lab.parameters["repeats"], SOCKPERF_REPEATS)
+    samples = Samples(_sockperf(replace(lab, parameters={**lab.parameters, "repeats": repeats})))
     for comparison, column, other, goal in [
         ("speed of a 16 B round trip against kernel loopback", "us", "kernel", 20),
         ("throughput at 64 KiB against kernel loopback", "gbps", "kernel", 2),

@@ -1,8 +1,8 @@
 """A row of the benchmarks' table, and the usual ways to arrive at one."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from offpath.lab import Lab
@@ -25,6 +25,8 @@ class Result:
     result: Estimate
     at_least: float | None = None
     at_most: float | None = None
+    #: Whether something else had the CPUs meanwhile.
+    disturbed: bool = False
 
     @property
     def met(self) -> bool:
@@ -33,11 +35,16 @@ class Result:
     def as_json(self) -> dict[str, Any]:
         return {**asdict(self), "met": self.met}
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Result":
+        own = {it.name: stored[it.name] for it in fields(cls)}
+        return cls(**own | {"result": Estimate(**stored["result"])})
+
     def as_row(self) -> list[str | None]:
         unit = self.unit if self.peer is None else "×"
         bounds = [("≥", self.at_least), ("≤", self.at_most)]
         return [
-            self.name,
+            self.name + " (disturbed)" * self.disturbed,
             self.comparison,
             *(None if it is None else significant(it) + self.unit for it in (self.ours, self.peer)),
             self.result.describe(unit),
