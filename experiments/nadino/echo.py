@@ -1,14 +1,15 @@
 """An echo between two workers: the set-up that Figures 6, 11 and 12 share."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from offpath.lab import Lab, Table, load
 from offpath.results import plots
 from offpath.results.estimates import significant
-from offpath.results.plots import Panel
+from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples
+from offpath.targets.target import Fidelity
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +24,7 @@ MEASURES = dict([LATENCY, RATE])
 METHOD = """\
 A client on one worker keeps a fixed number of requests in flight to a server on another, and \
 checks both ends of each reply. Neither touches the bytes between. Each sample follows a warm-up a \
-quarter as long. All series are up at once, and within a repeat they take turns at each point, in \
+quarter as long. Each repeat deploys all series anew, and they then take turns at each point, in \
 shuffled order.
 
 The paper gives each process a core of its own and has 200 Gbit/s RNICs. On the local target all \
@@ -44,7 +45,7 @@ def every_load(lab: Lab) -> Iterable[tuple[int, int]]:
 
 
 def sweep(
-    lab: Lab, echoes: Mapping[str, load.Echo], loads: Iterable[tuple[int, int]]
+    lab: Lab, echoes: Mapping[str, load.Echo], loads: Iterable[tuple[int, int]], fidelity: Fidelity
 ) -> Iterator[Sample]:
     """Each of `loads` is a payload size and a number of requests in flight."""
     seconds, loads = lab.parameters["seconds"], sorted(set(loads))
@@ -59,16 +60,20 @@ def sweep(
             report = echoes[point["series"]].run(load.Order.steady(size, in_flight, length))
             if report.rps or report.errors:
                 break
-        where = {"size": size, "in_flight": in_flight, "fidelity": lab.target.fidelity}
+        where = {"size": size, "in_flight": in_flight, "fidelity": fidelity}
         yield point | where | report.as_sample()
 
 
-def plot_by_size(samples: Samples, series: Mapping[str, str], log_y: bool = False) -> "Figure":
+def plot_by_size(
+    samples: Samples,
+    series: Mapping[str, str],
+    log_y: bool = False,
+    latencies: Sequence[Published] = (),
+) -> "Figure":
     most = max(samples.distinct("in_flight"))
     alone, loaded = samples.where(in_flight=1), samples.where(in_flight=most)
     panels = [
-        Panel("One request in flight", alone, SIZE, LATENCY, log_y=log_y),
-        Panel("One request in flight", alone, SIZE, RATE, log_y=log_y),
+        Panel("One request in flight", alone, SIZE, LATENCY, log_y=log_y, paper=latencies),
         Panel(f"{most} in flight", loaded, SIZE, RATE, log_y=log_y),
     ]
     return plots.panel_grid([panels], series)

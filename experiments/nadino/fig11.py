@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, load
+from offpath.lab import Experiment, Lab, afresh
 from offpath.results import claims, plots
 from offpath.results.claims import Claim
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, echo
+from . import LINK, PAPER, bluefield, echo
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,45 +28,38 @@ is all that the fabric touches. Here the engine's CPU makes that copy. In the pa
 engine does, and it is that engine's saturation that holds on-path back at high concurrency."""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = lab.adapted()
     echoes = {mode: echo.deploy(lab, mode, mode=mode) for mode in SERIES}
     by_size = [(size, 1) for size in lab.parameters["sizes"]]
     by_concurrency = [(KIB, in_flight) for in_flight in lab.parameters["in_flight"]]
-    return echo.sweep(lab, echoes, by_size + by_concurrency)
+    return echo.sweep(lab, echoes, by_size + by_concurrency, bluefield.fidelity(lab.target))
 
 
 def judge(samples: Samples) -> Iterator[Claim]:
-    most, largest = max(samples.distinct("in_flight")), max(samples.distinct("size"))
-    busiest = samples.where(in_flight=most)
-    note = f"At 1 KiB with {most} in flight: the paper finds the gap widest at high concurrency."
+    axes, note = ["size", "in_flight"], "At the payload and concurrency where the gap is widest."
     for claim in [
         claims.ratio(
-            "Off-path serves more requests, by up to",
+            "Off-path serves more requests than on-path, by up to",
             1.3,
-            busiest.ratio("rps", "off-path", "on-path"),
+            samples.extreme_ratio(max, "rps", "off-path", "on-path", over=axes),
             note,
         ),
         claims.ratio(
-            "Off-path takes less time",
+            "Off-path takes less time than on-path",
             0.8,
-            busiest.ratio("latency_us", "off-path", "on-path"),
+            samples.extreme_ratio(min, "latency_us", "off-path", "on-path", over=axes),
             note,
-        ),
-        claims.ratio(
-            "Off-path serves more requests of a large payload, by up to",
-            1.3,
-            samples.where(size=largest).ratio("rps", "off-path", "on-path"),
-            f"At {largest // KIB} KiB with one in flight.",
         ),
         claims.ratio(
             "At low concurrency on-path is close to off-path",
             1,
             samples.where(size=KIB, in_flight=1).ratio("rps", "off-path", "on-path"),
-            "At 1 KiB with one in flight.",
+            "At 1 KiB with one in flight. “Close” is taken as a third of the paper's widest gap.",
+            tolerance=0.1,
         ),
     ]:
-        yield claims.unless_emulated(samples, DEVICE, claim)
+        yield claims.only_on_hardware(samples, DEVICE, claim, "a copy by the engine's CPU")
 
 
 def plot(samples: Samples) -> "Figure":
@@ -85,13 +78,16 @@ EXPERIMENT = Experiment(
     id="nadino/fig11",
     title="Off-path against on-path",
     source=f"{PAPER}, §4.1.1.",
+    link=LINK,
+    caption="An echo whose payloads stay in the pool, and one whose payloads each engine stages.",
+    revision=2,
     method=METHOD,
     targets=echo.TARGETS,
     parameters={
         "sizes": [64, 256, KIB, 4096, 16384, 65536],
         "in_flight": [1, 4, 16, 64, 128],
-        "seconds": 0.2,
-        "repeats": 15,
+        "seconds": 0.4,
+        "repeats": 8,
         "emulated": {
             "sizes": [64, KIB, 16384],
             "in_flight": [1, 8, 64],
@@ -100,8 +96,8 @@ EXPERIMENT = Experiment(
         },
     },
     quick={
-        "seconds": 0.06,
-        "repeats": 16,
+        "seconds": 0.1,
+        "repeats": 6,
         "emulated": {"sizes": [KIB, 16384], "in_flight": [1, 16], "seconds": 0.6, "repeats": 3},
     },
     axes=echo.AXES,

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, fstack, wrk
+from offpath.lab import Experiment, Lab, Table, afresh, fstack, servers, wrk
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
+from offpath.targets import Service
 
-from . import PAPER, ingress, sk_msg
+from . import LINK, PAPER, ingress, sk_msg
 from .ingress import SERIES
 
 if TYPE_CHECKING:
@@ -24,13 +25,14 @@ PAIRS = [("k-ingress", "gateway", 11.4), ("f-ingress", "gateway-f", 3.2)]
 
 METHOD = """\
 wrk runs one thread, keeps each client's connection open, and has 64 bytes echoed. Every ingress \
-has one worker, so at most one core. Within a repeat the series take turns at each point, in \
-shuffled order. All processes and wrk share this machine's cores.
+has one worker, so at most one core. Each repeat deploys all series anew, and they then take \
+turns at each point, in shuffled order. All processes and wrk share this machine's cores.
 
-Offpath's gateway ends HTTP and sends the request over the soft fabric, in place of RDMA, to an \
-engine and on to the function. K-Ingress and F-Ingress are nginx, with no log and with keep-alive \
-on both sides, in front of a second nginx on kernel sockets that echoes by itself. So the \
-baselines have one process behind the ingress where ours has two.
+The same function echoes behind each ingress, so only the way to it differs. Offpath's gateway \
+ends HTTP at the edge and sends the request over the soft fabric, in place of RDMA, to the \
+worker's engine. K-Ingress-style and F-Ingress-style are nginx, with no log and with keep-alive on \
+both sides, which proxies HTTP to a gateway on the worker. In one further series a second nginx \
+echoes by itself, to show how much of the baseline's cost is that gateway and function.
 
 The paper runs its gateway on F-Stack, on a NIC. Here F-Stack drives a tap device, where each \
 packet costs a system call and also crosses the client's kernel stack, so it is slower than the \
@@ -38,37 +40,47 @@ kernel's own sockets. Each baseline is therefore compared with our gateway on th
 device and settings. F-Stack polls a whole core, and is paused while another series has its turn."""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     target, clients, seconds = lab.target, lab.parameters["clients"], lab.parameters["seconds"]
     with fstack.Rig(target) as rig:
-        services = {"gateway": ingress.gateway(target), "k-ingress": ingress.k_ingress(target)}
-        services |= ingress.on_fstack(lab, rig)
+        services = ingress.deploy(lab, rig)
+        origin = servers.nginx_origin(target, "nginx-server", "$args")
+        server = Service(origin.url, {"function": origin.pids["proxy"]})
+        services["nginx-only"] = servers.behind_nginx(target, "nginx-only", server)
         for series, service in services.items():
             ingress.warm_up(lab, series, rig.turn(service), max(clients))
         for point in lab.sweep(clients=clients, series=services):
             service, count = rig.turn(services[point["series"]]), point["clients"]
-            yield point | wrk.load(target, service, ingress.PATH, count, seconds, {}, False)
+            sample = wrk.load(target, service, ingress.PATH, count, seconds, {}, False)
+            yield point | sample | {"fidelity": target.fidelity}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     for baseline, ours, paper in PAIRS:
-        name = SERIES[baseline]
-        faster = f"The gateway serves more requests than {name}, by up to"
-        sooner = f"The gateway's latency is below that of {name}"
+        text = f"The gateway serves more requests than {SERIES[baseline]}, by up to"
         if not samples.where(series=baseline):
-            reason = "F-Stack cannot run here."
-            yield claims.not_measured(faster, f"{paper}×", reason)
-            yield claims.not_measured(sooner, f"{SERIES[ours]} < {name}", reason)
+            yield claims.not_measured(text, f"{paper}×", "F-Stack cannot run here.")
             continue
-        ratios = {
-            count: samples.where(clients=count).ratio("rps", ours, baseline)
-            for count in samples.distinct("clients")
-        }
-        best = max(ratios, key=lambda count: ratios[count].value)
+        most = samples.extreme_ratio(max, "rps", ours, baseline, over=["clients"])
         overall = samples.ratio("rps", ours, baseline).describe("×")
-        note = f"Both on the same sockets. The most is at {best}; over all loads it is {overall}."
-        yield claims.ratio(faster, paper, ratios[best], note)
-        yield claims.order(sooner, samples, "latency_ms", {ours: SERIES[ours], baseline: name})
+        note = (
+            f"Over all loads it is {overall}. Both are on the same sockets, whereas the paper's "
+            "gateway always has F-Stack on a NIC."
+        )
+        yield claims.unless_emulated(samples, "real CPUs", claims.ratio(text, paper, most, note))
+        lag = samples.ratio("latency_ms", baseline, ours)
+        yield claims.check(
+            f"{SERIES[baseline]} takes longer than the gateway",
+            lag,
+            note="In a closed loop this is the ratio of rates again.",
+            holds=lag.low > 1,
+        )
+    yield claims.check(
+        "The gateway's rate against nginx in front of an nginx that echoes by itself",
+        samples.ratio("rps", "gateway", "nginx-only"),
+        note="Over all loads.",
+    )
 
 
 def plot(samples: Samples) -> "Figure":
@@ -90,10 +102,13 @@ EXPERIMENT = Experiment(
     id="nadino/fig13",
     title="Cluster ingress designs",
     source=f"{PAPER}, §4.1.3.",
+    link=LINK,
+    caption="An echo of 64 bytes behind each ingress, which has one worker.",
+    revision=2,
     method=METHOD,
     needs=ingress.NEEDS,
     parameters={"clients": [1, 4, 16, 64, 256], "seconds": 0.9, "repeats": 5, "warm_up": 0.5},
-    quick={"clients": [1, 16, 64], "seconds": 0.3, "repeats": 4, "warm_up": 0.1},
+    quick={"clients": [1, 16, 64], "seconds": 0.3, "repeats": 6, "warm_up": 0.1},
     axes=dict([CLIENTS]),
     measures=dict([RATE, LATENCY, ("cpu_data_plane", "Data-plane CPU (% of a core)")]),
     measure=measure,

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, fstack
+from offpath.lab import Experiment, Lab, Table, afresh, fstack
 from offpath.lab.crowd import Crowd
-from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results import claims, estimates, plots
+from offpath.results.claims import Claim, Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Service, Target
 
-from . import PAPER, ingress, sk_msg
+from . import LINK, PAPER, ingress, sk_msg
 from .ingress import SERIES
 
 if TYPE_CHECKING:
@@ -34,7 +34,8 @@ shows too. The set-ups are those of Figure 13, and CPU is that of the ingress's 
 alone.
 
 The gateway starts with one worker, and its master adds and retires them at 60% and 30% of \
-useful CPU time. K-Ingress has the most that the gateway may have, all the time. The two series \
+useful CPU time. K-Ingress-style has the most that the gateway may have, all the time, and \
+those that are idle cost nothing. So both may use the same cores. The two series \
 on F-Stack have one polling worker each; the paper also scales its F-Ingress, which is not \
 rebuilt here.
 
@@ -92,19 +93,16 @@ def _play(lab: Lab, service: Service) -> Iterator[Sample]:
         yield row | {"rps": requests[index] / interval, "errors": 0 if index else errors}
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    target, most = lab.target, lab.parameters["workers"]
-    workers = {"max": most, "period": f"{round(1000 * lab.parameters['period'])}ms"}
-    with fstack.Rig(target) as rig:
-        services = {
-            "gateway": ingress.gateway(target, workers),
-            "k-ingress": ingress.k_ingress(target, most),
-            **ingress.on_fstack(lab, rig),
-        }
+    period = f"{round(1000 * lab.parameters['period'])}ms"
+    with fstack.Rig(lab.target) as rig:
+        services = ingress.deploy(lab, rig, {"max": lab.parameters["workers"], "period": period})
         for series, service in services.items():
             ingress.check(lab, series, rig.turn(service))
         for point in lab.sweep(series=services):
-            yield from ({**point, **row} for row in _play(lab, rig.turn(services[point["series"]])))
+            for row in _play(lab, rig.turn(services[point["series"]])):
+                yield {**point, **row, "fidelity": lab.target.fidelity}
 
 
 def _at_the_peak(samples: Samples, column: str) -> Samples:
@@ -112,33 +110,38 @@ def _at_the_peak(samples: Samples, column: str) -> Samples:
     return peak.combined(column, fmean, keeping=["series"])
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    ours = samples.where(series="gateway")
-    most = ours.combined("workers", max, keeping=[]).mean("workers")
-    last = ours.where(second=max(ours.distinct("second"))).mean("workers")
-    added, retired = "Workers are added as the load rises", "They are retired when it has gone"
+def _follows_the_load(ours: Samples) -> Claim:
+    text, paper = "The gateway's workers follow the load", "they match it"
+    most = ours.by_repeat("workers", max)
     alone = max(row["useful"] or 0 for row in ours.where(workers=1))
-    if most.value == 1 and alone <= ADD_ABOVE:
+    if max(most) == 1 and alone <= ADD_ABOVE:
         reason = f"The clients never took one worker above {alone:.0f}%; give them more cores."
-        yield claims.not_measured(added, "above 60%", reason)
-        yield claims.not_measured(retired, "below 30%", reason)
-    else:
-        note = "The most workers in each repeat."
-        yield claims.within(added, "above 60%", most, at_least=2, note=note)
-        yield claims.within(retired, "below 30%", last, at_most=1, note="Workers at the end.")
+        return claims.not_measured(text, paper, reason)
+    last = ours.where(second=max(ours.distinct("second"))).by_repeat("workers")
+    swing = estimates.mean([peak - end for peak, end in zip(most, last, strict=True)])
+    note = "How many workers were added under load, and retired again once it had gone."
+    return claims.within(text, paper, swing, at_least=1, note=note)
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    yield _follows_the_load(samples.where(series="gateway"))
+    name = SERIES["k-ingress"]
     note = "With the most clients. The paper's gateway has F-Stack on a NIC, and RDMA behind it."
     rate, cpu = (
         _at_the_peak(samples, it).ratio(it, "gateway", "k-ingress") for it in ("rps", "cpu")
     )
-    yield claims.ratio("The gateway serves more requests than K-Ingress", 5, rate, note)
-    yield claims.within(
-        "It uses less CPU than K-Ingress meanwhile",
-        "much less",
-        cpu,
-        at_most=1,
-        unit="×",
-        note=note,
-    )
+    for claim in [
+        claims.ratio(f"With scaling, the gateway serves more requests than {name}", 5, rate, note),
+        claims.within(
+            f"Meanwhile it uses less CPU than {name}",
+            "much less",
+            cpu,
+            at_most=0.5,
+            unit="×",
+            note=f"{note} Where the clients share its cores, it takes all that they leave.",
+        ),
+    ]:
+        yield claims.unless_emulated(samples, "real CPUs", claim)
 
 
 def plot(samples: Samples) -> "Figure":
@@ -161,18 +164,21 @@ EXPERIMENT = Experiment(
     id="nadino/fig14",
     title="Horizontal scaling of the ingress",
     source=f"{PAPER}, §3.6 and §4.1.3.",
+    link=LINK,
+    caption="Each ingress over time, as clients join one by one and then leave again.",
+    revision=2,
     method=METHOD,
     needs=ingress.NEEDS,
     parameters={
         "clients": 5,
-        "connections": 8,
+        "connections": 32,
         "workers": 4,
         "step": 2.0,
         "interval": 0.5,
         "period": 0.5,
-        "repeats": 3,
+        "repeats": 5,
     },
-    quick={"clients": 2, "step": 0.5, "interval": 0.25, "period": 0.2, "repeats": 4},
+    quick={"clients": 2, "step": 0.5, "interval": 0.25, "period": 0.2, "repeats": 5},
     axes=dict([TIME]),
     measures=dict([RATE, CPU, WORKERS, USEFUL]),
     measure=measure,

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, load
+from offpath.lab import Experiment, Lab, Table, afresh
 from offpath.results import claims, estimates, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import Estimate
-from offpath.results.plots import Panel
+from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, echo, tenants
+from . import LINK, PAPER, echo, tenants
 from .tenants import Tenant
 
 if TYPE_CHECKING:
@@ -26,6 +26,15 @@ TENANTS = {
 LABELS = {name: f"Tenant {name[-1]}, weight {it.weight}" for name, it in TENANTS.items()}
 #: When the first two tenants run, and when all three do.
 TWO, THREE = (20, 90), (90, 150)
+#: The paper's rates under DWRR, each in the middle of its period.
+RATES = [
+    Published("tenant1", TWO[0] / 2, 115_000),
+    Published("tenant1", fmean(TWO), 90_000),
+    Published("tenant2", fmean(TWO), 15_000),
+    Published("tenant1", fmean(THREE), 65_000),
+    Published("tenant2", fmean(THREE), 11_000),
+    Published("tenant3", fmean(THREE), 22_000),
+]
 SETTLE_S = {"fcfs": 30, "dwrr": tenants.SETTLE_S}
 #: The paper says "precisely" and "exactly".
 TOLERANCE = 0.05
@@ -39,8 +48,8 @@ Under FCFS a newcomer waits behind every queued request, so the first {SETTLE_S[
 judged."""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = lab.adapted()
     apps = {scheduler: tenants.deploy(lab, scheduler, TENANTS) for scheduler in SCHEDULERS}
     for point in lab.sweep(scheduler=SCHEDULERS):
         yield from (
@@ -72,21 +81,35 @@ def _starvation(rates: Samples) -> Claim:
     return claims.within(text, "starvation", share, at_most=due / 2, unit="%", note=note)
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    for text, period, tenant in [
-        ("With DWRR and two tenants, tenant 1 gets six times what tenant 2 does", TWO, "tenant1"),
-        ("With three, tenant 1 still gets six times what tenant 2 does", THREE, "tenant1"),
-        ("With three, tenant 3 gets twice what tenant 2 does", THREE, "tenant3"),
+def judge(samples: Samples) -> Iterator[Finding]:
+    two, three = (_rates(samples, "dwrr", period) for period in (TWO, THREE))
+    for text, rates, tenant in [
+        ("With DWRR and two tenants, tenant 1 gets six times what tenant 2 does", two, "tenant1"),
+        ("When tenant 3 joins, it gets twice what tenant 2 does", three, "tenant3"),
     ]:
-        here = _rates(samples, "dwrr", period).ratio("rps", tenant, "tenant2")
+        here = rates.ratio("rps", tenant, "tenant2")
         yield claims.ratio(text, TENANTS[tenant].weight, here, tolerance=TOLERANCE)
     yield _starvation(_rates(samples, "fcfs", THREE))
+    still = three.ratio("rps", "tenant1", "tenant2")
+    yield claims.check(
+        "With three tenants, tenant 1 still gets six times what tenant 2 does",
+        still,
+        holds=abs(still.value / TENANTS["tenant1"].weight - 1) <= TOLERANCE,
+    )
 
 
 def plot(samples: Samples) -> "Figure":
+    paper = {("dwrr", echo.RATE): RATES}
     rows = [
         [
-            Panel(title, samples.where(scheduler=scheduler), tenants.TIME, measure, "time")
+            Panel(
+                title,
+                samples.where(scheduler=scheduler),
+                tenants.TIME,
+                measure,
+                "time",
+                paper=paper.get((scheduler, measure), ()),
+            )
             for scheduler, title in SCHEDULERS.items()
         ]
         for measure in (echo.RATE, tenants.SHARE)
@@ -113,6 +136,9 @@ EXPERIMENT = Experiment(
     id="nadino/fig15",
     title="Weighted sharing among three tenants",
     source=f"{PAPER}, §4.2.",
+    link=LINK,
+    caption="Three tenants come and go on one link, with no scheduler (left) and with DWRR.",
+    revision=2,
     method=METHOD,
     targets=echo.TARGETS,
     parameters={
@@ -123,8 +149,8 @@ EXPERIMENT = Experiment(
         "emulated": {"size": 1024, "in_flight": 576, "seconds": 60, "repeats": 3},
     },
     quick={
-        "seconds": 2.4,
-        "repeats": 4,
+        "seconds": 3.6,
+        "repeats": 5,
         "emulated": {"size": 1024, "in_flight": 576, "seconds": 21, "repeats": 2},
     },
     axes=dict([tenants.TIME]) | {"scheduler": "Scheduler"},

@@ -1,78 +1,106 @@
 """Figure 16: throughput and CPU of three Online Boutique chains on each data plane."""
 
 from collections.abc import Iterator
-from functools import partial
+from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Table
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import Estimate, significant
+from offpath.results.claims import Check, Claim, Finding
+from offpath.results.estimates import significant
 from offpath.results.samples import Samples
 
-from . import PAPER, boutique, sk_msg
-from .boutique import CHAINS, SERIES
+from . import LINK, PAPER, boutique, sk_msg
+from .boutique import CHAINS, ON_DPU, PLANES, PROXIED, SERIES
 from .sk_msg import SK_MSG
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+RATE = ("rps", "Requests a second")
+CPU = ("cpu_data_plane", "Data-plane CPU (% of a core)")
+DEVICE = "two BlueFields"
 #: The paper's comparisons start at this load.
 LEAST_CLIENTS = 20
+#: How many times each baseline's rate the paper's engine on the DPU serves.
+DPU_LEADS = {"spright": (2.4, 4.1), "fuyao": (2.1, 4.1), "nightcore": (5.1, 20.9)}
+#: Up to how many times the CPU of the paper's engine on the host each uses, and what that rests on.
 MORE_CPU = {
-    "spright": ("SPRIGHT", 1.58),
-    "fuyao-k": ("FUYAO-K", 3.5),
-    "nightcore": ("NightCore", 2.17),
+    "spright": (1.58, "The paper's engine leaves its copies to an RNIC; the soft fabric does not."),
+    "fuyao": (3.5, "FUYAO's receivers poll and its worker ends HTTP; neither is so here."),
+    "nightcore": (2.17, "NightCore handles HTTP twice; behind our gateway it is handled once."),
 }
 
 
-def _most_cpu(samples: Samples, series: str) -> Estimate:
-    """The paper says "up to", so this is the chain with the largest ratio."""
-    ratios = [samples.where(chain=it).ratio("cpu_data_plane", series, "engine") for it in CHAINS]
-    return max(ratios, key=lambda ratio: ratio.value)
+def _dpu_lead(loaded: Samples, baseline: str) -> Claim:
+    text, paper = f"The engine on the DPU serves more than {SERIES[baseline]}", DPU_LEADS[baseline]
+    if not loaded.where(series=baseline):
+        return claims.needs_hardware(text, "{}–{}×".format(*paper), DEVICE)
+    note = f"Both behind our gateway, over all chains and from {LEAST_CLIENTS} clients up."
+    if loaded.where(series=ON_DPU):
+        claim = claims.ratio(text, paper, loaded.ratio("rps", ON_DPU, baseline), note)
+        return claims.only_on_hardware(loaded, DEVICE, claim, "a virtual DPU")
+    note += boutique.with_ingress(loaded, baseline, "rps")
+    note += " Table 2 judges the engine on the host, by the paper's own figures for it."
+    claim = claims.ratio(text, paper, loaded.ratio("rps", "engine", baseline), note)
+    return claims.stood_in(claim, DEVICE, "the engine on the host")
 
 
-def _sk_msg_throttles(samples: Samples) -> Claim:
-    text = f"Above {LEAST_CLIENTS} clients SK_MSG throttles the engine"
-    rising = {SK_MSG: "SK_MSG", "engine": "rings"}
-    if not samples.where(series=SK_MSG):
-        return claims.not_measured(text, " < ".join(rising.values()), "This user cannot load eBPF.")
-    busy = Samples(sample for sample in samples if sample["clients"] > LEAST_CLIENTS)
-    note = (
-        "The paper's reason for the DPU's lead, tried with both engines on the host: on rings it "
-        f"serves {busy.ratio('rps', 'engine', SK_MSG).describe('×')} as many requests."
-    )
-    return claims.order(text, busy, "rps", rising, note)
+def _offload(busy: Samples) -> Claim:
+    text = f"Above {LEAST_CLIENTS} clients the engine serves more on the DPU than on the host"
+    if not busy.where(series=ON_DPU):
+        return claims.needs_hardware(text, "1.3–1.8×", DEVICE)
+    host = SK_MSG if busy.where(series=SK_MSG) else "engine"
+    note = f"Against “{SERIES[host]}”. The paper's engine on the host is on SK_MSG."
+    claim = claims.ratio(text, (1.3, 1.8), busy.ratio("rps", ON_DPU, host), note)
+    return claims.only_on_hardware(busy, DEVICE, claim, "a virtual DPU")
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def _more_cpu(loaded: Samples, baseline: str) -> Claim:
+    text = f"{SERIES[baseline]} uses more CPU than the engine on the host, by up to"
+    paper, reason = MORE_CPU[baseline]
+    if not loaded.where(series=baseline):
+        return claims.not_measured(text, f"{paper}×", f"It is missing: {boutique.NO_WRITES}.")
+    most = loaded.extreme_ratio(max, CPU[0], baseline, "engine", over=["chain", "clients"])
+    note = f"Gateway and engines, at equal numbers of clients and not equal throughput. {reason}"
+    return claims.unless_emulated(loaded, "real CPUs", claims.ratio(text, paper, most, note))
+
+
+def _steps(loaded: Samples) -> Iterator[Check]:
+    """Each changes one thing."""
+    for text, top, bottom in [
+        ("The ingress's step: our gateway against nginx, on the same engine", "engine", "engine-k"),
+        ("The ingress's step with both on F-Stack", "gateway-f", "engine-f"),
+        ("The data plane's step behind nginx: against SPRIGHT-style", "engine-k", "spright-k"),
+        ("The data plane's step behind nginx: against FUYAO-style", "engine-k", "fuyao-k"),
+        ("The data plane's step behind nginx: against HTTP services", "engine-k", "http"),
+        ("The channel's step: rings against SK_MSG, on the same engine", "engine", SK_MSG),
+    ]:
+        if loaded.where(series=bottom):
+            yield claims.check(text, loaded.ratio("rps", top, bottom), note="In requests a second.")
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
     loaded = Samples(sample for sample in samples if sample["clients"] >= LEAST_CLIENTS)
-    lead = partial(loaded.ratio, "rps")
-    yield claims.ratio(
-        "The engine serves more requests than SPRIGHT",
-        (2.4, 4.1),
-        lead("engine", "spright"),
-        f"Geometric mean over the chains and the loads from {LEAST_CLIENTS} clients up."
-        + boutique.spright_f(loaded, lead),
-    )
-    yield claims.ratio(
-        "The engine serves more requests than NightCore",
-        (5.1, 20.9),
-        lead("engine", "nightcore"),
-        "NightCore-style crosses no node for a call, and shares our gateway and library.",
-    )
-    yield boutique.fuyao_f("The engine serves more requests than FUYAO-F", (2.1, 4.1), loaded, lead)
-    for series, (name, paper) in MORE_CPU.items():
-        text = f"{name}'s data plane uses more CPU than the engine on the host, by up to"
-        if not loaded.where(series=series):
-            yield boutique.no_fuyao(text, f"{paper}×")
-            continue
-        yield claims.ratio(
-            text,
-            paper,
-            _most_cpu(loaded, series),
-            "Ingress, gateway and engines at equal numbers of clients, not equal throughput.",
-        )
-    yield _sk_msg_throttles(samples)
-    busy = Samples(sample for sample in samples if sample["clients"] > LEAST_CLIENTS)
-    text = "Above 20 clients the engine serves more on the DPU than on the host"
-    yield boutique.on_dpu(text, (1.3, 1.8), busy, partial(busy.ratio, "rps"))
+    yield from (_more_cpu(loaded, baseline) for baseline in MORE_CPU)
+    yield from (_dpu_lead(loaded, baseline) for baseline in DPU_LEADS)
+    yield _offload(Samples(sample for sample in samples if sample["clients"] > LEAST_CLIENTS))
+    yield from _steps(loaded)
+
+
+def plot(samples: Samples) -> "Figure":
+    planes, steps = boutique.only(samples, *PLANES), boutique.only(samples, "engine", *PROXIED)
+    rows = [
+        [
+            plots.Panel(title.format(name), own.where(chain=chain), boutique.CLIENTS, y, "linear")
+            for chain, name in CHAINS.items()
+        ]
+        for title, own, y in [
+            ("{}", planes, RATE),
+            ("{}", planes, CPU),
+            ("{}, by ingress", steps, RATE),
+        ]
+    ]
+    return plots.panel_grid(rows, SERIES, share_y=True)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -93,29 +121,21 @@ EXPERIMENT = Experiment(
     id="nadino/fig16",
     title="Online Boutique, throughput and CPU",
     source=f"{PAPER}, §4.3.",
+    link=LINK,
+    caption=(
+        "Throughput (top) and CPU (middle) of each data plane behind the same ingress, our "
+        "gateway. The third row adds the other step: the same data planes behind nginx."
+    ),
+    revision=2,
     method=boutique.METHOD,
     needs=boutique.NEEDS,
     missing=boutique.MISSING,
     parameters={"clients": [1, 20, 40, 60, 80], "seconds": 0.9, "repeats": 5, "warm_up": 0.5},
-    quick={"clients": [20, 80], "seconds": 0.2, "repeats": 4, "warm_up": 0.1},
+    quick={"clients": [20, 80], "seconds": 0.2, "repeats": 5, "warm_up": 0.1},
     axes=boutique.AXES,
-    measures={
-        "rps": "Requests a second",
-        "cpu_data_plane": "Data-plane CPU (% of a core)",
-        "cpu_us_per_request": "CPU a request (µs)",
-    },
+    measures=dict([RATE, CPU, ("cpu_us_per_request", "CPU a request (µs)")]),
     measure=boutique.measure,
     judge=judge,
-    plot=partial(
-        plots.line_grid,
-        x=("clients", "Clients"),
-        rows={
-            "rps": "Requests a second",
-            "cpu_data_plane": "Data-plane CPU\n(% of a core)",
-            "cpu_us_per_request": "CPU a request, with\nfunctions (µs)",
-        },
-        columns=("chain", CHAINS),
-        series=SERIES,
-    ),
+    plot=plot,
     tabulate=tabulate,
 )

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, load
+from offpath.lab import Experiment, Lab, Table, afresh
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.plots import Panel
+from offpath.results.claims import Finding
+from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples, jain
 
-from . import PAPER, echo, tenants
+from . import LINK, PAPER, echo, tenants
 from .tenants import Tenant
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ TENANTS = {
     )
     for index in range(COUNT)
 }
+#: The paper's requests a second in all. It sets its engine to this, so it is drawn and not judged.
+TOTAL = 110_000
 LABELS = {name: f"Tenant {name[-1]}" for name in TENANTS}
 
 METHOD = f"""\
@@ -34,12 +36,12 @@ they came. Every second one keeps twice as many requests in flight, so that equa
 scheduler's doing and not the load's."""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab = lab.adapted()
     clients = tenants.deploy(lab, "dwrr", TENANTS)
-    on_dpu = {"fidelity": lab.target.fidelity} if lab.target.has_dpu else {}
     for point in lab.sweep(scheduler=["dwrr"]):
-        yield from ({**point, **on_dpu, **row} for row in tenants.play(lab, clients, TENANTS))
+        for row in tenants.play(lab, clients, TENANTS):
+            yield {**point, **row, "fidelity": lab.target.fidelity}
 
 
 def _periods(samples: Samples) -> Samples:
@@ -56,7 +58,7 @@ def _periods(samples: Samples) -> Samples:
     return Samples(rows)
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     periods = _periods(samples)
     yield claims.within(
         "The tenants that are present get equal shares",
@@ -65,31 +67,31 @@ def judge(samples: Samples) -> Iterator[Claim]:
         at_least=0.99,
         note="Jain's index, in each repeat's least fair period.",
     )
-    totals = periods.combined("rps", fmean, keeping=["tenants"])
-    yield claims.ratio(
+    claim = claims.ratio(
         "Six tenants are served as much in all as three",
         1,
-        totals.ratio("rps", 6, 3, by="tenants"),
+        periods.ratio("rps", 6, 3, by="tenants"),
         "Each tenant adds two processes, which here take their CPU time from the engines' cores.",
+        tolerance=0.1,
     )
-    claim = claims.within(
-        "One DPU core sustains that total",
-        "110,000/s",
-        totals.mean("rps"),
-        at_least=110_000,
-        unit="/s",
+    yield claims.unless_emulated(samples, "real CPUs", claim)
+    yield claims.check(
+        "Requests a second in all, over the whole timeline",
+        periods.mean("rps"),
+        "/s",
+        f"The paper sets its engine to {TOTAL:,}, on one DPU core.",
     )
-    yield claims.only_on_hardware(samples, "two BlueFields", claim)
 
 
 def plot(samples: Samples) -> "Figure":
     total = Samples(
         {**row, "series": "total"} for row in samples.combined("rps", sum, keeping=["second"])
     )
+    paper = [Published("total", None, TOTAL)]
     panels = [
         Panel("Each tenant", samples, tenants.TIME, echo.RATE, "time"),
         Panel("Their shares", samples, tenants.TIME, tenants.SHARE, "stack"),
-        Panel("All together", total, tenants.TIME, echo.RATE, "time"),
+        Panel("All together", total, tenants.TIME, echo.RATE, "time", paper=paper),
     ]
     return plots.panel_grid([panels], LABELS | {"total": "Total"})
 
@@ -98,7 +100,7 @@ def tabulate(samples: Samples) -> Table:
     periods, rows = _periods(samples), []
     for count in periods.distinct("tenants"):
         own = periods.where(tenants=count)
-        total = own.combined("rps", fmean, keeping=[]).mean("rps")
+        total = own.mean("rps")
         rows.append([str(count), total.describe(), f"{min(row['jain'] for row in own):.4f}"])
     return Table("By number of tenants", ["Tenants", "Requests a second", "Least Jain index"], rows)
 
@@ -107,6 +109,9 @@ EXPERIMENT = Experiment(
     id="nadino/fig17",
     title="Equal sharing among six tenants",
     source=f"{PAPER}, appendix A.",
+    link=LINK,
+    caption="Six tenants of equal weight join one link one by one, and leave in the same order.",
+    revision=2,
     method=METHOD,
     targets=echo.TARGETS,
     parameters={
@@ -117,7 +122,7 @@ EXPERIMENT = Experiment(
         "emulated": {"size": 1024, "in_flight": 384, "seconds": 110, "repeats": 3},
     },
     quick={
-        "seconds": 4.4,
+        "seconds": 5.5,
         "repeats": 6,
         "emulated": {"size": 1024, "in_flight": 384, "seconds": 44, "repeats": 2},
     },

@@ -1,18 +1,19 @@
 """Figure 9: the round trip of a descriptor between functions and their engine, by channel."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from offpath import apps
 from offpath.lab import Experiment, Lab, Table
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Place
 from offpath.targets.target import own_pid
 
-from . import PAPER, sk_msg
+from . import LINK, PAPER, sk_msg
 from .sk_msg import SK_MSG
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ SET_UPS = {
     "comch-poll": ("comch-poll", "poll"),
 }
 PROGRAM = "offpath-bench-channel"
+DEVICE = "a BlueField, for Comch"
+#: The most functions that Comch-P serves in the paper before it overloads.
+MOST_POLLERS = 6
 METHOD = """\
 Each function is a process that sends one 16-byte descriptor at a time to the node's engine and \
 waits for one back. It does so by calling itself, so the times include the function library and \
@@ -39,10 +43,10 @@ the engine's routing, but no payload is touched. The round trip is the mean: fun
 round trips. Every sample is a fresh deployment.
 
 The engine polls. Functions on the polled ring do too; all others sleep in epoll. The paper's \
-claims were measured on DOCA Comch, across PCIe. Here they are judged on its analogues in shared \
-memory: the event ring for Comch-E and the polled ring for Comch-P. TCP is on loopback, and SK_MSG \
-is the same pair of sockets with an eBPF program that bypasses TCP. The engine is pinned to one of \
-this machine's cores, and the functions share the rest.
+claims were measured on DOCA Comch, across PCIe. Without it they are not judged, and rings in \
+shared memory stand in: the event ring for Comch-E, the polled one for Comch-P. TCP is on \
+loopback, and SK_MSG is the same pair of sockets with an eBPF program that bypasses TCP. The \
+engine is pinned to one of this machine's cores, and the functions share the rest.
 
 On an inventory those series run on the first worker. If it has a DPU, there are also series whose \
 engine runs there, unpinned. TCP then crosses the inventory's `link`."""
@@ -86,61 +90,51 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield point | {"cores": cores, "rate": rate, "rtt_us": 1e6 * point["functions"] / rate}
 
 
-def _overload(samples: Samples) -> Claim:
-    text = "Polling overloads when functions outnumber their cores, and falls behind events"
-    cores = samples.distinct("cores")[0]
-    crowded = Samples(sample for sample in samples if sample["functions"] >= cores)
-    if not crowded:
-        reason = f"With {cores} cores, every function had one to itself."
-        return claims.not_measured(text, "beyond six functions", reason)
-    slowdown = crowded.ratio("rtt_us", "polled", "event").describe("×")
-    note = (
-        f"In the paper that is beyond six functions; here beyond {cores - 1}, where the polled "
-        f"ring takes {slowdown} as long. Pollers that share a core wait whole time slices, "
-        "which a mean hides. The paper blames an epoll inside Comch-P; rings have none."
-    )
-    return claims.order(
-        text, crowded, "rtt_us", {it: SERIES[it] for it in ("event", "polled")}, note
-    )
-
-
-def _across_pcie(samples: Samples) -> Iterator[Claim]:
-    if not samples.where(series="comch-poll"):
-        text = "Comch-P and Comch-E themselves beat TCP across PCIe"
-        yield claims.needs_hardware(text, "over 8×; 2.7–3.8×", "a BlueField")
-        return
-    note = "TCP crosses the inventory's `link`, which by default is the slow tmfifo."
-    polled = samples.where(functions=1).ratio("rtt_us", "tcp-dpu", "comch-poll")
-    text = "Comch-P beats TCP across PCIe"
-    yield claims.within(text, "over 8×", polled, at_least=8, unit="×", note=note)
-    events = samples.ratio("rtt_us", "tcp-dpu", "comch-event")
-    yield claims.ratio("Comch-E beats TCP across PCIe", (2.7, 3.8), events, note)
-
-
-def judge(samples: Samples) -> Iterator[Claim]:
-    yield claims.within(
-        "A polled channel's round trip is shorter than TCP's",
-        "over 8×",
-        samples.where(functions=1).ratio("rtt_us", "tcp", "polled"),
-        at_least=8,
-        unit="×",
-        note="The polled ring in place of Comch-P, with one function.",
-    )
-    yield _overload(samples)
+def _claims(samples: Samples, tcp: str, event: str, polled: str) -> Iterator[Claim]:
     yield claims.ratio(
-        "An event-driven channel's round trip is shorter than TCP's",
-        (2.7, 3.8),
-        samples.ratio("rtt_us", "tcp", "event"),
-        "The event ring in place of Comch-E; geometric mean over the numbers of functions.",
+        "Comch-P's round trip is shorter than TCP's",
+        8,
+        samples.where(functions=1).ratio("rtt_us", tcp, polled),
+        "With one function. The paper says “over 8×”.",
     )
-    yield from _across_pcie(samples)
+    yield claims.ratio(
+        "Comch-E's round trip is shorter than TCP's",
+        (2.7, 3.8),
+        samples.ratio("rtt_us", tcp, event),
+        "Geometric mean over the numbers of functions.",
+    )
+    most = max(samples.distinct("functions"))
+    text, paper = "Comch-P overloads beyond six functions", "it overloads"
+    if most <= MOST_POLLERS or not samples.where(functions=MOST_POLLERS):
+        yield claims.not_measured(text, paper, "The sweep must have six functions, and more.")
+        return
+    change = samples.where(series=polled).ratio("rate", most, MOST_POLLERS, by="functions")
+    note = f"The rate with {most} against six. The paper blames an epoll inside Comch-P."
+    yield claims.within(text, paper, change, at_most=1, unit="×", note=note)
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    if samples.where(series="comch-poll"):
+        note = " TCP crosses the inventory's `link`, which by default is the slow tmfifo."
+        for claim in _claims(samples, "tcp-dpu", "comch-event", "comch-poll"):
+            yield replace(claim, note=claim.note + note)
+    else:
+        for claim in _claims(samples, "tcp", "event", "polled"):
+            yield claims.stood_in(claim, DEVICE, "rings in shared memory")
+    if samples.where(series=SK_MSG):
+        lag = samples.ratio("rtt_us", SK_MSG, "event")
+        yield claims.check("SK_MSG's round trip against the event ring's", lag)
 
 
 def plot(samples: Samples) -> "Figure":
+    in_ms = Samples({**sample, "rtt_ms": sample["rtt_us"] / 1000} for sample in samples)
+    measures = {
+        "Latency": ("rtt_ms", "Round trip (ms)"),
+        "Throughput": ("rate", "Round trips a second"),
+    }
     x = ("functions", "Functions")
-    latency = plots.Panel("Latency", samples, x, ("rtt_us", "Round trip (µs)"), log_y=True)
-    rate = plots.Panel("Throughput", samples, x, ("rate", "Round trips a second"), log_y=True)
-    return plots.panel_grid([[latency, rate]], SERIES)
+    panels = [plots.Panel(title, in_ms, x, y, "linear", True) for title, y in measures.items()]
+    return plots.panel_grid([panels], SERIES)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -160,10 +154,12 @@ EXPERIMENT = Experiment(
     id="nadino/fig9",
     title="Descriptor channels, round trip and rate",
     source=f"{PAPER}, §3.5.4.",
+    link=LINK,
+    caption="Functions exchange 16-byte descriptors with one polling engine, over each channel.",
     method=METHOD,
     needs=[PROGRAM, "taskset"],
     parameters={"functions": [1, 2, 4, 6, 8, 10], "seconds": 0.45, "repeats": 5},
-    quick={"functions": [1, 2, 4, 8], "seconds": 0.05, "repeats": 8},
+    quick={"functions": [1, 2, 6, 8], "seconds": 0.1, "repeats": 5},
     axes={"functions": "Functions"},
     measures={"rtt_us": "Round trip (µs)", "rate": "Round trips a second"},
     measure=measure,

@@ -6,50 +6,43 @@ from typing import Any
 from offpath import apps, installation
 from offpath.errors import OffpathError
 from offpath.lab import Lab, fstack, servers, wrk
-from offpath.targets import Service, Target
+from offpath.targets import Service
 
 SERIES = {
     "gateway": "Offpath gateway",
-    "k-ingress": "K-Ingress",
+    "k-ingress": "K-Ingress-style",
     "gateway-f": "Offpath gateway on F-Stack",
-    "f-ingress": "F-Ingress",
+    "f-ingress": "F-Ingress-style",
+    "nginx-only": "nginx in front of nginx",
 }
 NEEDS = ["wrk", "nginx"]
 TEXT = "0123456789abcdef" * 4
 PATH = f"/echo?{TEXT}"
 
 
-def _echo(workers: Mapping[str, Any]) -> apps.Manifest:
-    app = apps.check(installation.example("echo"))
-    app["gateway"]["workers"] = dict(workers)
-    return app
+def ends_http_on_worker(rig: fstack.Rig, name: str, app: apps.Manifest) -> Service:
+    """The app as a proxy needs it (Figure 4, left): its gateway is on its first worker."""
+    return rig.deploy_behind(name, {**app, "gateway": {**app["gateway"], "node": app["nodes"][0]}})
 
 
-def gateway(target: Target, workers: Mapping[str, Any] = {}) -> Service:
-    """On the kernel's sockets. `workers` is the manifest's `[gateway.workers]`."""
-    return target.deploy("gateway", _echo(workers))
+def deploy(lab: Lab, rig: fstack.Rig, workers: Mapping[str, Any] = {}) -> dict[str, Service]:
+    """One echo function behind each ingress. `workers` is the manifest's `[gateway.workers]`.
 
-
-def _server(target: Target, name: str, on_all_addresses: bool = False) -> Service:
-    """The paper's HTTP server function. One nginx process is the fastest that there is here."""
-    origin = servers.nginx_origin(target, name, "$args", on_all_addresses)
-    return Service(origin.url, {"function": origin.pids["proxy"]})
-
-
-def k_ingress(target: Target, workers: int = 1) -> Service:
-    return servers.behind_nginx(target, "k-ingress", _server(target, "k-server"), workers)
-
-
-def on_fstack(lab: Lab, rig: fstack.Rig) -> dict[str, Service]:
-    """The two series on F-Stack, one worker each. If they cannot run, the report says why."""
+    Those on F-Stack have one worker each. If they cannot run, the report says why.
+    """
+    target, app = lab.target, apps.check(installation.example("echo"))
+    scaled = {**app, "gateway": {**app["gateway"], "workers": dict(workers)}}
+    server = ends_http_on_worker(rig, "server", scaled)
+    services = {
+        "gateway": target.deploy_on_hosts("gateway", scaled),
+        "k-ingress": servers.behind_nginx(target, "k-ingress", server, workers.get("max", 1)),
+    }
     if rig.obstacle:
         lab.missing[f"{SERIES['f-ingress']}, {SERIES['gateway-f']}"] = f"{rig.obstacle}."
-        return {}
-    server = _server(lab.target, "f-server", on_all_addresses=True)
-    return {
-        "gateway-f": rig.gateway("gateway-f", _echo({})),
-        "f-ingress": rig.behind_nginx("f-ingress", server),
-    }
+    else:
+        services["gateway-f"] = rig.gateway("gateway-f", app)
+        services["f-ingress"] = rig.behind_nginx("f-ingress", server)
+    return services
 
 
 def check(lab: Lab, series: str, service: Service) -> None:

@@ -2,17 +2,22 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import partial
+from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Table
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import Estimate, significant
+from offpath.results.claims import Claim, Finding
+from offpath.results.estimates import significant
+from offpath.results.plots import Panel, Published
 from offpath.results.samples import Samples
 
-from . import PAPER, boutique, sk_msg
-from .boutique import CHAINS, SERIES
+from . import LINK, PAPER, boutique, sk_msg
+from .boutique import CHAINS, ON_DPU, PLANES, PROXIED, SERIES
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LATENCY = ("latency_ms", "Mean latency (ms)")
 CLIENTS = [20, 60, 80]
 CELLS = list(itertools.product(CHAINS, CLIENTS))
 #: The paper's milliseconds, in the order of CELLS.
@@ -25,58 +30,80 @@ PUBLISHED = {
     "SPRIGHT": [2.66, 7.78, 10.4, 2.69, 7.95, 10.6, 3.27, 9.62, 12.8],
     "NightCore": [10.8, 32.4, 42.8, 22.2, 65.1, 89.5, 18.4, 55.2, 73.4],
 }
-#: Our engine runs on host cores, so this is its row.
-ON_HOST = "NADINO (CNE)"
-#: The row that each baseline stands for.
-ROWS = {"spright": "SPRIGHT", "fuyao-k": "FUYAO-K", "nightcore": "NightCore"}
+#: The row that each series stands for.
+ROWS = {
+    "engine": "NADINO (CNE)",
+    ON_DPU: "NADINO (DNE)",
+    "spright": "SPRIGHT",
+    "fuyao": "FUYAO-F",
+    "fuyao-k": "FUYAO-K",
+    "nightcore": "NightCore",
+}
+#: Each baseline, our engine on the host behind the same ingress, and that ingress.
+PAIRS = [
+    ("spright", "engine", "our gateway"),
+    ("fuyao", "engine", "our gateway"),
+    ("fuyao-k", "engine-k", "nginx"),
+    ("nightcore", "engine", "our gateway"),
+]
 
 
-def _span(top: list[float], bottom: list[float]) -> tuple[float, float]:
-    ratios = [above / below for above, below in zip(top, bottom, strict=True)]
-    return min(ratios), max(ratios)
+def _lag(samples: Samples, baseline: str, ours: str, ingress: str) -> Claim:
+    name = SERIES[baseline.removesuffix("-k")]
+    text = f"{name} takes longer than the engine on the host, both behind {ingress}"
+    cells = zip(PUBLISHED[ROWS[baseline]], PUBLISHED[ROWS["engine"]], strict=True)
+    ratios = [theirs / own for theirs, own in cells]
+    paper = min(ratios), max(ratios)
+    if not samples.where(series=baseline):
+        reason = f"It is missing: {boutique.NO_WRITES}."
+        return claims.not_measured(text, "{:.3g}–{:.3g}×".format(*paper), reason)
+    note = (
+        f"The range of the paper's nine cells for {ROWS[baseline]}, and the geometric mean of "
+        "ours. The paper's figure includes the gain from its ingress."
+    )
+    note += boutique.with_ingress(samples, baseline, "latency_ms")
+    if baseline == "nightcore":
+        note += " It crosses no node for a call, and on one machine a second node brings no cores."
+    return claims.ratio(text, paper, samples.ratio("latency_ms", baseline, ours), note)
 
 
-def _stated(top: str, bottom: str) -> str:
-    return "{:.3g}–{:.3g}×".format(*_span(PUBLISHED[top], PUBLISHED[bottom]))
-
-
-def judge(samples: Samples) -> Iterator[Claim]:
-    def lag(ours: str, baseline: str) -> Estimate:
-        return samples.ratio("latency_ms", baseline, ours)
-
-    # SPRIGHT and FUYAO-K change places from cell to cell, so the table has two orders.
-    for middle in ("spright", "fuyao-k"):
-        rising = {"engine": "engine", middle: ROWS[middle], "nightcore": ROWS["nightcore"]}
-        text = f"Latency is in the table's order, around {ROWS[middle]}"
-        if samples.where(series=middle):
-            yield claims.order(text, samples, "latency_ms", rising)
-        else:
-            yield boutique.no_fuyao(text, " < ".join(rising.values()))
-    for series, row in ROWS.items():
-        text = f"{row} takes longer than the engine on the host"
-        if not samples.where(series=series):
-            yield boutique.no_fuyao(text, _stated(row, ON_HOST))
-            continue
-        yield claims.ratio(
-            text,
-            _span(PUBLISHED[row], PUBLISHED[ON_HOST]),
-            lag("engine", series),
-            "The range of the paper's nine cells, and the geometric mean of ours."
-            + (boutique.spright_f(samples, lag) if series == "spright" else ""),
+def judge(samples: Samples) -> Iterator[Finding]:
+    # These keep their places in all nine cells. FUYAO's rows change places with SPRIGHT's.
+    rising = {it: SERIES[it] for it in ("engine", "spright", "nightcore")}
+    order = claims.order("Latency is in the table's order", samples, "latency_ms", rising)
+    for claim in [order, *(_lag(samples, *pair) for pair in PAIRS)]:
+        yield claims.unless_emulated(samples, "real CPUs", claim)
+    yield claims.check(
+        "The ingress's step: latency behind nginx against our gateway, on the same engine",
+        samples.ratio("latency_ms", "engine-k", "engine"),
+    )
+    busy = Samples(sample for sample in samples if sample["clients"] > CLIENTS[0])
+    if busy.where(series=ON_DPU):
+        lag = busy.ratio("latency_ms", "engine", ON_DPU)
+        yield claims.check(
+            f"Above {CLIENTS[0]} clients the engine takes longer on the host than on the DPU",
+            lag,
+            note="In a closed loop this is the ratio of rates, which Figure 16 scores.",
+            holds=lag.low > 1 if samples.distinct("fidelity") == ["hardware"] else None,
         )
-    yield boutique.fuyao_f(
-        "FUYAO-F takes longer than the engine on the host",
-        _span(PUBLISHED["FUYAO-F"], PUBLISHED[ON_HOST]),
-        samples,
-        lag,
-    )
-    yield claims.ratio(
-        "The engine's latency grows from 20 to 80 clients",
-        _span(PUBLISHED[ON_HOST][2::3], PUBLISHED[ON_HOST][0::3]),
-        samples.where(series="engine").ratio("latency_ms", 80, 20, by="clients"),
-    )
-    text = "The engine takes longer on the host than on the DPU, except at light load"
-    yield boutique.on_dpu(text, _span(PUBLISHED[ON_HOST], PUBLISHED["NADINO (DNE)"]), samples, lag)
+
+
+def plot(samples: Samples) -> "Figure":
+    def panel(title: str, chain: str, series: list[str]) -> Panel:
+        paper = [
+            Published(name, clients, PUBLISHED[row][CELLS.index((chain, clients))])
+            for name, row in ROWS.items()
+            if name in series and samples.where(series=name)
+            for clients in CLIENTS
+        ]
+        own = boutique.only(samples, *series).where(chain=chain)
+        return Panel(title, own, boutique.CLIENTS, LATENCY, "linear", log_y=True, paper=paper)
+
+    rows = [
+        [panel(title.format(name), chain, series) for chain, name in CHAINS.items()]
+        for title, series in [("{}", [*PLANES]), ("{}, by ingress", ["engine", *PROXIED])]
+    ]
+    return plots.panel_grid(rows, SERIES, share_y=True)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -99,21 +126,21 @@ EXPERIMENT = Experiment(
     id="nadino/table2",
     title="Online Boutique, mean latency",
     source=f"{PAPER}, §4.3.",
+    link=LINK,
+    caption=(
+        "Mean latency of each data plane behind our gateway (top), and behind nginx (bottom). "
+        "The paper's values for the engine are those on the host, NADINO (CNE)."
+    ),
+    revision=2,
     method=boutique.METHOD,
     needs=boutique.NEEDS,
     missing=boutique.MISSING,
     parameters={"clients": CLIENTS, "seconds": 0.9, "repeats": 5, "warm_up": 0.5},
-    quick={"seconds": 0.15, "repeats": 4, "warm_up": 0.1},
+    quick={"seconds": 0.2, "repeats": 4, "warm_up": 0.1},
     axes=boutique.AXES,
-    measures={"latency_ms": "Mean latency (ms)", "p99_ms": "99th percentile (ms)"},
+    measures=dict([LATENCY, ("p99_ms", "99th percentile (ms)")]),
     measure=boutique.measure,
     judge=judge,
-    plot=partial(
-        plots.line_grid,
-        x=("clients", "Clients"),
-        rows={"latency_ms": "Mean latency (ms)"},
-        columns=("chain", CHAINS),
-        series=SERIES,
-    ),
+    plot=plot,
     tabulate=tabulate,
 )

@@ -19,7 +19,8 @@ SHARE = ("percent", "Share of the link (%)")
 METHOD = f"""\
 Each tenant has an echo client on one worker and a server on the other, and counts its replies in \
 each {STEP_S} s of the paper's timeline. The timeline is compressed into the parameter `seconds`; \
-rates are by the real second. The first {SETTLE_S} s after a tenant joins or leaves are drawn but \
+rates are by the real second. Each repeat is a new deployment. The \
+first {SETTLE_S} s after a tenant joins or leaves are drawn but \
 not judged. When a tenant leaves, its queued requests expire.
 
 The paper sets its engine to sustain 110,000 requests a second on one DPU core. Nothing is capped \

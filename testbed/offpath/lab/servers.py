@@ -114,13 +114,10 @@ def nginx_command(target: Target, name: str, config: str, program: str = "nginx"
     return [program, "-p", ".", "-e", "stderr", "-c", target.write(f"{name}.conf", config)]
 
 
-def nginx_origin(
-    target: Target, name: str, body: str = "ok", on_all_addresses: bool = False
-) -> Service:
+def nginx_origin(target: Target, name: str, body: str = "ok") -> Service:
     """nginx answering by itself on the first worker, with `body`, which may name variables."""
     address = target.reserve_address(Place(0))
-    listen = address.rpartition(":")[2] if on_all_addresses else address
-    config = _NGINX.format(name=name, address=listen, upstream="", action=f'return 200 "{body}";')
+    config = _NGINX.format(name=name, address=address, upstream="", action=f'return 200 "{body}";')
     pid = target.start(name, nginx_command(target, name, config), address, Place(0))
     return Service(f"http://{address}", {"proxy": [pid]})
 
