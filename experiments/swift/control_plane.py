@@ -4,8 +4,11 @@ import statistics
 from collections.abc import Sequence
 
 from offpath.lab.verbs import Round
+from offpath.results import claims
+from offpath.results.claims import Claim
+from offpath.results.samples import Samples
 
-#: The paper's critical path, with a short label for each verb.
+#: The critical path, with a short label for each verb.
 PATH = {
     "ibv_get_device_list": "List devices",
     "ibv_open_device": "Open device",
@@ -15,7 +18,7 @@ PATH = {
     "ibv_create_qp": "Create QP",
     "ibv_modify_qp": "Modify QP",
 }
-DEVICE = "a ConnectX NIC"
+OPEN = "ibv_open_device"
 
 METHOD = """\
 `offpath verbs profile` starts one new process after another. Each opens the device, registers \
@@ -25,7 +28,11 @@ exchange addresses are left out, as the paper leaves out its handshake.
 
 The paper's time goes to mlx5, which reads /proc/cpuinfo as it opens a device. Soft-RoCE does not. \
 On vm the time goes to listing the devices, where libibverbs loads every provider that is \
-installed, under emulation and from a 9p share."""
+installed, under emulation and from a 9p share. So times are judged only on a ConnectX NIC."""
+
+
+def on_mlx5(samples: Samples, claim: Claim) -> Claim:
+    return claims.only_on_hardware(samples, "a ConnectX NIC", claim, by="another RDMA device")
 
 
 def mean_us(rounds: Sequence[Round], verb: str, time: str) -> float:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, load, verbs
+from offpath.lab import Experiment, Lab, Table, verbs
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER
+from . import LINK, PAPER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,13 +24,13 @@ MEASURES = {"rps": "Requests a second", "latency_us": "Mean latency (µs)"}
 DEVICE = "two RNICs"
 
 #: For each mode, the percentages by which Swift's throughput is higher and its latency lower.
-Published = Mapping[str, tuple[float, float]]
+Gains = Mapping[str, tuple[float, float]]
 
 METHOD = """\
 Threads on one worker drive a peer on another. In sync mode each posts one request and waits for \
 it. In async mode it posts a batch and waits for all of it, and the latency is the batch's. After \
 each sample, every thread checks the data that it has moved. The paper gives neither its payload \
-nor its batch size.
+nor its batch size. Each repeat starts the peer, the broker and the client anew.
 
 A direct thread has a queue pair of its own, as a Swift handler does where the driver lets it \
 post. KRCore is a module for Linux 4.15.0-46, so a broker process stands in for it. As in KRCore, \
@@ -45,32 +45,32 @@ NIC's work. So on vm the ratios are not judged."""
 def measure(lab: Lab, operation: verbs.Operation) -> Iterator[Sample]:
     lab = lab.adapted()
     size, seconds = lab.parameters["size"], lab.parameters["seconds"]
-    # The broker may not yet have seen the last repeat's clients leave.
-    room = min(2 * max(lab.parameters["threads"]), verbs.MOST_CLIENTS)
-    paths = verbs.Paths.start(lab.target, room)
+    room = min(max(lab.parameters["threads"]), verbs.MOST_CLIENTS)
     batches = {"sync": 1, "async": lab.parameters["batch"]}
     sweep = lab.sweep(threads=lab.parameters["threads"], mode=MODES, series=SERIES)
-    # A whole repeat runs in one process, which connects its queue pairs once.
+    # Each repeat has its own peer, broker and client. Booting its own guests would take too long.
     for _, repeat in itertools.groupby(sweep, lambda point: point["repeat"]):
         points = list(repeat)
         warm_up = [(series, 1, 1) for series in SERIES]
         loads = [(it["series"], it["threads"], batches[it["mode"]]) for it in points]
+        paths = verbs.Paths.start(lab.target, room)
         outcomes = paths.load(operation, size, seconds, warm_up + loads)[len(warm_up) :]
+        paths.stop()
         for point, outcome in zip(points, outcomes, strict=True):
             yield point | {"fidelity": lab.target.fidelity} | {it: outcome[it] for it in MEASURES}
 
 
-def judge(samples: Samples, published: Published) -> Iterator[Claim]:
-    note = "Over all numbers of threads. The stand-in also pays for passing a request to a thread."
+def judge(samples: Samples, published: Gains) -> Iterator[Finding]:
+    note = "Over all numbers of threads. KRCore-style also pays for passing a request to a thread."
     for mode, (higher, lower) in published.items():
         own = samples.where(mode=mode)
         for column, text, paper in [
             ("rps", "throughput is higher", 1 + higher / 100),
             ("latency_us", "latency is lower", 1 - lower / 100),
         ]:
-            text = f"In {mode} mode, Swift's {text} than KRCore-style's"
+            text = f"Swift's {mode} {text} than KRCore-style's"
             claim = claims.ratio(text, paper, own.ratio(column, "direct", "shared"), note)
-            yield claims.only_on_hardware(samples, DEVICE, claim)
+            yield claims.only_on_hardware(samples, DEVICE, claim, by="RDMA in software")
 
 
 def plot(samples: Samples) -> "Figure":
@@ -100,13 +100,14 @@ def experiment(
     title: str,
     section: str,
     operation: verbs.Operation,
-    published: Published,
+    published: Gains,
     more: str = "",
 ) -> Experiment:
     return Experiment(
         id=f"swift/{figure}",
         title=title,
         source=f"{PAPER}, §{section}.",
+        link=LINK,
         method=f"{METHOD}\n\n{more}".strip(),
         needs=[verbs.BASELINE],
         targets=("vm", "inventory"),
@@ -120,13 +121,15 @@ def experiment(
         },
         quick={
             "seconds": 0.1,
-            "repeats": 3,
-            "emulated": {"threads": [1, 4], "seconds": 0.1, "repeats": 6},
+            "repeats": 5,
+            "emulated": {"threads": [1, 4], "seconds": 0.1, "repeats": 4},
         },
         axes=dict([THREADS]),
         measures=MEASURES,
         measure=partial(measure, operation=operation),
         judge=partial(judge, published=published),
         plot=plot,
+        caption="Throughput and mean latency by the number of threads. The paper's text gives only "
+        "the ratios below.",
         tabulate=tabulate,
     )

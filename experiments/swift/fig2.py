@@ -3,21 +3,23 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, load, verbs
+from offpath.lab import Experiment, Lab, Table, verbs
 from offpath.results import claims, estimates, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate, significant
-from offpath.results.plots import Bars
+from offpath.results.plots import Bars, Published
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, control_plane
-from .control_plane import DEVICE, PATH, mean_us
+from . import LINK, PAPER, control_plane
+from .control_plane import OPEN, PATH, mean_us, on_mlx5
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SERIES = {"user": "User space", "kernel": "Kernel"}
-OPENING = ["ibv_get_device_list", "ibv_open_device"]
+OPENING = ["ibv_get_device_list", OPEN]
+#: The paper's milliseconds: in all, in user space, and in opening the device.
+WHOLE_MS, USER_MS, OPEN_MS = 26.5, 23.4, 22.9
 MEASURES = {"time_us": "Elapsed time (µs)", "cpu_us": "CPU time (µs)"}
 
 METHOD = f"""\
@@ -31,6 +33,7 @@ the processor's mode. The kernel samples that at each tick, so it is rough for t
 def measure(lab: Lab) -> Iterator[Sample]:
     lab = lab.adapted()
     verbs.find_devices(lab.target, [verbs.CLIENT])
+    fidelity = verbs.mlx5_fidelity(lab.target)
     for point in lab.sweep(library=["stock"]):
         seed, count = lab.seed + point["repeat"], lab.parameters["rounds"]
         rounds = verbs.profile(lab.target, stock=True, rounds=count, seed=seed)["stock"]
@@ -38,41 +41,36 @@ def measure(lab: Lab) -> Iterator[Sample]:
             wall, driver = mean_us(rounds, verb, "wall"), mean_us(rounds, verb, "driver")
             for series, time in {"user": wall - driver, "kernel": driver}.items():
                 times = {"time_us": time, "cpu_us": mean_us(rounds, verb, series)}
-                yield (
-                    point
-                    | {"series": series, "verb": verb, "fidelity": lab.target.fidelity}
-                    | times
-                )
+                yield point | {"series": series, "verb": verb, "fidelity": fidelity} | times
 
 
-def share(samples: Samples, column: str, values: list[str]) -> Estimate:
-    """The percentage of the elapsed time that lies where `column` has one of `values`."""
-
-    def of(repeat: Samples) -> float:
-        part: float = sum(row["time_us"] for row in repeat if row[column] in values)
-        return 100 * part / float(sum(row["time_us"] for row in repeat))
-
-    return estimates.mean([of(samples.where(repeat=it)) for it in samples.distinct("repeat")])
+def _parts(samples: Samples, **part: str) -> Iterator[tuple[float, float]]:
+    """For each repeat, the elapsed time in that part and in all."""
+    own, whole = (it.by_repeat("time_us", sum) for it in (samples.where(**part), samples))
+    return zip(own, whole, strict=True)
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    def most(text: str, paper: float, here: Estimate, note: str = "") -> Claim:
-        least = paper * (1 - claims.TOLERANCE)
-        return claims.within(text, f"{paper}%", here, at_least=least, unit="%", note=note)
+def _against_rest(samples: Samples, **part: str) -> Estimate:
+    parts = _parts(samples, **part)
+    return estimates.geometric_mean([own / (whole - own) for own, whole in parts])
 
-    note = "The paper's is 22.9 of 26.5 ms, in ibv_open_device alone."
-    yield most(
-        "Finding and opening the device dominates", 86, share(samples, "verb", OPENING), note
-    )
-    alone = most("ibv_open_device alone dominates", 86, share(samples, "verb", OPENING[1:]))
-    yield claims.only_on_hardware(samples, DEVICE, alone)
-    user, kernel = (samples.where(series=it).mean("cpu_us").value for it in SERIES)
-    note = "That is, outside commands to the RDMA drivers. The paper's is 23.4 of 26.5 ms."
-    if user + kernel:
-        note += f" By the CPU's mode, {user / (user + kernel):.0%} of the time here is the user's."
-    yield most(
-        "Most of the time is spent in user space", 88, share(samples, "series", ["user"]), note
-    )
+
+def _percent(samples: Samples, **part: str) -> Estimate:
+    return estimates.mean([100 * own / whole for own, whole in _parts(samples, **part)])
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    for text, ms, part in [
+        ("ibv_open_device takes longer than all other verbs together", OPEN_MS, {"verb": OPEN}),
+        ("User space takes longer than the kernel", USER_MS, {"series": "user"}),
+    ]:
+        here, note = _against_rest(samples, **part), f"The paper's is {ms} of {WHOLE_MS} ms."
+        yield on_mlx5(samples, claims.ratio(text, ms / (WHOLE_MS - ms), here, note))
+    text = "Most of ibv_open_device's time is spent in user space"
+    here = _percent(samples.where(verb=OPEN), series="user")
+    yield on_mlx5(samples, claims.within(text, "over 80%", here, at_least=80, unit="%"))
+    text = "The share of the time that goes to listing the devices"
+    yield claims.check(text, _percent(samples, verb="ibv_get_device_list"), "%")
 
 
 def plot(samples: Samples) -> "Figure":
@@ -84,7 +82,8 @@ def plot(samples: Samples) -> "Figure":
             row | {"ms": row[column] / 1000} for row in map(dict, samples) if row["verb"] in chosen
         )
         y = ("ms", MEASURES[column].replace("µs", "ms"))
-        return Bars(title, Samples(rows), ("verb", labels), y, is_stacked=True)
+        paper = [Published("", OPEN, OPEN_MS)] if column == "time_us" else []
+        return Bars(title, Samples(rows), ("verb", labels), y, is_stacked=True, paper=paper)
 
     titles = {"time_us": "outside and in the driver", "cpu_us": "by the CPU's mode"}
     grid = [
@@ -108,14 +107,17 @@ EXPERIMENT = Experiment(
     id="swift/fig2",
     title="The time of each control-plane verb",
     source=f"{PAPER}, §3.3.",
+    link=LINK,
     method=METHOD,
     needs=[verbs.PROFILER],
     targets=("vm", "inventory"),
     parameters={"rounds": 100, "repeats": 10, "emulated": {"rounds": 8, "repeats": 6}},
-    quick={"rounds": 20, "repeats": 3, "emulated": {"rounds": 2, "repeats": 3}},
+    quick={"rounds": 20, "repeats": 5, "emulated": {"rounds": 2, "repeats": 3}},
     measures=MEASURES,
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="Each verb's time in a new process, first by where it elapses and then by the CPU's "
+    "mode. Of single verbs, the paper's text gives only the time of opening the device.",
     tabulate=tabulate,
 )

@@ -3,21 +3,22 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, load, verbs
+from offpath.lab import Experiment, Lab, Table, verbs
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import significant
-from offpath.results.plots import Panel
+from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, control_plane
-from .control_plane import DEVICE, PATH, mean_us
+from . import LINK, PAPER, control_plane
+from .control_plane import OPEN, PATH, mean_us, on_mlx5
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SERIES = {"stock": "Stock rdma-core", "cached": "With the cache"}
 WHOLE = "critical path"
+PUBLISHED_MS = {"stock": {WHOLE: 25, OPEN: 22.9}, "cached": {WHOLE: 2.2, OPEN: 1.8}}
 
 METHOD = f"""\
 {control_plane.METHOD}
@@ -32,33 +33,34 @@ def measure(lab: Lab) -> Iterator[Sample]:
     lab = lab.adapted()
     most = verbs.offer_cpus(lab.target, max(lab.parameters["cpus"]))
     verbs.find_devices(lab.target, [verbs.CLIENT])
+    fidelity = verbs.mlx5_fidelity(lab.target)
     for point in lab.sweep(cpus=sorted({min(it, most) for it in lab.parameters["cpus"]})):
         options = {"rounds": lab.parameters["rounds"], "seed": lab.seed + point["repeat"]}
         found = verbs.profile(lab.target, keep=True, cpus=point["cpus"], **options)
         for series, rounds in found.items():
             times = {verb: mean_us(rounds, verb, "wall") for verb in PATH}
             for verb, time in {**times, WHOLE: sum(times.values())}.items():
-                where = {"series": series, "verb": verb, "fidelity": lab.target.fidelity}
+                where = {"series": series, "verb": verb, "fidelity": fidelity}
                 yield point | where | {"time_us": time}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    whole = samples.where(verb=WHOLE)
-    gain = whole.ratio("time_us", "stock", "cached")
-    note = "Without mlx5, the gain comes from loading one provider in place of all."
-    yield claims.within(
-        "The cache shortens the critical path", "shorter", gain, at_least=1, unit="×", note=note
-    )
-    text = "On mlx5, the stock critical path takes longer than the cached one"
-    yield claims.only_on_hardware(samples, DEVICE, claims.ratio(text, 11.4, gain))
-
-    text, cpus = "More CPUs do not speed stock verbs up", samples.distinct("cpus")
+def _more_cpus(stock: Samples) -> Claim:
+    text, cpus = "More CPUs do not speed stock verbs up", stock.distinct("cpus")
     if len(cpus) == 1:
-        yield claims.not_measured(text, "no gain", f"only {cpus[0]} CPU was tried")
-        return
-    gain = whole.where(series="stock").ratio("time_us", cpus[0], cpus[-1], by="cpus")
+        return claims.not_measured(text, "no gain", f"Only {cpus[0]} CPU was tried.")
+    gain = stock.ratio("time_us", cpus[0], cpus[-1], by="cpus")
     note = f"The speed-up from {cpus[0]} to {cpus[-1]} CPUs."
-    yield claims.within(text, "no gain", gain, at_most=1 + claims.TOLERANCE, unit="×", note=note)
+    return claims.within(text, "no gain", gain, at_most=1.1, unit="×", note=note)
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    for verb, name, paper, note in [
+        (WHOLE, "the critical path", 11.4, "Without mlx5, the gain is from loading one provider."),
+        (OPEN, OPEN, 22.9 / 2.18, "The paper's goes from 22.9 to 2.18 ms (§3.3)."),
+    ]:
+        gain = samples.where(verb=verb).ratio("time_us", "stock", "cached")
+        yield on_mlx5(samples, claims.ratio(f"The cache speeds {name} up", paper, gain, note))
+    yield on_mlx5(samples, _more_cpus(samples.where(verb=WHOLE, series="stock")))
 
 
 def plot(samples: Samples) -> "Figure":
@@ -69,13 +71,11 @@ def plot(samples: Samples) -> "Figure":
     def panel(series: str) -> Panel:
         rows = [row for row in samples.where(series=series) if row["verb"] in lines]
         own = Samples({**row, "series": row["verb"], "ms": row["time_us"] / 1000} for row in rows)
-        return Panel(SERIES[series], own, ("cpus", "CPUs"), ("ms", "Time (ms)"), log_y=True)
+        paper = [Published(verb, None, ms) for verb, ms in PUBLISHED_MS[series].items()]
+        x, y = ("cpus", "CPUs"), ("ms", "Time (ms)")
+        return Panel(SERIES[series], own, x, y, log_y=True, paper=paper)
 
-    figure = plots.panel_grid([[panel(series) for series in SERIES]], lines)
-    times = [row["time_us"] / 1000 for row in samples if row["verb"] in lines]
-    for axes in figure.axes:
-        axes.set_ylim(min(times) / 1.5, max(times) * 1.5)
-    return figure
+    return plots.panel_grid([[panel(series) for series in SERIES]], lines, share_y=True)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -96,6 +96,7 @@ EXPERIMENT = Experiment(
     id="swift/fig6",
     title="Stock and cached verbs",
     source=f"{PAPER}, §5.2.",
+    link=LINK,
     method=METHOD,
     needs=[verbs.PROFILER],
     targets=("vm", "inventory"),
@@ -105,11 +106,12 @@ EXPERIMENT = Experiment(
         "repeats": 10,
         "emulated": {"cpus": [1, 2, 4], "rounds": 4, "repeats": 8},
     },
-    quick={"rounds": 5, "repeats": 3, "emulated": {"cpus": [1, 2], "rounds": 1, "repeats": 8}},
+    quick={"rounds": 5, "repeats": 5, "emulated": {"cpus": [1, 2], "rounds": 1, "repeats": 5}},
     axes={"cpus": "CPUs"},
     measures={"time_us": "Elapsed time (µs)"},
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="Each verb's time and their sum, the critical path, without and with the cache.",
     tabulate=tabulate,
 )

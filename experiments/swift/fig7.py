@@ -6,41 +6,52 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from offpath.errors import OffpathError
-from offpath.lab import Experiment, Lab, Table, handlers, load, verbs
+from offpath.lab import Experiment, Lab, Table, afresh, handlers, verbs
 from offpath.lab.handlers import SCHEMES, STARTS
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER
-from .control_plane import DEVICE
+from . import LINK, PAPER
+from .control_plane import on_mlx5
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TIME = ("start_ms", "Until a QP is usable (ms)")
+#: From the paper's baselines, and the shares and ratios that it gives.
+PUBLISHED_MS = {
+    "cold": {"none": 318, "stock": 318 / 0.935, "swift": 318 / 0.99, "shared": 318 / 0.999},
+    "warm": {"none": 89, "stock": 89 * 1.4, "swift": 89 * 1.022},
+    "fork": {"none": 1.384, "stock": 1.384 * 25, "swift": 1.384 * 1.065, "shared": 1.403},
+}
+#: The paper has Swift "within approximately 6.5%" of no RDMA in every start.
+CLOSE = 0.07
 
 METHOD = """\
 The orchestrator starts a Python handler on one worker, whose peer is on the other. A cold start \
 makes an OCI container and a warm start a process in one; both are timed from the request to a \
 function that is scaled to zero. A fork start is timed from the call of fork, as in the paper, and \
-a sample is the median of several. The time ends when the handler has a region and a connected \
+a sample is the mean of several. The time ends when the handler has a region and a connected \
 queue pair. It then moves random bytes by WRITE, READ and SEND, which must come back the same.
 
 With no RDMA the same handler process does nothing. With stock verbs it opens the device and \
 connects through RDMA CM by itself, with no cache. Under Swift it takes what INIT has prepared. \
 KRCore-style, it asks a broker for a share in queue pairs that are already connected; the broker \
 is a process, where KRCore is in the kernel and takes a single system call. The paper's baseline \
-runs cat for cold and warm starts, and its forked process has also imported NumPy."""
+runs cat for cold and warm starts, and its forked process has also imported NumPy. Each repeat \
+deploys the app anew."""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    lab, places = lab.adapted(), (verbs.CLIENT, verbs.SERVER)
+    places = (verbs.CLIENT, verbs.SERVER)
     starts = handlers.chosen_starts(lab.parameters["starts"])
     # INIT can set RDMA up beside the runtime's start only if it has a second CPU.
     cpus = verbs.offer_cpus(lab.target, 2)
     verbs.find_devices(lab.target, places)
+    fidelity = verbs.mlx5_fidelity(lab.target)
     app = handlers.App.deploy(lab.target, *places, itertools.product(SCHEMES, starts))
     app.call([(it, "fork") for it in SCHEMES if "fork" in starts], 0)
     for point in lab.sweep(start=starts, series=SCHEMES):
@@ -54,10 +65,10 @@ def measure(lab: Lab) -> Iterator[Sample]:
                 raise OffpathError(f"{' '.join(function)} was answered by an older process")
         began = "forked_ns" if is_fork else "asked_ns"
         yield point | {
-            "start_ms": statistics.median(it["ready_ns"] - it[began] for it in reports) / 1e6,
+            "start_ms": statistics.fmean(it["ready_ns"] - it[began] for it in reports) / 1e6,
             "relayed": int(reports[0]["path"] == "relayed"),
             "cpus": cpus,
-            "fidelity": lab.target.fidelity,
+            "fidelity": fidelity,
         }
 
 
@@ -65,43 +76,37 @@ def _against(samples: Samples, start: str, series: str, baseline: str = "none") 
     return samples.where(start=start).ratio("start_ms", series, baseline)
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    relayed = "The driver refuses a forked child's sends, so INIT relayed its transfers."
-    note = relayed if samples.where(relayed=1) else ""
-    starts = samples.distinct("start")
-    for start in filter(starts.__contains__, STARTS):
-        text, here = (
-            f"Swift's {start} start is close to one without RDMA",
-            _against(samples, start, "swift"),
-        )
-        close = claims.within(text, "within 6.5%", here, at_most=1.065, unit="×")
-        yield claims.unless_emulated(samples, DEVICE, close)
-    for start, paper in {"warm": 1.4, "fork": 25}.items():
-        if start not in starts:
-            continue
-        text = f"Stock verbs slow a {start} start down"
-        slower = claims.ratio(text, paper, _against(samples, start, "stock"))
-        yield claims.only_on_hardware(samples, DEVICE, slower)
-    yield claims.order(
-        "Swift's fork start is shorter than that of stock verbs",
-        samples.where(start="fork"),
-        "start_ms",
-        {it: SCHEMES[it] for it in ("swift", "stock")},
-        note,
-    )
-    here = _against(samples, "fork", "swift", "shared")
-    text = "Swift's fork start is close to the KRCore-style one"
-    close = claims.within(text, "5.1% slower", here, at_most=1.065, unit="×")
-    yield claims.unless_emulated(samples, DEVICE, close)
+def _published(start: str, series: str) -> float:
+    return PUBLISHED_MS[start][series] / PUBLISHED_MS[start]["none"]
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    for start in filter(samples.distinct("start").__contains__, STARTS):
+        note = f"The paper's takes {_published(start, 'swift') - 1:.1%} longer."
+        if samples.where(start=start, relayed=1):
+            note += " The driver refuses a forked child's sends, so INIT relayed its transfers."
+        text = f"Swift's {start} start is close to one without RDMA"
+        here = _against(samples, start, "swift")
+        yield on_mlx5(samples, claims.ratio(text, 1, here, note, tolerance=CLOSE))
+        if start != "cold":
+            text, here = f"Stock verbs slow a {start} start down", _against(samples, start, "stock")
+            yield on_mlx5(samples, claims.ratio(text, _published(start, "stock"), here))
+    if samples.where(start="fork"):
+        for series, other, note in [
+            ("stock", "that of stock verbs", ""),
+            ("shared", "the KRCore-style one", "The paper's is 1.05× KRCore's."),
+        ]:
+            text = f"Swift's fork start, against {other}"
+            yield claims.check(text, _against(samples, "fork", "swift", series), note=note)
 
 
 def plot(samples: Samples) -> "Figure":
-    panels = [
-        plots.Bars(f"{label} start", samples, ("start", {start: ""}), TIME, log_y=start == "fork")
-        for start, label in STARTS.items()
-        if samples.where(start=start)
-    ]
-    return plots.bar_grid([panels], SCHEMES)
+    def panel(start: str) -> plots.Bars:
+        paper = [plots.Published(series, start, ms) for series, ms in PUBLISHED_MS[start].items()]
+        title, own = f"{STARTS[start]} start", samples.where(start=start)
+        return plots.Bars(title, own, ("start", {start: ""}), TIME, log_y=True, paper=paper)
+
+    return plots.bar_grid([[panel(it) for it in STARTS if samples.where(start=it)]], SCHEMES)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -122,6 +127,7 @@ EXPERIMENT = Experiment(
     id="swift/fig7",
     title="Cold, warm and fork start until a queue pair is usable",
     source=f"{PAPER}, §5.3.",
+    link=LINK,
     method=METHOD,
     needs=handlers.NEEDS,
     targets=("vm", "inventory"),
@@ -132,11 +138,15 @@ EXPERIMENT = Experiment(
         "repeats": 10,
         "emulated": {"forks": 9, "pause": 0.3, "repeats": 5},
     },
-    quick={"forks": 10, "repeats": 3, "emulated": {"forks": 3, "pause": 0.2, "repeats": 3}},
+    # Under emulation a repeat takes a minute, and gets no verdict however many there are.
+    quick={"forks": 10, "repeats": 5, "emulated": {"forks": 3, "pause": 0.2, "repeats": 2}},
     axes={"start": "Start"},
     measures=dict([TIME]),
+    revision=2,
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The time from a request, or from the call of fork, until the handler can use a "
+    "queue pair.",
     tabulate=tabulate,
 )

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, handlers, verbs
 from offpath.lab.handlers import OPERATIONS, SCHEMES, STARTS
-from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import Estimate
+from offpath.results import claims, estimates, plots
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER
+from . import LINK, PAPER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,26 +56,32 @@ def _works(samples: Samples) -> bool:
     return samples.distinct("verified") == [len(OPERATIONS)]
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def _percent_working(samples: Samples, scheme: str) -> float:
+    kernels = Samples(row for row in samples if row["series"].startswith(scheme)).split("kernel")
+    return 100 * sum(map(_works, kernels)) / len(kernels)
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    text, paper = "Swift needs no particular kernel", "works on every kernel tried"
     kernels = samples.distinct("kernel")
-    for scheme in ("swift", "stock"):
-        text = {"swift": "Swift needs", "stock": "Stock verbs need"}[scheme]
-        text, paper = f"{text} no particular kernel", "works on every kernel tried"
-        own = Samples(row for row in samples if row["series"].startswith(scheme))
-        share = 100 * sum(_works(own.where(kernel=it)) for it in kernels) / len(kernels)
-        note = f"They are {' and '.join(kernels)}."
-        if own.where(relayed=1):
-            note += " The driver refuses a forked child's sends, so INIT relayed its transfers."
-        if len(kernels) < 2:
-            yield claims.not_measured(text, paper, f"Both hosts have {kernels[0]}.")
-        else:
-            here = Estimate(share, share, share)
-            yield claims.within(text, paper, here, at_least=100, unit="%", note=note)
+    note = f"They are {' and '.join(kernels)}."
+    if samples.where(relayed=1):
+        note += " The driver refuses a forked child's sends, so INIT relayed its transfers."
+    if len(kernels) < 2:
+        yield claims.not_measured(text, paper, f"Both hosts have {kernels[0]}.")
+    else:
+        here = estimates.exact(_percent_working(samples, "swift"))
+        yield claims.within(text, paper, here, at_least=100, unit="%", note=note)
+    stock = _percent_working(samples, "stock")
+    text = "Stock verbs work on every kernel tried"
+    yield claims.check(text, estimates.exact(stock), "%", holds=stock == 100)
 
 
 def plot(samples: Samples) -> "Figure":
     kernels = {it: it for it in samples.distinct("kernel")}
-    return plots.bar_grid([[plots.Bars("", samples, ("kernel", kernels), VERIFIED)]], SERIES)
+    figure = plots.bar_grid([[plots.Bars("", samples, ("kernel", kernels), VERIFIED)]], SERIES)
+    figure.axes[0].set_yticks(range(len(OPERATIONS) + 1))
+    return figure
 
 
 def tabulate(samples: Samples) -> Table:
@@ -95,6 +100,7 @@ EXPERIMENT = Experiment(
     id="swift/table1",
     title="Compatibility with kernel versions",
     source=f"{PAPER}, §5.5.",
+    link=LINK,
     method=METHOD,
     needs=handlers.NEEDS,
     targets=("vm", "inventory"),
@@ -105,5 +111,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="How many of WRITE, READ and SEND came back with the right bytes, for each kernel "
+    "and scheme.",
     tabulate=tabulate,
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from offpath.targets import Place, Target, Unsupported
+from offpath.targets.target import Fidelity
 from offpath.targets.vm import Vm
 
 PROFILER, BASELINE = "offpath-verbs", "offpath-shared-qp"
@@ -34,6 +35,15 @@ def find_devices(target: Target, places: Sequence[Place]) -> None:
         raise Unsupported("it needs an RDMA device in each worker's host; try `--target vm`")
     if target.fidelity == "software" and all(it == {"nic"} for it in kinds):
         target.fidelity = "hardware"
+
+
+def mlx5_fidelity(target: Target) -> Fidelity:
+    """For samples of what mlx5 costs the client. Another maker's NIC only stands in for that."""
+    if target.fidelity != "hardware":
+        return target.fidelity
+    survey = "readlink /sys/class/infiniband/*/device/driver"
+    drivers = target.run(["sh", "-c", survey], place=CLIENT).split()
+    return "hardware" if all("mlx5" in it for it in drivers) else "software"
 
 
 def offer_cpus(target: Target, wanted: int) -> int:
@@ -73,6 +83,10 @@ class Paths:
         target.start("broker", [*serve, f"--clients={clients}"], place=CLIENT)
         target.await_output("broker", "(ready)")
         return cls(target, peer, socket)
+
+    def stop(self) -> None:
+        for name in ("broker", "peer"):
+            self.target.stop(name)
 
     def load(
         self,
