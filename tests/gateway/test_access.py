@@ -116,6 +116,40 @@ def test_a_token_lets_a_request_in_and_goes_no_further(app, value):
     assert list(map(json.loads, seen)) == [["1"], None, ["2"]]
 
 
+@pytest.fixture(scope="module")
+def partly_guarded(stage):
+    tokens, open_ = str(stage.private(TOKEN)), {"function": "echo"}
+    routes = [{"path": it, **open_} for it in ("/*", "/admin/public/*", "/key")]
+    routes += [{"path": it, "tokens": tokens, **open_} for it in ("/admin/*", "/key/", "/secret")]
+    routes += [{"path": "/notes", "methods": ["GET", "POST"], "tokens": tokens, **open_}]
+    routes += [{"path": "/rare", "rate_limit": {"requests": 1, "per": "1h"}, **open_}]
+    manifest = {"functions": {"echo": {"command": ["offpath-echo"]}}, "routes": routes}
+    with App(stage, manifest) as app:
+        yield app
+
+
+@pytest.mark.parametrize(
+    ("method", "paths", "statuses"),
+    [
+        ("GET", "/admin/x /%61dmin/x //admin/x /ADMIN/x /./admin/x /admin%2fx /admin", (401, 200)),
+        ("GET", "/secret/ /secret;x /secret#x /%2573ecret /key/ /admin/%70ublic/x", (401, 200)),
+        ("GET", "/x/../admin/x /admin/public/%2e%2e/x", (400, 400)),
+        ("GET", "/ /administer /secrets /key /admin/public/A%20b /x?/../admin", (200, 200)),
+        ("post", "/notes /Notes", (401, 200)),
+        ("PUT", "/notes /Notes", (200, 200)),
+    ],
+)
+def test_tokens_hold_for_every_spelling(partly_guarded, method, paths, statuses):
+    for path in paths.split():
+        asked = (partly_guarded.request(path, None, it, method) for it in ({}, bearer(TOKEN)))
+        assert tuple(it.status for it in asked) == statuses, path
+
+
+def test_a_rate_limit_holds_for_every_spelling(partly_guarded):
+    asked = [partly_guarded.request(it).status for it in ("/rare", "//rare", "/R%41RE/", "/rarer")]
+    assert asked == [200, 429, 429, 200]
+
+
 def test_an_open_route_passes_authorization_on(app):
     response = app.request("/f/header?authorization", None, bearer("its-own"))
     assert json.loads(response.body) == ["Bearer its-own"]

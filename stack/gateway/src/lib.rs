@@ -15,6 +15,7 @@ mod handover;
 mod limit;
 mod routes;
 mod socket;
+mod spelling;
 mod tls;
 mod traffic;
 mod upstream;

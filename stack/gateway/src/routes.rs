@@ -1,5 +1,6 @@
 //! Which function a request goes to.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::rc::Rc;
 
@@ -9,11 +10,13 @@ use offpath_manifest::{Plan, RoutePlan};
 use offpath_os::shm::Mapping;
 
 use crate::guard::Guard;
+use crate::spelling::{self, Pattern};
 
 struct Route {
     plan: RoutePlan,
     buffer_size: usize,
     guard: Guard,
+    pattern: Pattern,
 }
 
 impl Route {
@@ -22,10 +25,22 @@ impl Route {
         pattern.strip_suffix('*').map_or_else(|| path == pattern, |stem| path.starts_with(stem))
     }
 
+    fn is_guarded(&self) -> bool {
+        self.plan.tokens.is_some() || self.plan.rate_limit.is_some()
+    }
+
     /// `HEAD` reaches here as `GET`.
     fn allows(&self, method: &str) -> bool {
         let is = |allowed: &String| allowed == method || (allowed == "HEAD" && method == "GET");
         self.plan.methods.is_empty() || self.plan.methods.iter().any(is)
+    }
+
+    /// The same for a function that reads methods in any case, as many frameworks do.
+    fn may_allow(&self, method: &str) -> bool {
+        let has_lower_case = method.bytes().any(|it| it.is_ascii_lowercase());
+        let upper = has_lower_case.then(|| method.to_ascii_uppercase());
+        self.allows(method)
+            || upper.is_some_and(|it| self.allows(if it == "HEAD" { "GET" } else { &it }))
     }
 }
 
@@ -35,13 +50,17 @@ pub(crate) struct Routes {
     /// Those in force: exact paths first, then longer prefixes before shorter, then the manifest's
     /// order.
     order: Vec<usize>,
+    /// Those among them that have tokens or a rate limit, as places in `order`.
+    guarded: Vec<usize>,
+    folded: RefCell<Vec<u8>>,
     /// Where the workers keep their rate limits.
     shared: Rc<Mapping>,
 }
 
 impl Routes {
     pub fn new(shared: Mapping) -> Self {
-        Self { all: Vec::new(), order: Vec::new(), shared: shared.into() }
+        let (all, order, guarded, folded) = Default::default();
+        Self { all, order, guarded, folded, shared: shared.into() }
     }
 
     /// Puts the routes of `plan` in force. One that it has had before keeps its index.
@@ -53,7 +72,8 @@ impl Routes {
             };
             let index = self.all.iter().position(is_same).unwrap_or_else(|| {
                 let buffer_size = plan.tenant(new.tenant).layout.buffer_size as usize;
-                self.all.push(Route { plan: new.clone(), buffer_size, guard: Guard::default() });
+                let (guard, pattern) = (Guard::default(), Pattern::new(&new.path));
+                self.all.push(Route { plan: new.clone(), buffer_size, guard, pattern });
                 self.all.len() - 1
             });
             self.all[index].plan = new.clone();
@@ -62,6 +82,8 @@ impl Routes {
         }
         let path = |index: &usize| &self.all[*index].plan.path;
         self.order.sort_by_key(|index| (path(index).ends_with('*'), Reverse(path(index).len())));
+        let is_guarded = |place: &usize| self.all[self.order[*place]].is_guarded();
+        self.guarded = (0..self.order.len()).filter(is_guarded).collect();
     }
 
     pub fn get(&self, index: usize) -> &RoutePlan {
@@ -76,12 +98,34 @@ impl Routes {
         &mut self.all[index].guard
     }
 
+    /// The route for a request that as it is spelt would take the one at `place` in the order: that
+    /// one, unless another spelling would take a guarded one first.
+    fn most_guarded(&self, place: usize, method: &str, path: &str) -> Result<usize, Refusal> {
+        const UNCLEAR: Refusal =
+            Refusal::new(400, "the path has `..` in it, or is encoded over and over");
+        let (as_spelt, folded) = (self.order[place], &mut *self.folded.borrow_mut());
+        if self.guarded.iter().all(|other| *other == place) {
+            return Ok(as_spelt);
+        }
+        spelling::fold(path, folded).map_err(|_| UNCLEAR)?;
+        let own = &self.all[as_spelt];
+        let takes = |index: &usize| {
+            let route = &self.all[*index];
+            // A manifest that has both `/key` and `/key/` tells them apart.
+            let is_told_apart = route.pattern == own.pattern && route.plan.path != own.plan.path;
+            route.pattern.covers(folded) && route.may_allow(method) && !is_told_apart
+        };
+        let earlier = self.guarded.iter().take_while(|other| **other < place);
+        Ok(earlier.map(|other| self.order[*other]).find(takes).unwrap_or(as_spelt))
+    }
+
     /// The index of a request's route, and the size of its buffers.
     pub fn find(&self, method: &str, path: &str) -> Result<(usize, usize), Refusal> {
-        let in_force = self.order.iter().map(|index| (*index, &self.all[*index]));
+        let in_force = self.order.iter().map(|index| &self.all[*index]).enumerate();
         let covering = in_force.filter(|(_, route)| route.covers(path));
-        if let Some((index, route)) = covering.clone().find(|(_, route)| route.allows(method)) {
-            return Ok((index, route.buffer_size));
+        if let Some((place, _)) = covering.clone().find(|(_, route)| route.allows(method)) {
+            let index = self.most_guarded(place, method, path)?;
+            return Ok((index, self.all[index].buffer_size));
         }
         let mut allowed: Vec<_> =
             covering.flat_map(|(_, it)| &it.plan.methods).map(|it| &it[..]).collect();
