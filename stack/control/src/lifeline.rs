@@ -101,6 +101,8 @@ pub enum Order {
     /// With the manifest and its [`Secrets`] as a parcel, or for the lambda runtime with the
     /// manifest and its [`Keepsake::Programs`] as two. The answer has this serial number.
     Reload(u64),
+    /// To a gateway worker: take no more connections, and close each after its next response.
+    Drain,
 }
 
 /// A tenant's new share of each link.
@@ -135,6 +137,8 @@ pub struct Census {
     pub instances: Vec<FunctionId>,
     /// Whether it has reached all its peers.
     pub ready: bool,
+    /// A gateway worker's clients whose request has begun and whose response has not all gone.
+    pub unanswered: u32,
     /// Too long for a message, so the supervisor fills it in from the parcel.
     #[serde(skip)]
     pub metrics: Page,

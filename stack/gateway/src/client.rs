@@ -111,6 +111,18 @@ impl Client {
         self.is_movable() && is_between_requests && !self.broken
     }
 
+    /// Whether a request has begun to arrive, and its response has not all gone.
+    pub fn is_unanswered(&self) -> bool {
+        let is_open = matches!(self.session.phase(), Phase::Body | Phase::Waiting);
+        is_open || self.in_head || !self.output.is_empty()
+    }
+
+    /// Makes its next response the last. What has arrived is read in its next turn.
+    pub fn wind_up(&mut self) {
+        self.session.wind_up();
+        self.readable = true;
+    }
+
     pub fn leave(mut self) -> Option<Handover> {
         match self.socket {
             Socket::Kernel(socket) => {

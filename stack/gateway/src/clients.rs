@@ -32,6 +32,8 @@ const MODEST: usize = 16 << 10;
 /// Timeouts are found by looking at every client, but no more often than this.
 const SWEEP_INTERVAL: Nanos = 50 * MILLISECOND;
 const ACCEPT_BATCH: usize = 64;
+/// Linux's default for `net.core.somaxconn`.
+const LONGEST_BACKLOG: usize = 4096;
 
 struct Entry {
     client: Client,
@@ -86,6 +88,7 @@ pub(crate) struct Clients<U> {
     /// No later than the earliest deadline.
     sweep_at: Nanos,
     is_retiring: bool,
+    is_draining: bool,
     /// How many more clients are to leave when they have been answered.
     to_shed: usize,
     departures: Vec<Handover>,
@@ -124,6 +127,7 @@ impl<U: Upstream> Clients<U> {
             buffered: 0,
             sweep_at: NEVER,
             is_retiring: false,
+            is_draining: false,
             to_shed: 0,
             departures: Vec::new(),
         };
@@ -155,7 +159,8 @@ impl<U: Upstream> Clients<U> {
     }
 
     pub fn census(&self) -> Census {
-        self.front.upstream.census()
+        let unanswered = self.table.iter().filter(|(_, entry)| entry.client.is_unanswered());
+        Census { unanswered: unanswered.count() as u32, ..self.front.upstream.census() }
     }
 
     pub fn measure(&self, plan: &Plan, node: NodeId, page: &mut Page) {
@@ -182,7 +187,9 @@ impl<U: Upstream> Clients<U> {
     pub fn accept(&mut self) {
         self.accept_at = NEVER;
         for _ in 0..ACCEPT_BATCH {
-            let Some(listener) = self.listener.as_ref().filter(|_| !self.is_retiring) else {
+            let Some(listener) =
+                self.listener.as_ref().filter(|_| !self.is_retiring && !self.is_draining)
+            else {
                 return;
             };
             match listener.accept(&self.poller, self.next_token()) {
@@ -200,7 +207,10 @@ impl<U: Upstream> Clients<U> {
         Token::new(crate::CLIENT, self.table.vacant_key())
     }
 
-    fn insert(&mut self, client: Client) -> usize {
+    fn insert(&mut self, mut client: Client) -> usize {
+        if self.is_draining {
+            client.wind_up();
+        }
         self.serial = self.serial.wrapping_add(1);
         self.sweep_at = self.sweep_at.min(client.deadline);
         self.table.insert(Entry { client, serial: self.serial, charged: 0, is_queued: false })
@@ -225,6 +235,21 @@ impl<U: Upstream> Clients<U> {
                     client.session.wind_up();
                 }
             }
+        }
+    }
+
+    /// Takes in the connections that the kernel has accepted, refuses any more, and closes each
+    /// after its next response.
+    pub fn drain(&mut self) {
+        (self.is_retiring, self.to_shed) = (false, 0);
+        for _ in 0..LONGEST_BACKLOG / ACCEPT_BATCH {
+            self.accept();
+        }
+        self.listener.iter().for_each(Listener::refuse_more);
+        self.is_draining = true;
+        for key in Vec::from_iter(self.table.iter().map(|(key, _)| key)) {
+            self.table[key].client.wind_up();
+            self.turn(key);
         }
     }
 

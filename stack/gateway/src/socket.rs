@@ -22,6 +22,13 @@ impl Listener {
         poller.add(fd, Self::TOKEN, Interest::InputEdge)
     }
 
+    /// For all the workers, and for the supervisor's copy, on which clients would otherwise queue.
+    pub fn refuse_more(&self) {
+        if let Self::Kernel(listener) = self {
+            let _ = net::shutdown(listener, Shutdown::Read);
+        }
+    }
+
     /// The socket's events come under `token`, from `poller` or from [`poll`](Self::poll).
     pub fn accept(&self, poller: &Poller, token: Token) -> Result<Socket, Errno> {
         match self {

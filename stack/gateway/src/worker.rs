@@ -131,6 +131,12 @@ impl<U: Upstream> Worker<U> {
                 self.take_up(duty);
                 self.lifeline.report(&Report::Load(load))?;
             }
+            Some((Order::Drain, _)) => {
+                // No worker gives connections away any more, not even one that was retiring.
+                let duty = Duty { serving: self.plan.gateway.workers.most(), ..Duty::default() };
+                self.exchange.assign(duty, &mut self.clients);
+                self.clients.drain();
+            }
             Some((Order::Reload(serial), fds)) => {
                 let outcome = self.reload(fds).map_err(|error| error.to_string());
                 self.lifeline.report(&Report::Reloaded(serial, outcome))?;
@@ -172,7 +178,8 @@ impl<U: Upstream> Worker<U> {
 
     fn census(&self) -> Census {
         let census = self.clients.census();
-        Census { ready: census.ready && self.listener.is_none(), ..census }
+        let unanswered = census.unanswered + self.exchange.in_transit() as u32;
+        Census { ready: census.ready && self.listener.is_none(), unanswered, ..census }
     }
 
     fn measure(&self, useful: Nanos) -> Page {

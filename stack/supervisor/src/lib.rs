@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 pub mod desk;
+mod drain;
 pub mod exporter;
 mod front;
 mod lambdas;
@@ -54,7 +55,7 @@ const STATUS: u32 = 1;
 const PROCESS: u32 = 2;
 const HANG_UP: u32 = 3;
 
-/// How long functions get to attach.
+/// The least time that functions get to attach.
 const START_LIMIT: Duration = Duration::from_secs(30);
 /// The same in a part of an app, whose machine may be emulated and a hundred times slower.
 const PART_START_LIMIT: Duration = Duration::from_secs(120);
@@ -104,15 +105,14 @@ pub fn up(
     }
 
     let poller = Poller::new()?;
-    let _signals = catch(&[SIGINT, SIGTERM], &poller, SIGNAL)?;
+    let signals = catch(&[SIGINT, SIGTERM], &poller, SIGNAL)?;
     let hang_ups = catch(&[SIGHUP], &poller, HANG_UP)?;
 
     let state = StateDirectory::lock(state_directory)?;
     let plan = manifest.plan()?;
     preflight::check(&plan, site)?;
     let Roster { mut processes, elastic, url } = roster::draw_up(manifest, &plan, site)?;
-    let patience = start_limit(site.is_some());
-    let orchestrator = Orchestrator::new(&plan, elastic, state_directory, patience)?;
+    let orchestrator = Orchestrator::new(&plan, elastic, state_directory)?;
     let master = Master::start(&plan, &mut processes)?;
     let status = state.listen()?;
     poller.add(&status, Token::new(STATUS, 0), Interest::Input)?;
@@ -132,7 +132,7 @@ pub fn up(
         started: false,
         serial: 0,
     };
-    let outcome = supervisor.run(&status, &hang_ups);
+    let outcome = supervisor.run(&status, &hang_ups).map(|()| supervisor.drain(&signals));
     supervisor.stop();
     outcome
 }
@@ -147,26 +147,38 @@ fn catch(signals: &[i32], poller: &Poller, class: u32) -> Result<UnixStream> {
     Ok(caught)
 }
 
-fn start_limit(is_part: bool) -> Duration {
-    if is_part { PART_START_LIMIT } else { START_LIMIT }
-}
-
 fn has_terminal() -> bool {
     File::open("/dev/tty").is_ok()
 }
 
 impl Supervisor<'_> {
+    fn longest_deadline(&self) -> Duration {
+        self.plan.routes.iter().map(|route| route.deadline).max().unwrap_or_default()
+    }
+
+    /// A start may take as long as a request will wait for it. Calls inherit their deadlines, so
+    /// any route may be waiting for any function.
+    fn start_limit(&self) -> Duration {
+        self.longest_deadline().max(if self.is_part { PART_START_LIMIT } else { START_LIMIT })
+    }
+
+    /// Notices what has died, and starts what is due.
+    fn tend(&mut self) {
+        for (index, process) in self.processes.iter_mut().enumerate() {
+            process.tend(&self.poller, Token::new(PROCESS, index));
+            for (function, notice) in process.notices.drain(..) {
+                self.orchestrator.hear(function, notice);
+            }
+        }
+        let patience = self.start_limit();
+        self.orchestrator.tend(&self.poller, patience);
+    }
+
     fn run(&mut self, status: &Listener, mut hang_ups: &UnixStream) -> Result<()> {
         let (mut events, began) = (Events::default(), Instant::now());
         let had_terminal = has_terminal();
         loop {
-            for (index, process) in self.processes.iter_mut().enumerate() {
-                process.tend(&self.poller, Token::new(PROCESS, index));
-                for (function, notice) in process.notices.drain(..) {
-                    self.orchestrator.hear(function, notice);
-                }
-            }
-            self.orchestrator.tend(&self.poller);
+            self.tend();
             let timeout = if self.started {
                 self.master.iter_mut().for_each(|it| it.tend(&self.plan, &mut self.processes));
                 let round = self.master.as_ref().and_then(Master::next_round);
@@ -224,7 +236,7 @@ impl Supervisor<'_> {
             self.released.get_or_insert_with(Instant::now);
             self.processes.iter_mut().filter(|it| it.role == then).for_each(Process::release);
         }
-        let limit = start_limit(self.is_part);
+        let limit = self.start_limit();
         if let Some((name, released)) = self.orchestrator.missing().zip(self.released) {
             let seconds = limit.as_secs();
             ensure!(

@@ -1,6 +1,8 @@
 """An attachment to a node, and its requests. INIT needs no more, and so starts without asyncio."""
 
 import ctypes
+import io
+import sys
 import time
 
 from offpath.function.abi import Event, Status, check, library
@@ -9,6 +11,12 @@ from offpath.function.http import HttpRequest, Response
 
 Payload = Buffer | Bytes
 Answer = Payload | Response | None
+
+
+def print_by_lines() -> None:
+    """Into a file or a pipe, Python would hold back what is printed, and lose it at SIGTERM."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
+        sys.stdout.reconfigure(line_buffering=True)
 
 
 class Request:

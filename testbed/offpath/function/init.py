@@ -25,9 +25,11 @@ def main() -> str:
 
     from offpath.function import forks
     from offpath.function.abi import CallError
+    from offpath.function.attachment import print_by_lines
     from offpath.function.dispatch import Dispatcher
     from offpath.function.handlers import Handler
 
+    print_by_lines()
     handler = Handler(sys.argv[1])
     if handler.fault:
         print("offpath:", handler.fault.body.decode(), end="", file=sys.stderr)

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from offpath.function import forks
 from offpath.function.abi import CallError, Status, check, library
-from offpath.function.attachment import Answer, Attachment, Payload, Request, attach
+from offpath.function.attachment import Answer, Attachment, Payload, Request, attach, print_by_lines
 from offpath.function.buffer import Buffer
 
 __all__ = ["Answer", "Call", "Function", "Handler", "Payload", "Request"]
@@ -75,6 +75,7 @@ class Function(Attachment):
         self._loop: asyncio.AbstractEventLoop | None = None
         self._next_turn: asyncio.Handle | None = None
         self._is_turn_due = False
+        print_by_lines()
         # Last, so that no forked replica has to do the rest.
         super().__init__(forks.serve() if forks.is_due() else attach())
 

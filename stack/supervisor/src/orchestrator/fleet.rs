@@ -54,7 +54,7 @@ pub(super) struct Fleet {
     pub base: Option<Slot<Base>>,
     pub slots: Vec<Slot<Replica>>,
     pub wanted: u32,
-    /// How long a process gets to attach.
+    /// How long a process gets to attach, as of the last [`tend`](Self::tend).
     patience: Duration,
     /// After a failure, nothing starts before this.
     pause: Option<Instant>,
@@ -66,12 +66,7 @@ pub(super) struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(
-        function: &FunctionPlan,
-        mut command: Command,
-        bundle: Option<Bundle>,
-        patience: Duration,
-    ) -> Self {
+    pub fn new(function: &FunctionPlan, mut command: Command, bundle: Option<Bundle>) -> Self {
         let (name, scaling) = (&function.name, function.spec.scaling());
         let base = match function.spec.replica_start() {
             Start::Process | Start::Cold => None,
@@ -94,7 +89,7 @@ impl Fleet {
             command,
             bundle,
             base,
-            patience,
+            patience: Duration::ZERO,
         }
     }
 
@@ -136,7 +131,8 @@ impl Fleet {
     }
 
     /// Notices deaths, ends what is overdue, and starts what is missing.
-    pub fn tend(&mut self, poller: &Poller) {
+    pub fn tend(&mut self, poller: &Poller, patience: Duration) {
+        self.patience = patience;
         self.tend_base();
         (0..self.slots.len()).for_each(|at| self.tend_replica(at));
         self.pause.take_if(|until| *until <= Instant::now());

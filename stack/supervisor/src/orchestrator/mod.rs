@@ -41,7 +41,6 @@ impl Orchestrator {
         plan: &Plan,
         commands: Vec<(FunctionId, Command)>,
         state_directory: &Path,
-        patience: Duration,
     ) -> Result<Self> {
         let (mut fleets, mut runtime) = (BTreeMap::new(), None);
         for (id, command) in commands {
@@ -56,7 +55,7 @@ impl Orchestrator {
             let bundle = (function.spec.start != Start::Process).then(&mut contain).transpose();
             let bundle =
                 bundle.with_context(|| format!("function {} needs a container", function.name))?;
-            fleets.insert(id, Fleet::new(function, command, bundle, patience));
+            fleets.insert(id, Fleet::new(function, command, bundle));
         }
         Ok(Self { fleets, is_released: false, _runtime: runtime })
     }
@@ -69,9 +68,10 @@ impl Orchestrator {
         self.fleets.get_mut(&function).into_iter().for_each(|fleet| fleet.hear(notice));
     }
 
-    pub fn tend(&mut self, poller: &Poller) {
+    /// A process gets `patience` to attach.
+    pub fn tend(&mut self, poller: &Poller, patience: Duration) {
         if self.is_released {
-            self.fleets.values_mut().for_each(|fleet| fleet.tend(poller));
+            self.fleets.values_mut().for_each(|fleet| fleet.tend(poller, patience));
         }
     }
 
