@@ -105,5 +105,6 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
-    caption="What each way of fragmenting costs the congestor, and gains the victim.",
+    caption="What each way of fragmenting costs the congestor, and gains the victim. Lines that "
+    "cannot be seen lie under others.",
 )
