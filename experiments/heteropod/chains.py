@@ -9,6 +9,8 @@ from typing import Any
 from offpath.errors import OffpathError
 from offpath.lab import Lab, namespaces, sockets
 from offpath.lab.namespaces import Namespace
+from offpath.results.estimates import Estimate
+from offpath.results.samples import Samples
 
 from . import split, workloads
 
@@ -16,35 +18,40 @@ SERIES = {
     "http": "HTTP",
     "molecule": "Molecule-style",
     "socket": "hetero-socket",
-    "tcp": "Messages on kernel TCP",
-    "http-socket": "HTTP on hetero-socket",
+    "lines": "JSON lines (ours)",
+    "lines-socket": "JSON lines on hetero-socket (ours)",
 }
 #: How each series' functions call one another, and which processes they are.
 SET_UPS = {
     "http": ("http", "kernel"),
     "molecule": ("ipc", "kernel"),
-    "socket": ("tcp", "socket"),
-    "tcp": ("tcp", "kernel"),
-    "http-socket": ("http", "socket"),
+    "socket": ("http", "socket"),
+    "lines": ("tcp", "kernel"),
+    "lines-socket": ("tcp", "socket"),
 }
 LATENCY = ("latency_us", "Latency (µs)")
 NEEDS = [sockets.PROGRAM, *split.NEEDS, "cc", "curl", "node"]
 FIRST_PORT = 8000
-STAND_IN = "The DPU is a network namespace on the host's cores."
+ON_THE_HOST = "With every function on the host, the one placement that needs no DPU."
+#: Of the warm-up, which is for Node.js to compile its HTTP. Lines make as many calls in less time.
+#: Python compiles nothing, and calls between the sides reach processes that are warm already.
+LINES_SHARE, CONNECTING_SHARE = 0.25, 0.05
 
 METHOD = """\
 The host and the DPU are two network namespaces with a veth between them. They share this \
 machine's cores and nothing slows either, so a placement changes only the path of the messages. \
 The library serves only localhost, so its series run in a pod that hetero-netns splits, which the \
-paper's functions do without. The others cross the bare veth. Every function is a warm process, \
-one message is in flight, and connections stay open. Each result is checked.
+paper's functions do without. The others cross the bare veth. Every function is a process \
+that is started and warmed up anew for each repeat. One message is in flight, connections stay \
+open, and each sample's last result is checked. A quick run's warm-up may end before Node.js has \
+optimised all of its HTTP.
 
 HTTP is the language's own client and server, without the frameworks of the paper's baseline. \
-Molecule-style sends each message as a line of JSON through a Unix socket to a relay in C, which \
-stands for the shim, and through another to the function. It never crosses the veth, as Molecule \
-has RDMA there. hetero-socket sends the same lines on a TCP connection under the library. Two more \
-series tell the library's part from that of leaving HTTP: the same lines on kernel TCP, and the \
-unchanged HTTP functions under the library."""
+hetero-socket is the same HTTP function, unchanged, under the library. Molecule-style sends each \
+message as a line of JSON through a Unix socket to a relay in C, which stands for the shim, and \
+through another to the function. It never crosses the veth, as Molecule has RDMA there. Two series \
+that the paper does not have show what leaving HTTP gains: those lines on a TCP connection, \
+without and with the library."""
 
 
 @dataclass(frozen=True)
@@ -125,5 +132,14 @@ class Rig:
         """Returns those of the placements that can run here."""
         able = [it for it, sides in placements.items() if self._pod or len(set(sides)) == 1]
         for app, placement, series in itertools.product(self._chains, able, SERIES):
-            self.time(app, placements[placement], series, seconds)
+            sides = placements[placement]
+            if len(set(sides)) > 1 or self._chains[app].script.endswith(".py"):
+                share = CONNECTING_SHARE
+            else:
+                share = 1 if SET_UPS[series][0] == "http" else LINES_SHARE
+            self.time(app, sides, series, share * seconds)
         return able
+
+
+def gain(samples: Samples, slower: str, faster: str) -> Estimate:
+    return samples.ratio(LATENCY[0], slower, faster)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table
+from offpath.lab import Experiment, Lab, Table, afresh
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, chains
-from .chains import LATENCY, SERIES, Chain
+from . import LINK, PAPER, chains, split
+from .chains import LATENCY, SERIES, Chain, gain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +35,10 @@ STATED = {
     ("mapreduce", "socket"): (4.19, 4.45),
     ("mapreduce", "molecule"): (4.20, 4.21),
 }
+REMARKS = {
+    "socket": "They still build and parse HTTP, and if they outnumber the cores not all can poll.",
+    "molecule": "They compute little, so this is mostly the cost of the language's HTTP.",
+}
 
 METHOD = f"""\
 Five Node.js functions turn a sentence into a command for a device, in the manner of \
@@ -46,6 +50,7 @@ computes, the nearer every ratio is to 1.
 {chains.METHOD}"""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     rig = chains.Rig(lab, CHAINS)
     placements = rig.warm_up(SIDES, lab.parameters["warm_up"])
@@ -54,17 +59,21 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield point | {"latency_us": rig.time(point["app"], sides, point["series"], seconds)}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
+    host = samples.where(placement="host")
     for (app, series), paper in STATED.items():
-        own = samples.where(app=app)
-        note = f"The geometric mean over the placements. {chains.STAND_IN}"
-        if series == "socket":
-            alone = own.ratio("latency_us", "tcp", "socket").describe("×")
-            note += f" Against the same messages on kernel TCP it is {alone}."
         text = f"{APPS[app]}: {SERIES[series]} is faster than HTTP"
-        yield claims.ratio(text, paper, own.ratio("latency_us", "http", series), note)
-    text = "The same holds on the paper's two DPUs"
-    yield claims.needs_hardware(text, "1.96–4.45×", "a BlueField, and a DPU behind CXL")
+        note = f"{chains.ON_THE_HOST} {REMARKS[series]}"
+        yield claims.ratio(text, paper, gain(host.where(app=app), "http", series), note)
+
+    for app, title in APPS.items():
+        text = f"{title}: JSON lines on hetero-socket are faster than HTTP"
+        note = "On the host. The functions are changed for it, unlike the paper's."
+        yield claims.check(text, gain(host.where(app=app), "http", "lines-socket"), note=note)
+        if across := samples.where(app=app, placement="across"):
+            text = f"{title}: across host and DPU, hetero-socket is faster than HTTP"
+            note = f"The DPU is {split.STAND_IN}."
+            yield claims.check(text, gain(across, "http", "socket"), note=note)
 
 
 def plot(samples: Samples) -> "Figure":
@@ -91,15 +100,19 @@ EXPERIMENT = Experiment(
     id="heteropod/fig10",
     title="Chained applications",
     source=f"{PAPER}, §5.2.",
+    link=LINK,
     method=METHOD,
     needs=[*chains.NEEDS, "python3"],
     stays_here=True,
-    parameters={"seconds": 0.4, "warm_up": 1.5, "repeats": 5},
-    quick={"seconds": 0.05, "warm_up": 0.2, "repeats": 8},
+    parameters={"seconds": 0.4, "warm_up": 6.0, "repeats": 5},
+    quick={"seconds": 0.1, "warm_up": 1.0},
+    missing={"On a DPU behind CXL": "it needs a CXL memory device."},
     axes={"placement": "Placement", "app": "Application"},
     measures=dict([LATENCY]),
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The mean latency of each whole chain, by where its functions run.",
     tabulate=tabulate,
+    revision=2,
 )

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from offpath.kubernetes.cluster import EXTENDED
-from offpath.lab import Experiment, Lab, Table, pod_start
+from offpath.lab import Experiment, Lab, Table, afresh, pod_start
 from offpath.results import claims, curves
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER
+from . import LINK, PAPER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,13 +27,17 @@ METHOD = """\
 A throwaway cluster on this machine has a real API server, registry and kubelets, and a DPU's node \
 that runs the extender. Each function is a Python program whose image is cached on one worker. A \
 start lasts from the request that creates its pod until the function's first act, and pods start \
-one at a time. An image that had to be pulled is removed again. The first two series name their \
-node; the last two leave it to a stock kube-scheduler, without and with the extender. The \
+one at a time. An image that had to be pulled is removed again, and each repeat has a new cluster.
+
+The first two series name their node, and start each function once. The last two leave the node to \
+a stock kube-scheduler, without and with the extender. Its choice is partly random, so they start \
+the functions in turn several times. The \
 registry is one virtual link away and nodes keep images in memory, so a pull costs only CPU time. \
 The paper measures Knative's responses on four machines, and its policy also finds templates to \
 fork, where every start here is a whole new pod."""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     workers, numbers = lab.parameters["workers"], range(lab.parameters["functions"])
     # The extender would remember where the other series have pulled an image, so it has its own.
@@ -43,7 +47,8 @@ def measure(lab: Lab) -> Iterator[Sample]:
         for it in numbers
     }
     with pod_start.deploy(lab.target, workers, homes) as functions:
-        for point in lab.sweep(function=numbers, series=SERIES):
+        turns = range(lab.parameters["turns"])
+        for point in lab.sweep(turn=turns, function=numbers, series=SERIES):
             number, series = point["function"], point["series"]
             spec = {
                 "cached": {"nodeName": pod_start.worker(number % workers)},
@@ -52,11 +57,13 @@ def measure(lab: Lab) -> Iterator[Sample]:
                 "aware": {"schedulerName": EXTENDED},
             }[series]
             kind = "aware" if series == "aware" else "stock"
-            yield point | functions.start(f"{kind}{number}", **spec)
+            if point["turn"] == 0 or "nodeName" not in spec:
+                yield point | functions.start(f"{kind}{number}", **spec)
 
 
-def _means(samples: Samples, column: str) -> Samples:
-    return samples.combined(column, statistics.fmean, keeping=["series"])
+def _means(samples: Samples) -> Samples:
+    """The paper compares arithmetic means."""
+    return samples.combined("start_ms", statistics.fmean, keeping=["series"])
 
 
 def _pulled(samples: Samples, series: str) -> str:
@@ -64,8 +71,8 @@ def _pulled(samples: Samples, series: str) -> str:
     return f"{len(own.where(pulled=1))} of {len(own)}"
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    means, size = _means(samples, "start_ms"), max(samples.distinct("image_mb"))
+def judge(samples: Samples) -> Iterator[Finding]:
+    means, size = _means(samples), max(samples.distinct("image_mb"))
     yield claims.ratio(
         "A pod starts later if its image is not cached",
         10,
@@ -83,15 +90,13 @@ def judge(samples: Samples) -> Iterator[Claim]:
 
 
 def plot(samples: Samples) -> "Figure":
-    means = _means(samples, "start_ms")
-    values = {label: means.where(series=it).mean("start_ms") for it, label in SERIES.items()}
-    return curves.bars(values, START[1], {"Paper: Knative": 481, "Paper: HeteroK8s-Kn": 33})
+    values = {label: samples.where(series=it).mean("start_ms") for it, label in SERIES.items()}
+    return curves.bars(values, START[1], {}, paper={SERIES["default"]: 481, SERIES["aware"]: 33})
 
 
 def tabulate(samples: Samples) -> Table:
-    means = _means(samples, "start_ms")
     rows = [
-        [label, means.where(series=it).mean("start_ms").describe(), _pulled(samples, it)]
+        [label, samples.where(series=it).mean("start_ms").describe(), _pulled(samples, it)]
         for it, label in SERIES.items()
     ]
     return Table("Mean start", ["Series", START[1], "Starts with a pull"], rows)
@@ -101,14 +106,18 @@ EXPERIMENT = Experiment(
     id="heteropod/fig11",
     title="Pod start by image cache and scheduler",
     source=f"{PAPER}, §5.3.",
+    link=LINK,
     method=METHOD,
     stays_here=True,
-    parameters={"workers": 4, "functions": 4, "repeats": 6},
-    quick={"functions": 2, "repeats": 5},
-    axes={"function": "Function"},
+    parameters={"workers": 4, "functions": 4, "turns": 2, "repeats": 5},
+    quick={"functions": 1, "turns": 6, "repeats": 3},
+    axes={"function": "Function", "turn": "Turn"},
     measures=dict([START, ("pulled", "Share of starts with a pull")]),
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The mean time from creating a pod to its function's first act. The paper's values are "
+    "Knative's mean response times, and its policy also forks.",
     tabulate=tabulate,
+    revision=2,
 )

@@ -1,17 +1,18 @@
 """Figure 12: hetero-socket's latency, throughput and memory, beside its alternatives."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, sockets
-from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import significant
+from offpath.lab import Experiment, Lab, Table, afresh, sockets
+from offpath.results import claims, estimates, plots
+from offpath.results.claims import Claim, Finding
+from offpath.results.estimates import Estimate, significant
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 
-from . import PAPER
+from . import LINK, PAPER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,14 +30,23 @@ LATENCY, RATE = ("rtt_us", "Round trip (µs)"), ("gbps", "Throughput (GB/s)")
 MEMORY = ("memory_mib", "Shared memory of all the connections (MiB)")
 #: Where the paper's small messages end, and its large ones.
 SMALL, LARGE = 2 << 10, 256 << 10
+#: The sizes at which the paper says how many times shorter a round trip is than the kernel's.
+FASTER = {
+    16: ("16 B", 31.9),
+    SMALL: ("2 KB", 10.1),
+    8 << 10: ("8 KB", 13.2),
+    LARGE: ("256 KB", 2.1),
+}
+CXL = "a CXL memory device"
 
 METHOD = """\
 A client and a server, each pinned to a core, make the blocking calls of LMBench's lat_tcp and \
 bw_tcp on one connection over loopback. Throughput counts until the last byte has arrived, and the \
 kernel may merge small writes. Elastic is hetero-socket's default: a private record of 64 KiB for \
 each direction and an arena of 128 MiB. A reserved series has a record of that size for each \
-direction, and no arena. Every sample is a new connection, warmed up for a quarter of its length. \
-Before that, every page of a reserved buffer is touched, as if it were pinned.
+direction, and no arena. Every repeat has new brokers and servers. Every sample is a new \
+connection, warmed up for a quarter of its length. Before that, every page of a reserved buffer is \
+touched, as if it were pinned.
 
 Memory is taken once for each series, as it does not vary: so many connections each have 1 MiB \
 echoed and stay open. It is the shared memory that is really held. A page of a reserved buffer \
@@ -57,10 +67,10 @@ def _memory(lab: Lab, probe: sockets.Probe, series: str) -> float:
     return held / sockets.MIB
 
 
-def measure(lab: Lab) -> Iterator[Sample]:
+@afresh
+def _speeds(lab: Lab) -> Iterator[Sample]:
     target, probe = lab.target, sockets.Probe(lab.target)
     brokers = {series: _path(target, series, series) for series in SERIES if series != "kernel"}
-    memory = {series: _memory(lab, probe, series) for series in brokers}
     paths = {"kernel": sockets.Kernel(), **brokers}
     addresses = {series: target.reserve_address() for series in SERIES}
     near, far = sockets.two_cores(target)
@@ -76,51 +86,79 @@ def measure(lab: Lab) -> Iterator[Sample]:
             client = probe.command(mode, addresses[series], *order)
             with paths[series].carrying(2 * lap + point["size"]):
                 found[column] = float(target.run([*near, *paths[series].prefix, *client]))
-        held = {"connections": lab.parameters["connections"], "memory_mib": memory.get(series, 0)}
-        yield point | found | held
+        yield point | found
 
 
-def _between(samples: Samples, least: int, most: int) -> Samples:
+def measure(lab: Lab) -> Iterator[Sample]:
+    probe, connections = sockets.Probe(lab.target), lab.parameters["connections"]
+    memory = {series: _memory(lab, probe, series) for series in SERIES if series != "kernel"}
+    for row in _speeds(lab):
+        yield {**row, "connections": connections, "memory_mib": memory.get(row["series"], 0)}
+
+
+def _between(samples: Samples, least: int, most: float) -> Samples:
     return Samples(row for row in samples if least <= row["size"] <= most)
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    for size, label, paper in [(16, "16 B", 31.9), (SMALL, "2 KB", 10.1), (LARGE, "256 KB", 2.1)]:
-        faster = samples.where(size=size).ratio("rtt_us", "kernel", "elastic")
-        yield claims.ratio(f"A round trip of {label} is faster than the kernel's", paper, faster)
+def _latency(samples: Samples) -> Iterator[Finding]:
+    def faster(size: int) -> Estimate:
+        return samples.where(size=size).ratio("rtt_us", "kernel", "elastic")
+
+    for size, (label, paper) in FASTER.items():
+        text = f"A round trip of {label} is faster than the kernel's"
+        if size not in samples.distinct("size"):
+            yield claims.not_measured(text, f"{paper}×", "That size was left out.")
+        elif size in {min(FASTER), max(FASTER)}:
+            yield claims.ratio(text, paper, faster(size))
+        else:
+            note = f"The paper has {paper}×, in the sentence that is scored at its two ends."
+            yield claims.check(text, faster(size), note=note)
+    text = "A round trip across CXL takes about as long as one within the host"
+    yield claims.needs_hardware(text, "comparable", CXL)
+
+
+def _throughput(samples: Samples) -> Iterator[Claim]:
     small, large = _between(samples, 1, SMALL), _between(samples, SMALL + 1, LARGE)
     note = "The geometric mean over the sizes."
     for kind, own, span in [("small", small, (1.9, 2.9)), ("large", large, (4.8, 6.3))]:
-        text = f"Throughput with {kind} messages is above the kernel's"
-        yield claims.ratio(text, span, own.ratio("gbps", "elastic", "kernel"), note)
-    yield claims.within(
-        "With large messages, elastic buffers keep up with a reserved 16 MB",
-        "almost the same",
-        large.ratio("gbps", "elastic", "16MiB"),
-        at_least=0.9,
-        unit="×",
-        note=note,
-    )
-    yield claims.ratio(
-        "With the largest messages, a reserved 16 MB beats a reserved 256 KB",
-        2,
-        samples.where(size=LARGE).ratio("gbps", "16MiB", "256KiB"),
-    )
+        if own:
+            text = f"Throughput with {kind} messages is above the kernel's"
+            yield claims.ratio(text, span, own.ratio("gbps", "elastic", "kernel"), note)
+    text = "Throughput across CXL is above that of the kernel on one host"
+    claim = claims.ratio(text, (1.4, 4.4), samples.ratio("gbps", "elastic", "kernel"), note)
+    yield claims.stood_in(claim, CXL, "the host's own memory")
+    if large:
+        text = "With large messages, elastic buffers are as fast as a reserved 16 MB"
+        yield claims.ratio(text, 1, large.ratio("gbps", "elastic", "16MiB"), note, tolerance=0.1)
+    if largest := samples.where(size=LARGE):
+        text = "With the largest messages, a reserved 16 MB beats a reserved 256 KB"
+        note = "The paper says more than twice."
+        yield claims.ratio(text, 2, largest.ratio("gbps", "16MiB", "256KiB"), note)
+
+
+def _held(samples: Samples, series: str) -> float:
+    return float(samples.where(series=series).distinct("memory_mib")[0])
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
+    yield from _latency(samples)
+    yield from _throughput(samples)
     yield claims.ratio(
         "Elastic buffers take less memory than a reserved 16 MB",
         64,
-        samples.ratio("memory_mib", "16MiB", "elastic"),
-        f"Held by {samples.distinct('connections')[0]:,} connections. Only the pages that 1 MiB "
-        "each way has touched count, and the paper counts every reserved page.",
+        estimates.exact(_held(samples, "16MiB") / _held(samples, "elastic")),
+        f"Held by {samples.distinct('connections')[0]:,} connections, counted once. Only the pages "
+        "that 1 MiB each way has touched count, and the paper counts every reserved page.",
     )
-    text = "Throughput across CXL is above that of the kernel on one host"
-    yield claims.needs_hardware(text, "1.4–4.4×", "a CXL memory device")
 
 
 def plot(samples: Samples) -> "Figure":
-    latency = Panel("Latency", samples, SIZE, LATENCY, log_y=True)
-    rate = Panel("Throughput", samples, SIZE, RATE, log_y=True)
-    return plots.panel_grid([[latency, rate]], SERIES)
+    halves = {"Small": _between(samples, 1, SMALL), "Large": _between(samples, SMALL + 1, math.inf)}
+    rows = [
+        [Panel(f"{it} messages", own, SIZE, y, log_y=True) for it, own in halves.items() if own]
+        for y in (LATENCY, RATE)
+    ]
+    return plots.panel_grid(rows, SERIES)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -130,7 +168,7 @@ def tabulate(samples: Samples) -> Table:
         [
             label,
             *(significant(own.where(size=size).mean(column).value) for size, column in cells),
-            significant(held) if (held := own.mean("memory_mib").value) else "",
+            significant(held) if (held := _held(samples, series)) else "",
         ]
         for series, label in SERIES.items()
         if (own := samples.where(series=series))
@@ -144,6 +182,7 @@ EXPERIMENT = Experiment(
     id="heteropod/fig12",
     title="hetero-socket's latency, throughput and memory",
     source=f"{PAPER}, §6.1.",
+    link=LINK,
     method=METHOD,
     needs=[sockets.PROGRAM, "cc", "taskset"],
     stays_here=True,
@@ -151,14 +190,16 @@ EXPERIMENT = Experiment(
         "sizes": [16, 128, 512, SMALL, 8 << 10, 64 << 10, LARGE],
         "seconds": 0.2,
         "connections": 1000,
-        "repeats": 5,
+        "repeats": 12,
     },
-    quick={"sizes": [16, SMALL, LARGE], "seconds": 0.05, "connections": 100, "repeats": 7},
-    missing={"CXL": "it needs a CXL memory device."},
+    quick={"sizes": list(FASTER), "seconds": 0.04, "repeats": 10},
+    missing={"CXL": f"it needs {CXL}."},
     axes=dict([SIZE]),
     measures=dict([LATENCY, RATE, MEMORY]),
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The round trip and the throughput of one connection within the host, by message size.",
     tabulate=tabulate,
+    revision=2,
 )

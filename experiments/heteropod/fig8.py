@@ -2,15 +2,17 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, sockets
+from offpath.lab import Experiment, Lab, Table, afresh, sockets, wrk
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
+from offpath.targets import Service
 
-from . import PAPER, mesh, split
+from . import LINK, PAPER, mesh, split
 from .mesh import FUNCTIONS, Pod
 from .split import LOCALHOST
 
@@ -31,14 +33,16 @@ PARTS = {
 MESSAGE_BYTES = 64
 
 METHOD = f"""\
-One client calls a Python function: a cipher is the large one, and a greeting the small. Host and \
-DPU have the whole pod there. Split has the waypoint on the DPU. With hetero-socket, the pod's \
-three programs also run under the library, and wrk does not.
+The paper names no rate, so wrk keeps one request in flight to a Python function: a cipher is the \
+large one, and a greeting the small. Host and DPU have the whole pod there. Split has the waypoint \
+on the DPU. With hetero-socket, the pod's three programs also run under the library, and wrk does \
+not.
 
 The application times itself. The network's parts are bare TCP round trips, taken straight after \
 each sample between the same namespaces and with the same library: from wrk's to the tunnel's for \
 cross-node, and on to the waypoint's and then the application's for in-node. The proxies' part is \
-what remains, so it includes wrk's own time, and waking cores that have idled.
+what remains, so it includes wrk's own time, and waking cores that have idled. The paper divides \
+that part between the two proxies.
 
 {mesh.METHOD}"""
 
@@ -60,6 +64,7 @@ def _busy(pod: Pod) -> tuple[int, float]:
     return said["requests"], said["seconds"]
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     target, seconds = lab.target, lab.parameters["seconds"]
     rig, probe, broker = mesh.Mesh(lab), sockets.Probe(target), split.broker(target)
@@ -75,7 +80,11 @@ def measure(lab: Lab) -> Iterator[Sample]:
     for point in lab.sweep(app=APPS, series=SERIES):
         pod = pods[point["series"]]
         before = _busy(pod)
-        found = rig.load(pod, FUNCTIONS, ROUTES[point["app"]], 1, seconds)
+        front, route = Service(pod.url(FUNCTIONS)), ROUTES[point["app"]]
+        with pod.path.carrying():
+            found = wrk.load(
+                target, front, route, 1, seconds, may_redirect=False, prefix=rig.client.prefix
+            )
         requests, busy = (now - then for now, then in zip(_busy(pod), before, strict=True))
         cross_node, *in_node = (
             float(target.run([*caller, *probe.command("latency", at, MESSAGE_BYTES, seconds / 10)]))
@@ -89,36 +98,43 @@ def measure(lab: Lab) -> Iterator[Sample]:
             "in_node_us": sum(in_node),
             "cross_node_us": cross_node,
             "errors": found["errors"],
-            "fidelity": target.fidelity,
         }
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    large, small = (samples.where(app=it) for it in APPS)
-    text = "Large: a split pod is as fast as the host"
-    slower = large.ratio("latency_us", "netns", "host")
-    yield claims.within(text, "almost the same", slower, at_most=1.05, unit="×", note=mesh.STAND_IN)
-    gain = large.ratio("latency_us", "netns", "socket")
-    text = "Large: hetero-socket changes little"
-    yield claims.within(text, "little improvement", gain, at_least=0.95, at_most=1.1, unit="×")
-    penalty = small.ratio("latency_us", "netns", "host")
-    yield claims.ratio("Small: a split pod is slower than the host", 1.16, penalty, mesh.STAND_IN)
+def judge(samples: Samples) -> Iterator[Finding]:
+    large, small = (partial(samples.where(app=it).ratio, "latency_us") for it in APPS)
+    text = "Large: hetero-socket changes a split pod's latency little"
+    yield claims.ratio(text, 1, large("socket", "netns"), tolerance=0.1)
     yield claims.within(
-        "Small: hetero-socket removes that penalty",
+        "Small: with hetero-socket, a split pod takes less time than the host",
         "better than the host",
-        small.ratio("latency_us", "socket", "host"),
+        small("socket", "host"),
         at_most=1,
         unit="×",
-        note="Its latency against the host's. Memory is shared here, where a BlueField has RDMA.",
+        note=f"The DPU is {split.STAND_IN}, so the library has only the split's cost in software "
+        "to make up for. Memory is shared here, where a BlueField has RDMA.",
     )
+
     text = "Large: a split pod is faster than a whole one on the DPU"
-    faster = claims.ratio(text, 2, large.ratio("latency_us", "dpu", "netns"))
-    yield claims.only_on_hardware(samples, "a BlueField", faster)
+    faster = claims.ratio(text, 2, large("dpu", "netns"))
+    text = "Small: a split pod is faster than a whole one on the DPU"
+    ahead = claims.within(text, "outperforms it", small("dpu", "netns"), at_least=1, unit="×")
+    text = "Small: a split pod takes longer than the host, for its waypoint's slower cores"
+    note = "Here the penalty is that of hetero-netns's path."
+    penalty = claims.ratio(text, 1.16, small("netns", "host"), note)
+    for claim in (faster, ahead, penalty):
+        yield claims.stood_in(claim, split.DEVICE, split.STAND_IN)
+
+    note = "The paper finds them almost the same. That is scored in Figure 7."
+    yield claims.check(
+        "Large: a split pod's latency against the host's", large("netns", "host"), note=note
+    )
+    yield claims.check("Small: hetero-socket makes a split pod faster", small("netns", "socket"))
 
 
 def plot(samples: Samples) -> "Figure":
     parts = Samples(
-        {"app": row["app"], "set_up": row["series"], "series": part, "us": row[part]}
+        {**row, "set_up": row["series"], "series": part, "us": row[part]}
         for row in samples
         for part in PARTS
     )
@@ -147,15 +163,18 @@ EXPERIMENT = Experiment(
     id="heteropod/fig8",
     title="Where a request's time goes in the mesh",
     source=f"{PAPER}, §5.1.",
+    link=LINK,
     method=METHOD,
-    needs=[*mesh.NEEDS, sockets.PROGRAM, "cc"],
+    needs=[*mesh.NEEDS, sockets.PROGRAM, "cc", "wrk"],
     stays_here=True,
-    parameters={"seconds": 0.8, "repeats": 8},
-    quick={"seconds": 0.2, "repeats": 24},
+    parameters={"seconds": 0.8, "repeats": 16},
+    quick={"seconds": 0.2, "repeats": 12},
     axes={"app": "Application"},
     measures={"latency_us": "Latency (µs)"} | {it: f"{label} (µs)" for it, label in PARTS.items()},
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The mean latency of one client's requests, divided by where the time goes.",
     tabulate=tabulate,
+    revision=2,
 )

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table
+from offpath.lab import Experiment, Lab, Table, afresh
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, chains
-from .chains import LATENCY, SERIES
+from . import LINK, PAPER, chains, split
+from .chains import LATENCY, SERIES, gain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,6 +31,7 @@ One Node.js function calls another, which returns the message. The latency is th
 {chains.METHOD}"""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     rig = chains.Rig(lab, {"edge": EDGE})
     placements = rig.warm_up(SIDES, lab.parameters["warm_up"])
@@ -39,22 +40,35 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield point | {"latency_us": rig.time("edge", sides, point["series"], seconds)}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    def gain(slower: str, faster: str) -> str:
-        return samples.ratio("latency_us", slower, faster).describe("×")
-
-    note = f"The geometric mean over the placements. {chains.STAND_IN}"
-    relayed = samples.ratio("latency_us", "http", "molecule")
-    yield claims.ratio("Relayed IPC is faster than HTTP", 10, relayed, note)
+def judge(samples: Samples) -> Iterator[Finding]:
+    host = samples.where(placement="host-host")
     yield claims.ratio(
-        "hetero-socket is faster than relayed IPC",
-        2,
-        samples.ratio("latency_us", "molecule", "socket"),
-        f"{note} The library by itself makes these messages {gain('tcp', 'socket')} as fast, and "
-        f"HTTP {gain('http', 'http-socket')}.",
+        "A Molecule-style call is faster than one by HTTP",
+        10,
+        gain(host, "http", "molecule"),
+        f"{chains.ON_THE_HOST} The paper's HTTP goes through Express, and ours is bare.",
     )
-    text = "Both hold on a DPU's own cores, and across PCIe"
-    yield claims.needs_hardware(text, "about 10× and 2×", "a BlueField")
+    yield claims.ratio(
+        "An unchanged HTTP call on hetero-socket is faster than a Molecule-style one",
+        2,
+        gain(host, "molecule", "socket"),
+        f"{chains.ON_THE_HOST} The library shortens a message's passage, but the function still "
+        "builds and parses HTTP, which a Molecule-style one does not.",
+    )
+
+    for text, slower, faster in [
+        ("HTTP is faster with hetero-socket than without", "http", "socket"),
+        ("JSON lines are faster with hetero-socket than without", "lines", "lines-socket"),
+        ("JSON lines on hetero-socket are faster than Molecule-style", "molecule", "lines-socket"),
+    ]:
+        yield claims.check(text, gain(host, slower, faster), note="On the host.")
+    others = Samples(it for it in samples if it["placement"] != "host-host")
+    for text, slower, faster in [
+        ("On or to the DPU, Molecule-style is faster than HTTP", "http", "molecule"),
+        ("On or to the DPU, hetero-socket is faster than Molecule-style", "molecule", "socket"),
+    ]:
+        note = f"The geometric mean over those placements. The DPU is {split.STAND_IN}."
+        yield claims.check(text, gain(others, slower, faster), note=note)
 
 
 def plot(samples: Samples) -> "Figure":
@@ -79,15 +93,18 @@ EXPERIMENT = Experiment(
     id="heteropod/fig9",
     title="One edge of a DAG of functions",
     source=f"{PAPER}, §5.2.",
+    link=LINK,
     method=METHOD,
     needs=chains.NEEDS,
     stays_here=True,
-    parameters={"seconds": 0.4, "warm_up": 1.0, "repeats": 5},
-    quick={"seconds": 0.06, "warm_up": 0.25, "repeats": 7},
+    parameters={"seconds": 0.4, "warm_up": 3.0, "repeats": 5},
+    quick={"seconds": 0.08, "warm_up": 0.6},
     axes={"placement": "Placement"},
     measures=dict([LATENCY]),
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="The mean round trip of a call between two Node.js functions, by where each runs.",
     tabulate=tabulate,
+    revision=2,
 )

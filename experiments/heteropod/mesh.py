@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from offpath.errors import OffpathError
-from offpath.lab import Lab, namespaces, servers, sockets, wrk
+from offpath.lab import Lab, namespaces, servers, sockets
 from offpath.lab.namespaces import Namespace
-from offpath.targets import Service, Unsupported
+from offpath.targets import Unsupported
 
 from . import split, workloads
 from .split import LOCALHOST
 
-NEEDS = [*split.NEEDS, "curl", "haproxy", "python3", "wrk"]
+NEEDS = [*split.NEEDS, "curl", "haproxy", "python3"]
 #: Where each series has its tunnel, its waypoint and its services.
 PLACEMENTS = {
     "host": ("host", "host", "host"),
@@ -22,13 +22,13 @@ PLACEMENTS = {
 }
 FUNCTIONS = "functions"
 FIRST_PORT = 8000
-STAND_IN = "The DPU is a network namespace on the host's cores, so this is the cost in software."
+IN_SOFTWARE = f"The DPU is {split.STAND_IN}, so this is only the cost in software."
 
 METHOD = """\
-wrk reaches a service through a tunnel, which is HAProxy passing TCP, and then a waypoint, which \
-is an HTTP proxy: Envoy where it is installed, and otherwise HAProxy. The tunnel does not encrypt. \
-wrk, the host and the DPU are network namespaces with veths between them. They share this \
-machine's cores, and nothing slows any of them.
+The client reaches a service through a tunnel, which is HAProxy passing TCP, and then a waypoint, \
+which is an HTTP proxy: Envoy where it is installed, and otherwise HAProxy. The tunnel does not \
+encrypt. The client, the host and the DPU are network namespaces with veths between them. They \
+share this machine's cores, and nothing slows any of them. All is set up anew for each repeat.
 
 A split pod is two more namespaces, which hetero-netns joins over the link between host and DPU. \
 Its programs all talk to localhost, and it has its address on the host. They are configured with \
@@ -103,16 +103,3 @@ class Mesh:
         answers = {self.client.fetch(it.url(service) + route) for it in pods.values()}
         if service == FUNCTIONS and len(answers) != 1:
             raise OffpathError(f"the placements give different answers to {route}")
-
-    def load(
-        self, pod: Pod, service: str, route: str, clients: int, seconds: float
-    ) -> dict[str, float]:
-        front, prefix = Service(pod.url(service)), self.client.prefix
-        with pod.path.carrying():
-            found = wrk.load(self._target, front, route, clients, seconds, {}, False, prefix)
-        if clients > 1:
-            # The requests that wrk has abandoned would take a core from the next sample.
-            self.client.fetch(front.url + route)
-        # wrk's mean includes requests that a stall kept it from sending; Little's law does not.
-        mean = min(found["latency_ms"], 1e3 * clients / found["rps"])
-        return {"latency_ms": mean} | {it: found[it] for it in ("p99_ms", "rps", "errors")}

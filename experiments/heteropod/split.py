@@ -15,6 +15,8 @@ PROGRAM = "offpath-netns"
 NEEDS = [PROGRAM, *namespaces.NEEDS, "nft"]
 NO_ROOT = "it needs root, for hetero-netns"
 SIDES = ("host", "dpu")
+#: The paper's DPU, and what takes its place on every target.
+DEVICE, STAND_IN = "a BlueField", "a namespace on the host's cores"
 LOCALHOST, LINK_PORT, PAIR = "127.0.0.1", 7479, "pod"
 PATIENCE_S, POLL_S = 30, 0.02
 

@@ -5,15 +5,14 @@ import random
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, namespaces, servers, sockets
+from offpath.lab import Experiment, Lab, Table, afresh, namespaces, servers, sockets
 from offpath.lab.namespaces import Namespace
-from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import Estimate
+from offpath.results import claims, estimates, plots
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 
-from . import PAPER, workloads
+from . import LINK, PAPER, workloads
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +27,8 @@ PROGRAMS = {
     "memcached": "memcached",
     "envoy": "Envoy",
 }
+#: Those that the paper lists. It has Node.js as the runtime of Alexa.
+LISTED = ("python3", "envoy", "node")
 PORTS = {program: 8000 + number for number, program in enumerate(PROGRAMS)}
 PROTOCOLS = {"redis-server": "redis", "memcached": "memcached"}
 FILE, FILE_BYTES = "page.txt", 400_000
@@ -46,7 +47,8 @@ Each series has a network namespace of its own. The bytes on its loopback device
 headers and on both sides of a proxy, are set against the payload that the client sent and \
 received. A program works if its answers are right, are the same as on the kernel, and {GOAL}% of \
 the payload stays off that device in every sample. The rates are those of the Python client, which \
-is slower than most of the servers."""
+is slower than most of the servers. The paper lists Python, Envoy and Alexa, which runs on Node.js, \
+so only those three are scored."""
 
 
 def _commands(target: Target) -> dict[str, list[str]]:
@@ -65,6 +67,7 @@ def _commands(target: Target) -> dict[str, list[str]]:
     }
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     target = lab.target
     target.write(FILE, random.Random(lab.seed).randbytes(FILE_BYTES // 2).hex())
@@ -106,24 +109,26 @@ def _is_right(own: Samples) -> bool:
     return own.distinct("errors") == [0] and len(own.distinct("digest")) == 1
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def _least_bypassed(own: Samples) -> float:
+    return float(own.where(series="socket").distinct("bypassed")[0])
+
+
+def judge(samples: Samples) -> Iterator[Finding]:
     for program, label in PROGRAMS.items():
         text, own = f"{label} runs unmodified on the fast path", samples.where(program=program)
         if not own:
-            yield claims.not_measured(text, "supported", "It is not installed.")
+            if program in LISTED:
+                yield claims.not_measured(text, "supported", "It is not installed.")
             continue
-        fast = own.where(series="socket")
-        shares = fast.distinct("bypassed") if _is_right(own) else [0]
-        yield claims.within(
-            text,
-            "supported" if program in {"python3", "node", "envoy"} else "not in the paper",
-            Estimate(sum(shares) / len(shares), shares[0], shares[-1]),
-            at_least=GOAL,
-            unit="%",
-            note="Of the payload stays off loopback; the range is that of the samples."
-            if _is_right(own)
-            else "Some answers were wrong, so none of the payload counts.",
-        )
+        if _is_right(own):
+            share = estimates.exact(_least_bypassed(own))
+            note = "Of the payload stays off loopback in the worst sample. Every answer was right."
+        else:
+            share, note = estimates.exact(0), "Some answers were wrong, so no payload counts."
+        if program in LISTED:
+            yield claims.within(text, "supported", share, at_least=GOAL, unit="%", note=note)
+        else:
+            yield claims.check(text, share, "%", note, holds=share.value >= GOAL)
 
 
 def plot(samples: Samples) -> "Figure":
@@ -141,7 +146,7 @@ def tabulate(samples: Samples) -> Table:
         [
             label,
             "the same" if _is_right(own) else "wrong",
-            f"{own.where(series='socket').distinct('bypassed')[0]:.2f}%",
+            f"{_least_bypassed(own):.2f}%",
             own.ratio("mbps", "socket", "kernel").describe("×"),
         ]
         for program, label in PROGRAMS.items()
@@ -155,6 +160,7 @@ EXPERIMENT = Experiment(
     id="heteropod/table1",
     title="Unmodified programs under hetero-socket",
     source=f"{PAPER}, §6.2.",
+    link=LINK,
     method=METHOD,
     needs=[sockets.PROGRAM, *namespaces.NEEDS, *(it for it in PROGRAMS if it != "envoy")],
     stays_here=True,
@@ -166,5 +172,8 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
+    caption="Above, the bytes that still cross the kernel's loopback device, as a share of the "
+    "client's payload. Below, the rate that the client reaches.",
     tabulate=tabulate,
+    revision=2,
 )

@@ -1,5 +1,6 @@
 """HeteroPod's experiments and hetero-socket's benchmarks measure what they say that they do."""
 
+import itertools
 import json
 import os
 from dataclasses import replace
@@ -7,32 +8,38 @@ from dataclasses import replace
 import pytest
 
 from harness import offpath
-from offpath import installation
 from offpath.errors import OffpathError
 from offpath.lab import runner, sockets
 from offpath.lab.namespaces import Namespace
-from offpath.results import datafile
+from offpath.results.claims import Check, Claim
 from offpath.results.samples import Samples
 from offpath.targets import Local
-from offpath_experiments.heteropod import fig7, fig8, fig9, fig10, fig12, table1
+from offpath_experiments.heteropod import fig7, fig8, fig9, fig10, fig11, fig12, table1
+from paper_runs import read, run_quickly
 
 IS_ROOT = os.geteuid() == 0
-PROGRAMS = ["python3", "node", "nginx", "haproxy", "redis-server", "memcached"]
-PROGRAMS += ["envoy"] * bool(installation.which("envoy"))
-#: Whichever test comes first waits for the run that they share.
-pytestmark = pytest.mark.timeout(900)
+#: Envoy is measured only where it is installed.
+PROGRAMS = [it for it in table1.PROGRAMS if it != "envoy"]
+FIGURES = [fig9, fig10, fig12, *(pytest.param(it, marks=pytest.mark.root) for it in (fig7, fig8))]
 
 
-@pytest.fixture(scope="module")
-def run(quick_run):
-    return quick_run("heteropod")
+@pytest.fixture
+def run(paper_run):
+    return paper_run("heteropod")
 
 
-def read(run, name):
-    folder = run / "heteropod" / name
-    result = json.loads((folder / "result.json").read_text())
-    assert result["status"] == "ok", result["reason"]
-    return result, Samples(datafile.read(folder / "data.csv"))
+def invented(column, value, **axes):
+    """Five repeats in which `column` is `value(point)`, give or take a few thousandths."""
+    axes["repeat"] = range(5)
+    points = [dict(zip(axes, it, strict=True)) for it in itertools.product(*axes.values())]
+    return Samples(
+        point | {column: value(point) * (1 + number % 7 / 1000)}
+        for number, point in enumerate(points)
+    )
+
+
+def verdicts(figure, samples):
+    return [it.verdict for it in figure.judge(samples) if isinstance(it, Claim)]
 
 
 class Unprivileged(Local):
@@ -54,9 +61,7 @@ class Unprivileged(Local):
         return super().run([*self._user, *command], *rest)
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_a_program_gives_the_same_answers_and_keeps_off_loopback(run, program):
-    own = read(run, "table1")[1].where(program=program)
+def assert_bypassed(own):
     assert own.distinct("series") == ["kernel", "socket"]
     assert own.distinct("errors") == [0]
     assert len(own.distinct("digest")) == 1
@@ -65,34 +70,139 @@ def test_a_program_gives_the_same_answers_and_keeps_off_loopback(run, program):
         assert share > 1 if sample["series"] == "kernel" else share <= 0.01
 
 
-def test_table1_holds_a_program_to_its_answers_and_to_its_worst_sample(run):
-    samples = read(run, "table1")[1]
+def test_programs_give_the_same_answers_and_keep_off_loopback(tmp_path):
+    run = run_quickly(tmp_path / "run", "heteropod/table1", "repeats=2")
+    samples = read(run, "heteropod/table1")[1]
+    for program in {*PROGRAMS, *samples.distinct("program")}:
+        assert_bypassed(samples.where(program=program))
 
-    def verdict(**change):
-        spoilt = next(iter(samples.where(program="nginx", series="socket")))
+
+def test_table1_scores_only_the_programs_of_the_paper(run):
+    findings = list(table1.judge(read(run, "heteropod/table1")[1]))
+    scored = {it.text.split()[0] for it in findings if isinstance(it, Claim)}
+    assert scored == {"Python", "Envoy", "Node.js"}
+    assert [it.holds for it in findings if isinstance(it, Check)] == [True] * 4
+
+
+@pytest.mark.parametrize("change", [{"errors": 1}, {"digest": 1}, {"bypassed": 98.9}], ids=str)
+def test_one_bad_sample_spoils_a_program_of_table1(run, change):
+    samples = read(run, "heteropod/table1")[1]
+
+    def finding(program, change):
+        spoilt = next(iter(samples.where(program=program, series="socket")))
         changed = Samples({**it, **change} if it is spoilt else it for it in samples)
-        return next(it.verdict for it in table1.judge(changed) if it.text.startswith("nginx"))
+        return next(it for it in table1.judge(changed) if table1.PROGRAMS[program] in it.text)
 
-    assert verdict() == "reproduced"
-    assert "reproduced" not in {verdict(errors=1), verdict(digest=1), verdict(bypassed=98.9)}
+    assert finding("python3", {}).verdict == "reproduced"
+    assert finding("python3", change).verdict == "differs"
+    assert finding("nginx", change).holds is False
 
 
-@pytest.mark.parametrize(
-    "figure", [fig9, fig10, fig12, *[fig7, fig8] * IS_ROOT], ids=lambda it: it.EXPERIMENT.id
-)
-def test_a_figure_has_every_series_and_leaves_the_dpu_to_hardware(run, figure):
-    result, samples = read(run, figure.EXPERIMENT.id.partition("/")[2])
+@pytest.mark.parametrize("figure", FIGURES, ids=lambda it: it.EXPERIMENT.id)
+def test_a_figure_has_every_series_and_measures_every_claim(run, figure):
+    result, samples = read(run, figure.EXPERIMENT.id)
     assert set(samples.distinct("series")) == set(figure.SERIES)
     assert (result["fidelity"], result["failed_requests"]) == ("software", 0)
     assert all(sample[next(iter(figure.EXPERIMENT.measures))] > 0 for sample in samples)
     assert all(claim["measured"] != "not measured" for claim in result["claims"])
-    verdicts = [claim["verdict"] for claim in result["claims"]]
-    assert 0 < verdicts.count("needs-hardware") < len(verdicts)
     assert result["table"]["rows"]
 
 
+@pytest.mark.root
+def test_figure_7_offers_every_rate_to_the_cipher_and_the_lowest_to_all(run):
+    samples = read(run, "heteropod/fig7")[1]
+    lowest, *higher = samples.distinct("rate")
+    assert len(samples.where(rate=lowest).split("app", "series")) == 16
+    assert higher
+    for rate in higher:
+        own = samples.where(rate=rate)
+        assert (own.distinct("app"), own.distinct("series")) == (["cipher"], ["dpu", "waypoint"])
+
+
+def meshed(latency_ms, apps=fig7.APPS):
+    axes = {"app": apps, "rate": [50], "series": fig7.SERIES}
+    return invented("latency_ms", lambda it: latency_ms.get(it["series"], 10), **axes)
+
+
+@pytest.mark.parametrize(
+    ("split_ms", "expected"),
+    [
+        (10, ["reproduced", "reproduced", "reproduced"]),
+        (10.35, ["reproduced", "differs", "reproduced"]),
+        (12, ["differs", "differs", "differs"]),
+    ],
+)
+def test_figure_7_scores_what_a_split_costs_and_never_the_stand_in_dpu(split_ms, expected):
+    found = verdicts(fig7, meshed({"waypoint": split_ms, "both": split_ms, "dpu": 25}))
+    assert [it for it in found if it != "needs-hardware"] == expected
+    assert found.count("needs-hardware") == 3
+
+
+@pytest.mark.parametrize("app", fig7.APPS)
+def test_figure_7_is_judged_and_drawn_for_one_application(app):
+    samples = Samples({**it, "p99_ms": 20} for it in meshed({}, [app]))
+    assert "reproduced" in verdicts(fig7, samples)
+    assert len(fig7.plot(samples).axes) == (3 if app == "cipher" else 1)
+
+
+@pytest.mark.parametrize(("socket_us", "expected"), [(95, "reproduced"), (105, "differs")])
+def test_figure_8_scores_the_library_and_leaves_the_dpus_cores_to_hardware(socket_us, expected):
+    paper = {
+        "large": {"host": 100, "dpu": 200, "netns": 100, "socket": 99},
+        "small": {"host": 100, "dpu": 200, "netns": 116, "socket": socket_us},
+    }
+    axes = {"app": fig8.APPS, "series": fig8.SERIES}
+    samples = invented("latency_us", lambda it: paper[it["app"]][it["series"]], **axes)
+    assert verdicts(fig8, samples) == ["reproduced", expected, *["needs-hardware"] * 3]
+
+
+@pytest.mark.parametrize(("socket_us", "expected"), [(50, "reproduced"), (1000, "differs")])
+def test_figure_9_scores_the_unchanged_function_on_the_host(socket_us, expected):
+    def latency(point):
+        on_host = {"http": 1000, "molecule": 100, "socket": socket_us}
+        return on_host.get(point["series"], 50) if point["placement"] == "host-host" else 7
+
+    samples = invented("latency_us", latency, placement=fig9.PLACEMENTS, series=fig9.SERIES)
+    assert verdicts(fig9, samples) == ["reproduced", expected]
+
+
+def test_in_figure_10_leaving_http_earns_the_library_nothing():
+    def latency(point):
+        gain = {"assistant": 2.1, "mapreduce": 4.2}[point["app"]]
+        return 1000 if point["series"] in {"http", "socket"} else 1000 / gain
+
+    axes = {"app": fig10.APPS, "placement": fig10.PLACEMENTS, "series": fig10.SERIES}
+    assert verdicts(fig10, invented("latency_us", latency, **axes)) == ["differs", "reproduced"] * 2
+
+
+@pytest.mark.root
+def test_in_figure_11_the_extender_never_pulls(run):
+    result, samples = read(run, "heteropod/fig11")
+    pulled = {it: samples.where(series=it).distinct("pulled") for it in fig11.SERIES}
+    assert (pulled["cached"], pulled["uncached"], pulled["aware"]) == ([0], [1], [0])
+    assert pulled["default"]
+    assert len(result["claims"]) == 2
+
+
+def test_figure_12_leaves_cxl_to_hardware(run):
+    found = read(run, "heteropod/fig12")[0]["claims"]
+    assert any("CXL" in it["text"] for it in found)
+    assert all(("CXL" in it["text"]) == (it["verdict"] == "needs-hardware") for it in found)
+
+
+def test_figure_12_does_not_take_a_faster_elastic_buffer_for_an_equal_one(run):
+    def verdict(gbps):
+        samples = Samples(
+            {**it, "gbps": gbps if it["series"] == "elastic" else 10}
+            for it in read(run, "heteropod/fig12")[1]
+        )
+        return next(it.verdict for it in fig12.judge(samples) if "as fast as" in it.text)
+
+    assert [verdict(it) for it in (7, 10, 14)] == ["differs", "reproduced", "differs"]
+
+
 def test_a_reserved_buffer_holds_more_memory_than_an_elastic_one(run):
-    samples = read(run, "fig12")[1]
+    samples = read(run, "heteropod/fig12")[1]
     held = {it: samples.where(series=it).mean("memory_mib").value for it in fig12.SERIES}
     assert 0 == held["kernel"] < held["elastic"] < held["16MiB"]
 
@@ -107,7 +217,7 @@ def test_without_root_the_mesh_is_skipped_and_the_chains_run(tmp_path):
             "skipped",
             "it needs root, for hetero-netns",
         )
-    result, samples = read(tmp_path, "fig9")
+    result, samples = read(tmp_path, "heteropod/fig9")
     assert samples.distinct("placement") == ["dpu-dpu", "host-host"]
     assert "root" in result["missing"]["Calls between host and DPU"]
 
