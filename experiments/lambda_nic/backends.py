@@ -1,25 +1,24 @@
 """The back ends and the workloads of §6.1 and §6.2: the set-up that these experiments share."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.resources import files
 
 from offpath.errors import OffpathError
-from offpath.lab import Lab, lambdas, load, servers
+from offpath.lab import Lab, lambdas, load, servers, sockets
 from offpath.lab.lambdas import Call, Report, Server
-from offpath.results.estimates import Estimate
-from offpath.results.samples import Samples
 from offpath.targets import Service, Target, Unsupported
 
 SERIES = {
     "lambda": "Lambda on memif",
     "python": "Bare metal (Python)",
-    "container": "Container",
+    "container": "OpenFaaS-style container",
     "native": "Native service",
     "lambda-udp": "Lambda on UDP",
 }
+BASELINES = {"python": "bare metal", "container": "the OpenFaaS-style container"}
 WORKLOADS = {"web": "Web server", "kv": "Key-value client", "grey": "Image transformer"}
-NEEDS = [*lambdas.NEEDS, "memcached", "haproxy", "runc"]
+NEEDS = [*lambdas.NEEDS, "memcached", "haproxy", "runc", "taskset"]
 #: The hardware threads of the paper's server.
 PARALLEL = 56
 PIXELS = 256 * 256
@@ -31,10 +30,13 @@ One client stands for the paper's gateway, times each request and checks every b
 The lambdas are those of examples/lambda, in WebAssembly with cycle limits on, on one thread of \
 the runtime. They are called over a DPDK memif, which stands for the NIC's wire. Bare metal is the \
 paper's Python service, with a thread for each connection. The container is that service under \
-runc, behind HAProxy, without the paper's overlay network. HTTP connections stay open. Within a \
-repeat the series take turns in shuffled order, and all share this machine's cores with the client.
+runc, behind HAProxy, without the paper's overlay network. HTTP connections stay open. Each \
+repeat starts everything anew, and its series take turns in shuffled order.
 
-The runtime has a core as fast as the baselines', where the paper's has 56 slow cores of its own."""
+One core stands for the paper's master node, with the client and HAProxy. Another stands for the \
+worker, and the back ends are pinned to it. So the runtime has one core as fast as the \
+baselines', where the paper's has a NIC's 56 slow ones: these ratios measure the software path, \
+and say nothing of a NIC."""
 
 EXTRA = """\
 The paper has neither the native service, which is one epoll thread in Rust, nor lambdas on a UDP \
@@ -63,15 +65,6 @@ def need_containers(target: Target) -> None:
         raise Unsupported(f"it needs a container ({cause}); {cure}") from error
 
 
-def gains(samples: Samples, column: str, ours: str = "lambda") -> dict[str, Estimate]:
-    """How many times better `ours` is than each other series, at a rate or else at a time."""
-    return {
-        it: samples.ratio(column, *((ours, it) if column == "rps" else (it, ours)))
-        for it in samples.distinct("series")
-        if it != ours
-    }
-
-
 class Rig(ExitStack):
     """Every back end has all of the workloads. Those that sleep when idle stay up between turns."""
 
@@ -80,33 +73,37 @@ class Rig(ExitStack):
         self.lab, self.target = lab, (target := lab.target)
         self.files = {name: lambdas.write_calls(target, name, it) for name, it in work.items()}
         self._counts = {name: len(it) for name, it in work.items()}
+        self._on_master, self._on_worker = sockets.two_cores(target)
         self._memcached = servers.memcached(target)
         self._functions = lambdas.web(target, webs) | lambdas.grey(target)
         self._functions |= lambdas.kv(target, self._memcached)
         self._python = ["python3", target.write("service.py", source())]
         self._servers: dict[str, Server] = {}
 
+    def _runtime(self, series: str, port: str) -> AbstractContextManager[Server]:
+        return lambdas.runtime(self.target, series, self._functions, port, self._on_worker)
+
     def _start(self, series: str) -> Server:
         target, memcached = self.target, self._memcached
         if series == "lambda-udp":
-            return self.enter_context(lambdas.runtime(target, series, self._functions, "udp"))
+            return self.enter_context(self._runtime(series, "udp"))
         address = target.reserve_address()
         python = [*self._python, address, memcached]
+        native = [load.PROGRAM, "lambda-baseline", address, f"--memcached={memcached}"]
         command = {
-            "native": [load.PROGRAM, "lambda-baseline", address, f"--memcached={memcached}"],
-            "python": python,
-            "python-1": ["taskset", "--cpu-list", self._last_core(), *python],
-            "container": [*CONTAIN, "--", *python],
+            "native": [*self._on_worker, *native],
+            "python": [*self._on_worker, *python],
+            "python-all": python,
+            # runc may reset the affinity that it inherits.
+            "container": [*CONTAIN, "--", *self._on_worker, *python],
         }[series]
         pid = target.start(series, command, address)
         if series != "container":
             return Server(address, "http", [pid])
         front = servers.behind_haproxy(target, "gateway", Service(f"http://{address}"))
-        return Server(front.address, "http", [*self._family(pid), *front.pids["proxy"]])
-
-    def _last_core(self) -> str:
-        allowed = self.target.run(["grep", "Cpus_allowed_list", "/proc/self/status"])
-        return allowed.replace("-", " ").replace(",", " ").split()[-1]
+        (gateway,) = front.pids["proxy"]
+        target.run(["taskset", "--all-tasks", "-cp", self._on_master[-1], str(gateway)])
+        return Server(front.address, "http", [*self._family(pid), gateway])
 
     def _family(self, pid: int) -> list[int]:
         children = self.target.run(["sh", "-c", f"cat /proc/{pid}/task/*/children"]).split()
@@ -126,8 +123,7 @@ class Rig(ExitStack):
         if series != "lambda":
             yield self._servers[series]
             return
-        port = lambdas.memif(self.target, series)
-        with lambdas.runtime(self.target, series, self._functions, port) as server:
+        with self._runtime(series, lambdas.memif(self.target, series)) as server:
             yield server
 
     def load(self, server: Server, work: str, in_flight: int) -> Report:
@@ -135,7 +131,8 @@ class Rig(ExitStack):
         seconds = self.lab.parameters["seconds"]
         while True:
             options = {"in_flight": in_flight, "seconds": seconds, "warm_up": seconds / 4}
-            if (report := server.load(self.target, self.files[work], **options)).rps:
+            report = server.load(self.target, self.files[work], self._on_master, **options)
+            if report.rps:
                 return report
             seconds *= 2
 

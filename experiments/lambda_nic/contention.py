@@ -11,21 +11,20 @@ from .backends import PARALLEL
 
 SERIES = {
     "lambda": backends.SERIES["lambda"],
-    "python": "Bare metal, all cores",
-    "python-1": "Bare metal, one core",
+    "python-all": "Bare metal, all cores",
+    "python": "Bare metal, one core",
     "native": backends.SERIES["native"],
 }
+BARE_METAL = {"python-all": "All cores", "python": "One core"}
 NEEDS = [*lambdas.NEEDS, "memcached", "taskset"]
 LAMBDAS = ("lambdas", "Distinct lambdas")
 ALONE, TOGETHER = 1, 3
-#: What the paper's bare metal loses at least, and its lambdas do not.
-SLOWDOWN = 1.09
 
 METHOD = f"""\
 Requests go in turn to three web servers with different pages, or all to one, with {PARALLEL} in \
 flight. The paper's bare metal has 56 hardware threads or one. Here it has all of this machine's, \
-or one. Its three web servers are one Python function, as are those of the native service, which \
-the paper does not have.
+shared with the client, or the worker's one. Its three web servers are one Python function, as \
+are those of the native service, which the paper does not have.
 
 {backends.METHOD}"""
 
@@ -34,5 +33,10 @@ def reports(lab: Lab) -> Iterator[tuple[dict[str, Any], Report]]:
     work = {f"web{it}": lambdas.web_calls(it) for it in (ALONE, TOGETHER)}
     with backends.Rig(lab, work, webs=TOGETHER) as rig:
         rig.start(SERIES)
-        for point in lab.sweep(series=SERIES, lambdas=[ALONE, TOGETHER]):
-            yield point, rig.sample(point["series"], f"web{point['lambdas']}", PARALLEL)
+        for point in lab.sweep(series=SERIES):
+            with rig.turn(point["series"]) as server:
+                # One deployment takes both loads, each first as often, so that drift cancels.
+                for round_ in range(lab.parameters["rounds"]):
+                    for count in (ALONE, TOGETHER)[:: (-1) ** (round_ + point["repeat"])]:
+                        at = point | {"lambdas": count, "round": round_}
+                        yield at, rig.load(server, f"web{count}", PARALLEL)

@@ -3,20 +3,25 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table
-from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.lab import Experiment, Lab, Table, afresh
+from offpath.results import claims, estimates, plots
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, backends, latency
-from .backends import SERIES, WORKLOADS
+from . import LINK, PAPER, backends, gains, latency
+from .backends import BASELINES, SERIES, WORKLOADS
 from .latency import LATENCY, MEAN, PERCENTILE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-#: How many times lower the paper's mean latency is than a container's, and than bare metal's.
-PAPERS = {"web": (880, 30), "kv": (880, 30), "grey": (5, 3)}
+#: How many times lower the paper's mean latency is: for the short workloads, and for the image.
+PAPERS = {"container": (880, 5), "python": (30, 3)}
+PAPER_TAIL = (5, 24)
+NOTES = {
+    "container": "The paper's container is also behind OpenFaaS and an overlay network.",
+    "python": "The key-value lambda reaches memcached through the kernel, as the baselines do.",
+}
 
 METHOD = f"""\
 One request is in flight. {backends.METHOD}
@@ -24,6 +29,7 @@ One request is in flight. {backends.METHOD}
 {backends.EXTRA}"""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     with backends.Rig(lab, {it: backends.calls(it, lab.seed) for it in WORKLOADS}) as rig:
         rig.start(SERIES)
@@ -31,19 +37,21 @@ def measure(lab: Lab) -> Iterator[Sample]:
             yield from latency.rows(point, rig.sample(point["series"], point["workload"], 1))
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    for workload, (container, bare_metal) in PAPERS.items():
-        name, own = WORKLOADS[workload], samples.where(workload=workload)
-        mean = backends.gains(own.where(percentile=50), "mean_us")
-        tail = backends.gains(own.where(percentile=99), "latency_us")
-        note = f"Against the native service it is {mean['native'].describe('×')}."
-        text = f"{name}: a lambda's mean latency is lower than"
-        yield claims.ratio(f"{text} a container's", container, mean["container"])
-        yield claims.ratio(f"{text} bare metal's", bare_metal, mean["python"], note)
-        text = f"{name}: its 99th percentile is lower than bare metal's"
-        yield claims.ratio(text, (5, 24), tail["python"])
-    text = "These hold with the runtime on a NIC's own cores"
-    yield claims.needs_hardware(text, "3–880×", "a BlueField")
+def judge(samples: Samples) -> Iterator[Finding]:
+    def by_workload(percentile: int) -> dict[str, Samples]:
+        own = samples.where(percentile=percentile)
+        return {label: own.where(workload=name) for name, label in WORKLOADS.items()}
+
+    means = by_workload(50)
+    for series, (short, image) in PAPERS.items():
+        text = f"mean latency is lower than {BASELINES[series]}'s"
+        found = {label: gains.over(series, it, "mean_us") for label, it in means.items()}
+        on_image = estimates.geometric_mean(found.pop(WORKLOADS["grey"]))
+        yield gains.claim(f"Web and key-value: {text}", (short, short), found, NOTES[series])
+        yield claims.ratio(f"Image: {text}", image, on_image)
+    tails = {label: gains.over("python", it, "latency_us") for label, it in by_workload(99).items()}
+    yield gains.claim("The 99th percentile is lower than bare metal's", PAPER_TAIL, tails)
+    yield from gains.over_native(means, "mean_us", "mean latency")
 
 
 def plot(samples: Samples) -> "Figure":
@@ -67,11 +75,14 @@ EXPERIMENT = Experiment(
     id="lambda-nic/fig6",
     title="Latency of one workload in isolation",
     source=f"{PAPER}, §6.3.1.",
+    link=LINK,
+    caption="Latencies with one request in flight. The paper states only ratios.",
+    revision=2,
     method=METHOD,
     needs=backends.NEEDS,
     stays_here=True,
-    parameters={"seconds": 1.0, "repeats": 5},
-    quick={"seconds": 0.06, "repeats": 12},
+    parameters={"seconds": 1.0, "repeats": 8},
+    quick={"seconds": 0.15, "repeats": 7},
     axes=dict([PERCENTILE, ("workload", "Workload")]),
     measures=dict([LATENCY, MEAN]),
     measure=measure,

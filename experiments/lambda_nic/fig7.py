@@ -1,24 +1,23 @@
 """Figure 7: the throughput of each workload, alone on each back end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table
-from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.lab import Experiment, Lab, Table, afresh
+from offpath.results import plots
+from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, backends
-from .backends import PARALLEL, SERIES, WORKLOADS
+from . import LINK, PAPER, backends, gains
+from .backends import BASELINES, PARALLEL, SERIES, WORKLOADS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RATE = ("rps", "Requests a second")
 #: The paper gives one range for both baselines and both loads.
-PAPERS = {"web": (27, 736), "kv": (27, 736), "grey": (5, 15)}
-BASELINES = {"python": "bare metal", "container": "a container"}
+PAPERS = {"Web and key-value": (["web", "kv"], (27, 736)), "Image": (["grey"], (5, 15))}
 
 METHOD = f"""\
 One request is in flight, or {PARALLEL}. {backends.METHOD}
@@ -26,6 +25,7 @@ One request is in flight, or {PARALLEL}. {backends.METHOD}
 {backends.EXTRA}"""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     with backends.Rig(lab, {it: backends.calls(it, lab.seed) for it in WORKLOADS}) as rig:
         rig.start(SERIES)
@@ -35,16 +35,22 @@ def measure(lab: Lab) -> Iterator[Sample]:
             yield point | {"rps": report.rps}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    for workload, paper in PAPERS.items():
-        for count in samples.distinct("in_flight"):
-            gains = backends.gains(samples.where(workload=workload, in_flight=count), "rps")
-            text = f"{WORKLOADS[workload]}, {count} in flight: a lambda serves more than"
-            note = f"Against the native service it is {gains['native'].describe('×')}."
-            for series, name in BASELINES.items():
-                yield claims.ratio(f"{text} {name}", paper, gains[series], note)
-    text = "These hold with the runtime on a NIC's own cores"
-    yield claims.needs_hardware(text, "5–736×", "a BlueField")
+def judge(samples: Samples) -> Iterator[Finding]:
+    def parts(workloads: Iterable[str]) -> dict[str, Samples]:
+        return {
+            f"{WORKLOADS[it]}, {count} in flight": samples.where(workload=it, in_flight=count)
+            for it in workloads
+            for count in samples.distinct("in_flight")
+        }
+
+    for name, (workloads, paper) in PAPERS.items():
+        points = {
+            f"{label}, over {baseline}": gains.over(series, own, "rps")
+            for label, own in parts(workloads).items()
+            for series, baseline in BASELINES.items()
+        }
+        yield gains.claim(f"{name}: a lambda serves more than either baseline", paper, points)
+    yield from gains.over_native(parts(WORKLOADS), "rps", "throughput")
 
 
 def plot(samples: Samples) -> "Figure":
@@ -72,10 +78,13 @@ EXPERIMENT = Experiment(
     id="lambda-nic/fig7",
     title="Throughput of one workload in isolation",
     source=f"{PAPER}, §6.3.1.",
+    link=LINK,
+    caption="Throughput with one request in flight, and with many. The paper states only ratios.",
+    revision=2,
     method=METHOD,
     needs=backends.NEEDS,
     stays_here=True,
-    parameters={"in_flight": [1, PARALLEL], "seconds": 0.8, "repeats": 5},
+    parameters={"in_flight": [1, PARALLEL], "seconds": 0.8, "repeats": 6},
     quick={"seconds": 0.12, "repeats": 6},
     axes={"in_flight": "Requests in flight", "workload": "Workload"},
     measures=dict([RATE]),

@@ -3,54 +3,51 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table
+from offpath.lab import Experiment, Lab, Table, afresh
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, backends, contention, latency
-from .contention import ALONE, LAMBDAS, SERIES, SLOWDOWN, TOGETHER
+from . import LINK, PAPER, contention, gains, latency
+from .contention import ALONE, BARE_METAL, LAMBDAS, SERIES, TOGETHER
 from .latency import LATENCY, MEAN, PERCENTILE
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TITLES = {TOGETHER: "Three web servers in turn", ALONE: "One web server"}
+PAPER_GAIN = (178, 330)
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     for point, report in contention.reports(lab):
         yield from latency.rows(point, report)
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     means = samples.where(percentile=50)
-    gains = backends.gains(means.where(lambdas=TOGETHER), "mean_us")
-    note = f"Against the native service it is {gains['native'].describe('×')}."
-    for series, cores in (("python", "all cores"), ("python-1", "one core")):
-        text = f"The lambdas' mean latency is lower than that of bare metal on {cores}"
-        yield claims.ratio(text, (178, 330), gains[series], note)
-    yield claims.within(
-        "Three lambdas in turn take as long as one alone",
-        "no significant change",
+    three = means.where(lambdas=TOGETHER)
+    points = {label: gains.over(series, three, "mean_us") for series, label in BARE_METAL.items()}
+    yield gains.claim("Three in turn: mean latency is lower than bare metal's", PAPER_GAIN, points)
+    yield claims.check(
+        "Mean latency of three lambdas in turn, over that of one alone",
         means.where(series="lambda").ratio("mean_us", TOGETHER, ALONE, by="lambdas"),
-        at_most=SLOWDOWN,
-        unit="×",
+        note="The paper says this of throughput, and Table 2 scores it.",
     )
+    yield from gains.over_native({"Three in turn": three}, "mean_us", "mean latency")
 
 
 def plot(samples: Samples) -> "Figure":
-    panels = [
-        plots.Distribution(title, samples.where(lambdas=count), LATENCY)
-        for count, title in TITLES.items()
-    ]
-    return plots.distribution_row(panels, SERIES)
+    three = plots.Distribution(
+        "Three web servers in turn", samples.where(lambdas=TOGETHER), LATENCY
+    )
+    return plots.distribution_row([three], SERIES)
 
 
 def tabulate(samples: Samples) -> Table:
     rows = [
         [str(count), *row]
-        for count in TITLES
+        for count in (TOGETHER, ALONE)
         for row in latency.summary(samples.where(lambdas=count), SERIES)
     ]
     return Table("Latency in microseconds", ["Lambdas", "Back end", "Mean", "Median", "p99"], rows)
@@ -60,11 +57,14 @@ EXPERIMENT = Experiment(
     id="lambda-nic/fig8",
     title="Latency of three lambdas in turn",
     source=f"{PAPER}, §6.3.2.",
+    link=LINK,
+    caption="Latencies of three web servers in turn. The paper states only ratios.",
+    revision=2,
     method=contention.METHOD,
     needs=contention.NEEDS,
     stays_here=True,
-    parameters={"seconds": 0.6, "repeats": 8},
-    quick={"seconds": 0.12, "repeats": 12},
+    parameters={"seconds": 1.0, "rounds": 2, "repeats": 8},
+    quick={"seconds": 0.3, "rounds": 1, "repeats": 6},
     axes=dict([PERCENTILE, LAMBDAS]),
     measures=dict([LATENCY, MEAN]),
     measure=measure,

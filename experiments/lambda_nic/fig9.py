@@ -10,11 +10,11 @@ from offpath import installation
 from offpath.lab import Experiment, Lab, Table
 from offpath.lambdas import compiler
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import Estimate
+from offpath.results.claims import Finding
+from offpath.results.estimates import exact
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER
+from . import LINK, PAPER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,7 +29,7 @@ SERIES = {
 SOURCES = ["kv_get.c", "kv_set.c", "web.c", "grey.c"]
 PROGRAM = {"workloads": "Two key-value clients, a web server and an image transformer"}
 INSTRUCTIONS = ("instructions", "Instructions")
-PAPER_SAVING = 0.0956
+PAPER_SAVING, PAPER_FINAL = 0.0956, 8050
 
 METHOD = """\
 One program holds the paper's four lambdas. It is written out after each pass, and the WebAssembly \
@@ -55,32 +55,32 @@ def _count(samples: Samples, series: str, column: str = "instructions") -> int:
     return int(samples.where(series=series).distinct(column)[0])
 
 
-def _exactly(value: float) -> Estimate:
-    return Estimate(value, value, value)
-
-
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     naive, final = _count(samples, "naive"), _count(samples, "stratification")
     yield claims.ratio(
         "The naive program has more instructions than the optimised one",
         1 / (1 - PAPER_SAVING),
-        _exactly(naive / final),
+        exact(naive / final),
         f"The passes remove {1 - final / naive:.1%} of {naive:,} instructions, and the paper's "
-        f"{PAPER_SAVING:.2%}, which leaves 8,050. These lambdas are small beside the parser and "
-        "the library, of which the naive program has a copy for each.",
+        f"{PAPER_SAVING:.2%}. These lambdas are small beside the parser and the "
+        "library, of which the naive program has a copy for each.",
     )
-    for before, after in itertools.pairwise(SERIES):
-        yield claims.within(
-            f"{SERIES[after]} removes instructions",
-            "the count is gradually reduced",
-            _exactly(_count(samples, before) - _count(samples, after)),
-            at_least=1,
-        )
     yield claims.needs_hardware("The passes lower a request's latency", "6.3 µs", "a Netronome NIC")
+    for before, after in itertools.pairwise(SERIES):
+        removed = _count(samples, before) - _count(samples, after)
+        yield claims.check(
+            f"{SERIES[after]} removes instructions",
+            f"{removed:,}, or {removed / naive:.1%} of the naive program",
+            holds=removed > 0,
+        )
 
 
 def plot(samples: Samples) -> "Figure":
-    bars = plots.Bars("After each pass", samples, ("program", PROGRAM), INSTRUCTIONS)
+    paper = [
+        plots.Published("naive", "workloads", PAPER_FINAL / (1 - PAPER_SAVING)),
+        plots.Published("stratification", "workloads", PAPER_FINAL),
+    ]
+    bars = plots.Bars("After each pass", samples, ("program", PROGRAM), INSTRUCTIONS, paper=paper)
     return plots.bar_grid([[bars]], SERIES)
 
 
@@ -102,6 +102,9 @@ EXPERIMENT = Experiment(
     id="lambda-nic/fig9",
     title="Instructions after each of the compiler's passes",
     source=f"{PAPER}, §6.4.",
+    link=LINK,
+    caption="WebAssembly instructions after each pass, beside the paper's Netronome instructions. "
+    "It states the last count, and the saving that gives the first.",
     method=METHOD,
     needs=[compiler.PROGRAM, "clang"],
     stays_here=True,

@@ -3,49 +3,64 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table
+from offpath.lab import Experiment, Lab, Table, afresh
 from offpath.results import claims, plots
-from offpath.results.claims import Claim
+from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate, significant
 from offpath.results.samples import Sample, Samples
 
-from . import PAPER, backends, contention
-from .contention import ALONE, LAMBDAS, SERIES, SLOWDOWN, TOGETHER
+from . import LINK, PAPER, contention, gains
+from .contention import ALONE, BARE_METAL, LAMBDAS, SERIES, TOGETHER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RATE = ("rps", "Requests a second")
-PAPERS = {"lambda": 58_000, "python": 950, "python-1": 520}
+PAPERS = {"lambda": 58_000, "python-all": 950, "python": 520}
+PAPER_GAIN = (55, 100)
+#: What the paper's bare metal loses to taking turns, and its lambdas do not.
+PAPER_LOSS = 0.09
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     for point, report in contention.reports(lab):
         yield point | {"rps": report.rps}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
-    def slowdown(series: str) -> Estimate:
-        return samples.where(series=series).ratio("rps", ALONE, TOGETHER, by="lambdas")
+def judge(samples: Samples) -> Iterator[Finding]:
+    def slowdown(*series: str) -> Estimate:
+        own = Samples(it for it in samples if it["series"] in series)
+        return own.ratio("rps", ALONE, TOGETHER, by="lambdas")
 
-    gains = backends.gains(samples.where(lambdas=TOGETHER), "rps")
-    note = "The paper's ratio is from its table, and its text says 55–100×. Against the native "
-    note += f"service it is {gains['native'].describe('×')}."
-    for series, cores in (("python", "all cores"), ("python-1", "one core")):
-        text = f"The lambdas serve more than bare metal on {cores}"
-        yield claims.ratio(text, PAPERS["lambda"] / PAPERS[series], gains[series], note)
-    text = "One lambda alone serves no more than three in turn"
-    yield claims.within(
-        text, "no significant change", slowdown("lambda"), at_most=SLOWDOWN, unit="×"
+    three = samples.where(lambdas=TOGETHER)
+    yield gains.claim(
+        "Three in turn: lambdas serve more than bare metal",
+        PAPER_GAIN,
+        {label: gains.over(series, three, "rps") for series, label in BARE_METAL.items()},
+        "The range is from the paper's text. Its table gives 61× and 112×.",
     )
-    text = "On bare metal, one alone serves more than three in turn"
-    note = "Threads here belong to connections, so a change of lambda costs no context switch."
-    yield claims.within(text, "9%", slowdown("python"), at_least=SLOWDOWN, unit="×", note=note)
+    yield claims.ratio(
+        "One lambda alone serves as many as three in turn",
+        1,
+        slowdown("lambda"),
+        "The bound is the change that the paper calls significant for bare metal.",
+        tolerance=PAPER_LOSS,
+    )
+    yield claims.ratio(
+        "On bare metal, one alone serves more than three in turn",
+        1 + PAPER_LOSS,
+        slowdown(*BARE_METAL),
+        "Threads here belong to connections, so a change of lambda costs no context switch.",
+    )
+    yield from gains.over_native({"Three in turn": three}, "rps", "throughput")
 
 
 def plot(samples: Samples) -> "Figure":
     groups = ("lambdas", {ALONE: "One web server", TOGETHER: "Three in turn"})
-    return plots.bar_grid([[plots.Bars("Throughput", samples, groups, RATE, log_y=True)]], SERIES)
+    paper = [plots.Published(series, TOGETHER, rate) for series, rate in PAPERS.items()]
+    bars = plots.Bars("Throughput", samples, groups, RATE, log_y=True, paper=paper)
+    return plots.bar_grid([[bars]], SERIES)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -63,11 +78,14 @@ EXPERIMENT = Experiment(
     id="lambda-nic/table2",
     title="Throughput of three lambdas in turn",
     source=f"{PAPER}, §6.3.2.",
+    link=LINK,
+    caption="Throughput of one web server alone and of three in turn, beside the paper's table.",
+    revision=2,
     method=contention.METHOD,
     needs=contention.NEEDS,
     stays_here=True,
-    parameters={"seconds": 0.6, "repeats": 8},
-    quick={"seconds": 0.12, "repeats": 16},
+    parameters={"seconds": 0.5, "rounds": 6, "repeats": 8},
+    quick={"seconds": 0.15, "rounds": 4, "repeats": 7},
     axes=dict([LAMBDAS]),
     measures=dict([RATE]),
     measure=measure,

@@ -5,24 +5,28 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table
-from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import significant
+from offpath.lab import Experiment, Lab, Table, afresh
+from offpath.results import claims
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 
-from . import PAPER, backends
-from .backends import PARALLEL, WORKLOADS
+from . import LINK, PAPER, backends, resources
+from .backends import PARALLEL
+from .resources import SERIES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SERIES = {it: backends.SERIES[it] for it in ("lambda", "python", "container", "native")}
 MEASURES = {
-    "cpu": "CPU (% of a core)",
+    "cpu": "CPU (% of the machine)",
     "cpu_us": "CPU for each image (µs)",
     "memory_mib": "Peak memory (MiB)",
+}
+#: The lambda's memory is the NIC's.
+PAPERS = {
+    "cpu": {"lambda": 0.1, "python": 9.2, "container": 13.7},
+    "memory_mib": {"lambda": 63.2, "python": 62.5, "container": 219.5},
 }
 
 METHOD = f"""\
@@ -39,8 +43,10 @@ def _peak_mib(target: Target, pids: Sequence[int]) -> float:
     return sum(map(int, re.findall(r"VmHWM:\s*(\d+) kB", status))) / 1024
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     target = lab.target
+    cores = int(target.run(["nproc"]))
     with backends.Rig(lab, {"grey": backends.calls("grey", lab.seed)}) as rig:
         rig.start(SERIES)
         for point in lab.sweep(workload=["grey"], series=SERIES):
@@ -49,50 +55,60 @@ def measure(lab: Lab) -> Iterator[Sample]:
                 report = rig.load(server, "grey", PARALLEL)
                 used, took = target.cpu_seconds(server.pids) - before, time.monotonic() - began
                 memory = _peak_mib(target, server.pids)
-            cpu = {"cpu": 100 * used / took, "cpu_us": 1e6 * used / report.checked}
+            cpu = {"cpu": 100 * used / took / cores, "cpu_us": 1e6 * used / report.checked}
             yield point | cpu | {"memory_mib": memory}
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
+    lambda_cpu = samples.where(series="lambda").mean("cpu")
     text = "Lambdas take almost none of the host's CPU and memory"
-    yield claims.needs_hardware(text, "0.1% and 0 MiB", "a BlueField")
-    yield claims.ratio(
-        "The runtime takes about as much memory as bare metal",
+    idle = claims.within(text, "0.1% of its CPU and 0 MiB", lambda_cpu, at_most=1, unit="%")
+    alike = claims.ratio(
+        "Lambdas take about as much NIC memory as bare metal takes host memory",
         1,
         samples.ratio("memory_mib", "lambda", "python"),
-        "The runtime's would be the NIC's. Hugepages, if it has any, are not counted.",
+        "Hugepages, if the runtime has any, are not counted.",
+        tolerance=0.25,
     )
-    note = "The paper's ratio is from its table, and its text says an order of magnitude."
-    memory, cpu, each = (
-        samples.ratio(it, "container", "python") for it in ("memory_mib", "cpu", "cpu_us")
-    )
-    yield claims.ratio("A container takes more memory than bare metal", 219.5 / 62.5, memory, note)
-    note += f" For each image it takes {each.describe('×')} as much."
-    yield claims.ratio("A container takes more CPU than bare metal", 13.7 / 9.2, cpu, note)
+    for claim in (idle, alike):
+        yield claims.stood_in(claim, "a SmartNIC", "the runtime on a core of the host")
+
+    note = "The paper's ratio is from its table, and its text says an order of magnitude. "
+    for column, name, cause in (
+        ("memory_mib", "memory", "Ours has no Docker and no OpenFaaS."),
+        ("cpu", "CPU", "Both services fill their core, so the difference is the gateway's."),
+    ):
+        yield claims.ratio(
+            f"The OpenFaaS-style container takes more {name} than bare metal",
+            PAPERS[column]["container"] / PAPERS[column]["python"],
+            samples.ratio(column, "container", "python"),
+            note + cause,
+        )
+    each = samples.ratio("cpu_us", "container", "python")
+    yield claims.check("The container's CPU time for each image, over bare metal's", each)
 
 
 def plot(samples: Samples) -> "Figure":
-    panels = [plots.Bars("", samples, ("workload", WORKLOADS), it) for it in MEASURES.items()]
-    return plots.bar_grid([panels], SERIES)
+    return resources.plot(samples, MEASURES, PAPERS)
 
 
 def tabulate(samples: Samples) -> Table:
-    rows = [
-        [label, *(significant(samples.where(series=it).mean(column).value) for it in SERIES)]
-        for column, label in MEASURES.items()
-    ]
-    return Table("Resources of each back end", ["", *SERIES.values()], rows)
+    return resources.tabulate("Resources of each back end", samples, MEASURES, PAPERS)
 
 
 EXPERIMENT = Experiment(
     id="lambda-nic/table3",
     title="Resources for the image transformer",
     source=f"{PAPER}, §6.4.",
+    link=LINK,
+    caption="What each back end takes under load, beside the paper's table. Its lambda's memory is "
+    "on the NIC, and its host has 56 hardware threads.",
+    revision=2,
     method=METHOD,
     needs=backends.NEEDS,
     stays_here=True,
-    parameters={"seconds": 2.0, "repeats": 5},
-    quick={"seconds": 0.3, "repeats": 8},
+    parameters={"seconds": 2.0, "repeats": 6},
+    quick={"seconds": 0.4, "repeats": 6},
     axes={"workload": "Workload"},
     measures=MEASURES,
     measure=measure,

@@ -7,20 +7,23 @@ from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, lambdas, load, servers
 from offpath.lab.lambdas import Report, Server
-from offpath.results import claims, plots
-from offpath.results.claims import Claim
-from offpath.results.estimates import significant
+from offpath.results import claims
+from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 
-from . import PAPER, artefacts, backends
-from .backends import CONTAIN, WORKLOADS
+from . import LINK, PAPER, artefacts, backends, resources
+from .backends import CONTAIN
+from .resources import SERIES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SERIES = {it: backends.SERIES[it] for it in ("lambda", "python", "container", "native")}
 MEASURES = {"start_ms": "Start-up time (ms)", "size_mib": "Size (MiB)"}
+PAPERS = {
+    "start_ms": {"lambda": 19_800, "python": 5_000, "container": 31_700},
+    "size_mib": {"lambda": 11, "python": 17, "container": 153},
+}
 #: For the client to start, so that this is not timed.
 HEAD_START_S = 0.2
 _UNPACK = (
@@ -83,41 +86,53 @@ def measure(lab: Lab) -> Iterator[Sample]:
         }
 
 
-def judge(samples: Samples) -> Iterator[Claim]:
+def judge(samples: Samples) -> Iterator[Finding]:
     alone = samples.where(series="lambda").mean("program_bytes").value
-    note = f"With the whole runtime. The program alone has {alone:,.0f} bytes."
-    smaller = samples.ratio("size_mib", "container", "lambda")
-    yield claims.ratio("A lambda is smaller than a container", 13, smaller, note)
-    sooner = samples.ratio("start_ms", "container", "lambda")
-    note = "The paper's takes 38% less time."
-    yield claims.ratio("A lambda starts sooner than a container", 31.7 / 19.8, sooner, note)
-    later = samples.ratio("start_ms", "lambda", "python")
-    note = "The paper's lambda has to replace its NIC's firmware, and ours only starts a process."
-    yield claims.ratio("A lambda starts later than bare metal", 4, later, note)
+    yield claims.ratio(
+        "A lambda is smaller than the OpenFaaS-style container",
+        13,
+        samples.ratio("size_mib", "container", "lambda"),
+        f"With the whole runtime. The program alone has {alone:,.0f} bytes.",
+    )
+    yield claims.ratio(
+        "A lambda starts sooner than the OpenFaaS-style container",
+        1 / (1 - 0.38),
+        samples.ratio("start_ms", "container", "lambda"),
+        "The paper's takes 38% less time.",
+    )
+    yield claims.ratio(
+        "A lambda starts later than bare metal",
+        4,
+        samples.ratio("start_ms", "lambda", "python"),
+        "The paper's lambda has to replace its NIC's firmware, and ours only starts a process.",
+    )
+    yield claims.check(
+        "Bare metal's size, over a lambda's",
+        samples.ratio("size_mib", "python", "lambda"),
+        note="The paper calls them comparable, at 17 and 11 MiB. Most of ours is numpy.",
+    )
 
 
 def plot(samples: Samples) -> "Figure":
-    panels = [plots.Bars("", samples, ("workload", WORKLOADS), it) for it in MEASURES.items()]
-    return plots.bar_grid([panels], SERIES)
+    return resources.plot(samples, MEASURES, PAPERS)
 
 
 def tabulate(samples: Samples) -> Table:
-    rows = [
-        [label, *(significant(samples.where(series=it).mean(column).value) for it in SERIES)]
-        for column, label in MEASURES.items()
-    ]
-    return Table("From a file to the first reply", ["", *SERIES.values()], rows)
+    return resources.tabulate("From a file to the first reply", samples, MEASURES, PAPERS)
 
 
 EXPERIMENT = Experiment(
     id="lambda-nic/table4",
     title="Size and start-up time",
     source=f"{PAPER}, §6.4.",
+    link=LINK,
+    caption="The time from a file on disk to the first reply, and the file's size, beside the "
+    "paper's table. The paper's times include a download and an orchestrator.",
     method=METHOD,
     needs=[*lambdas.NEEDS, "memcached", "runc", "tar", "ldd"],
     stays_here=True,
     parameters={"repeats": 10},
-    quick={"repeats": 6},
+    quick={"repeats": 8},
     axes={"workload": "Workload"},
     measures=MEASURES,
     measure=measure,

@@ -11,10 +11,21 @@ from offpath import bench
 from offpath.errors import OffpathError
 from offpath.lab import Lab, lambdas
 from offpath.lab.lambdas import Call
-from offpath.results import claims, datafile
+from offpath.results import claims
 from offpath.results.samples import Samples
 from offpath.targets import Local
-from offpath_experiments.lambda_nic import backends, contention, latency, table3, table4
+from offpath_experiments.lambda_nic import (
+    backends,
+    contention,
+    fig6,
+    fig7,
+    fig9,
+    latency,
+    table2,
+    table3,
+)
+from offpath_experiments.lambda_nic.resources import SERIES as COSTED
+from paper_runs import read, run_quickly
 
 CONTENDING = {"series": contention.SERIES, "lambdas": [1, 3]}
 ALONE = {"series": backends.SERIES, "workload": backends.WORKLOADS}
@@ -23,50 +34,108 @@ AXES = {
     "fig7": ALONE | {"in_flight": [1, 56]},
     "fig8": CONTENDING | {"percentile": latency.PERCENTILES},
     "table2": CONTENDING,
-    "table3": {"series": table3.SERIES},
-    "table4": {"series": table4.SERIES},
+    "table3": {"series": COSTED},
+    "table4": {"series": COSTED},
 }
-#: Whichever test comes first waits for the run that they share.
-pytestmark = pytest.mark.timeout(900)
+#: One for each value that the paper states.
+CLAIMS = {"fig6": 5, "fig7": 2, "fig8": 1, "table2": 3, "table3": 4, "table4": 3}
 
 
-@pytest.fixture(scope="module")
-def run(quick_run):
-    return quick_run("lambda-nic")
-
-
-def read(run, name):
-    folder = run / "lambda-nic" / name
-    result = json.loads((folder / "result.json").read_text())
-    assert result["status"] == "ok", result["reason"]
-    return result, Samples(datafile.read(folder / "data.csv"))
-
-
-@pytest.mark.parametrize("name", AXES)
-def test_every_point_is_measured_drawn_and_judged(run, name):
-    result, samples = read(run, name)
-    points = Counter(tuple(sample[axis] for axis in AXES[name]) for sample in samples)
-    repeats = len(samples.distinct("repeat"))
-    assert points == dict.fromkeys(itertools.product(*AXES[name].values()), repeats)
+def assert_whole(run, name):
+    result, samples = read(run, f"lambda-nic/{name}")
+    axes = AXES[name] | {"repeat": samples.distinct("repeat")}
+    points = Counter(tuple(sample[axis] for axis in axes) for sample in samples)
+    assert points.keys() == set(itertools.product(*axes.values()))
+    assert len(set(points.values())) == 1
     assert all(sample[it] > 0 for sample in samples for it in result["measures"])
-    verdicts = Counter(claim["verdict"] for claim in result["claims"])
-    assert verdicts.keys() <= claims.MEANINGS.keys()
-    assert verdicts.total() - verdicts["needs-hardware"] >= 3
+    assert len({claim["text"] for claim in result["claims"]}) == CLAIMS[name]
     assert all(claim["measured"] != "not measured" for claim in result["claims"])
     assert result["table"]["rows"]
     assert result["fidelity"] == "software"
     assert "Lambda on memif" in (run / "lambda-nic" / name / "figure.svg").read_text()
 
 
-def test_the_host_s_share_is_left_to_hardware(run):
-    assert read(run, "table3")[0]["claims"][0]["verdict"] == "needs-hardware"
+@pytest.mark.parametrize("name", AXES)
+def test_every_point_is_measured_drawn_and_judged(paper_run, name):
+    assert_whole(paper_run("lambda-nic"), name)
 
 
-def test_the_container_counts_its_runtime_gateway_and_image(run):
+@pytest.mark.lambdas
+def test_each_repeat_has_a_deployment_of_its_own(tmp_path):
+    run = run_quickly(tmp_path / "run", "lambda-nic/fig8", "repeats=2 seconds=0.05")
+    assert_whole(run, "fig8")
+    assert len(list(run.rglob("python.log"))) == 2
+
+
+def test_the_container_counts_its_runtime_gateway_and_image(paper_run):
     for name, column in (("table3", "memory_mib"), ("table4", "size_mib")):
-        assert read(run, name)[1].ratio(column, "container", "python").value > 1.1
+        _, samples = read(paper_run("lambda-nic"), f"lambda-nic/{name}")
+        assert samples.ratio(column, "container", "python").value > 1.1
 
 
+def verdicts(experiment, axes, measured):
+    """Of three repeats in which `measured` gives the columns of each point."""
+    points = [dict(zip(axes, it, strict=True)) for it in itertools.product(*axes.values())]
+    rows = [{**it, **measured(**it), "repeat": repeat} for it in points for repeat in range(3)]
+    return [it.verdict for it in experiment.judge(Samples(rows)) if isinstance(it, claims.Claim)]
+
+
+@pytest.mark.parametrize(
+    ("worst", "verdict"),
+    [(30, "reproduced"), (5, "same-direction"), (5000, "same-direction"), (0.9, "differs")],
+)
+def test_a_range_is_not_reproduced_on_average(worst, verdict):
+    def measured(series, workload, in_flight):
+        gain = {"web": 300, "kv": worst if in_flight == 1 else 300, "grey": 10}[workload]
+        return {"rps": gain if series == "lambda" else 1}
+
+    assert verdicts(fig7, AXES["fig7"], measured) == [verdict, "reproduced"]
+
+
+def test_each_latency_is_set_against_its_own_baseline_and_quantity():
+    def measured(series, workload, percentile):
+        short, image = {"container": (880, 5), "python": (30, 0.5)}.get(series, (1, 1))
+        tail = 10 if (series, percentile) == ("python", 99) else 1
+        return {"mean_us": image if workload == "grey" else short, "latency_us": tail}
+
+    assert verdicts(fig6, AXES["fig6"], measured) == [*["reproduced"] * 3, "differs", "reproduced"]
+
+
+@pytest.mark.parametrize(
+    ("lambda_loss", "python_loss", "found"),
+    [
+        (1, 1.09, ["reproduced"] * 2),
+        (1.2, 1, ["differs"] * 2),
+        (0.8, 3, ["differs", "same-direction"]),
+    ],
+)
+def test_taking_turns_is_judged_from_both_sides(lambda_loss, python_loss, found):
+    def measured(series, lambdas):
+        rate, loss = (70, lambda_loss) if series == "lambda" else (1, python_loss)
+        return {"rps": rate * (loss if lambdas == 1 else 1)}
+
+    assert verdicts(table2, CONTENDING, measured) == ["reproduced", *found]
+
+
+def test_the_host_s_share_and_the_nic_s_memory_are_left_to_hardware():
+    def as_in_the_paper(series):
+        return {"cpu_us": 1} | {column: it.get(series, 1) for column, it in table3.PAPERS.items()}
+
+    found = verdicts(table3, AXES["table3"], as_in_the_paper)
+    assert found == ["needs-hardware"] * 2 + ["reproduced"] * 2
+
+
+@pytest.mark.parametrize(
+    ("each_pass", "verdict"), [(1, "differs"), (320, "reproduced"), (2000, "same-direction")]
+)
+def test_the_passes_are_one_claim_of_the_paper_s_size(each_pass, verdict):
+    def measured(series):
+        return {"instructions": 10_000 - each_pass * list(fig9.SERIES).index(series)}
+
+    assert verdicts(fig9, {"series": fig9.SERIES}, measured) == [verdict, "needs-hardware"]
+
+
+@pytest.mark.lambdas
 @pytest.mark.parametrize("series", ["python", "native"])
 def test_a_baseline_computes_its_answers(tmp_path, series):
     values = {b"spaces": b"a b\r\nEND\r\n", b"empty": b"", b"long": bytes(range(256)) * 400}
@@ -89,11 +158,13 @@ def assert_compared(results):
     assert forwarding["ours"] == nginx["ours"] == many["peer"]
 
 
+@pytest.mark.lambdas
 def test_the_benchmark_sets_lambdas_beside_testpmd_and_nginx(monkeypatch):
     monkeypatch.setattr(bench.packets, "MANY_LAMBDAS", 20)
     assert_compared([it.as_json() for it in bench.run(["lambdas"], quick=True)])
 
 
+@pytest.mark.lambdas
 @pytest.mark.full
 def test_a_thousand_lambdas_each_give_their_own_pages():
     done = offpath("bench", "lambdas", "--quick", "--json")

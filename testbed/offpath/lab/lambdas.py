@@ -141,9 +141,11 @@ class Server:
         ]
         return [load.PROGRAM, "lambda-client", self.address, calls, f"--port={self.port}", *flags]
 
-    def load(self, target: Target, calls: str, **options: float) -> Report:
+    def load(
+        self, target: Target, calls: str, prefix: Sequence[str] = (), **options: float
+    ) -> Report:
         """Makes the calls in a file from `write_calls`. Any that fails or is wrong is an error."""
-        return Report.read(target.run(self.client(calls, **options)))
+        return Report.read(target.run([*prefix, *self.client(calls, **options)]))
 
 
 def memif(target: Target, name: str) -> str:
