@@ -1,13 +1,28 @@
 # shellcheck shell=bash
 # Debian's packages: installed as root, or unpacked into a folder without it.
 
+# patient COMMAND...: runs apt, again and again while another process holds one of its locks. apt's own
+# DPkg::Lock::Timeout does not cover the lock of `update`.
+patient() {
+  local said status waited=0
+  while true; do
+    status=0
+    { said=$(LC_ALL=C "$@" 2>&1 >&3) || status=$?; } 3>&1
+    [[ $status != 0 && $said == *"Could not get lock"* && $waited -lt 1800 ]] || break
+    ((waited++)) || say "waiting for apt: ${said%%$'\n'*}"
+    sleep 1
+  done
+  [[ -z $said ]] || echo "$said" >&2
+  return "$status"
+}
+
 apt_install() {
   has apt-get || die "install $*; it is done automatically only on Debian and Ubuntu"
   local as_root=()
   ((EUID == 0)) || as_root=(sudo)
   say "installing $*"
-  if ! "${as_root[@]}" apt-get update -qq ||
-    ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"; then
+  if ! patient "${as_root[@]}" apt-get update -qq ||
+    ! patient "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"; then
     die "as root, run: apt-get install $*"
   fi
 }

@@ -11,6 +11,16 @@ from paper_runs import measured, paper_run, redrawn  # noqa: F401
 from rdma_guests import rdma_guests  # noqa: F401
 
 
+# First, so that `-m` sees the marks.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "rdma_guests" in item.fixturenames:
+            item.add_marker("guests")
+    # Even idle, emulated guests take CPU time from the tests after them.
+    items.sort(key=lambda item: item.get_closest_marker("guests") is not None)
+
+
 @pytest.fixture(scope="session")
 def stage():
     with Stage() as stage:
@@ -23,6 +33,13 @@ def runc(stage):
     found = installation.which("runc")
     assert found, "runc is missing; run `ci/setup containers`"
     shutil.copy(found, stage.path)
+
+
+@pytest.fixture(scope="session")
+def lambda_runtime(stage):
+    """Lets the apps of `up` have lambdas."""
+    for name in ("offpath-lambda", "offpath-lambda-build"):
+        shutil.copy(installation.program(name), stage.path)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ make_deploy() {
 }
 
 setup_deploy() {
-  setup_stack
+  setup_python
   has ssh || apt_install openssh-client
   once deploy make_deploy .venv/bin/ansible-playbook pyproject.toml ci/constraints.txt
 }

@@ -8,5 +8,5 @@ make_dpu_lambdas() {
 }
 
 setup_dpu-lambdas() {
-  once dpu-lambdas make_dpu_lambdas "target/$DPU_TRIPLE/release/offpath-lambda" Cargo.toml Cargo.lock stack
+  compiled dpu-lambdas make_dpu_lambdas "target/$DPU_TRIPLE/$PROFILE/offpath-lambda"
 }

@@ -1,25 +1,13 @@
 # shellcheck shell=bash
 # The binaries for arm64.
 
-DPU_TRIPLE=aarch64-unknown-linux-gnu
-
-need_cross_compiler() {
-  need_rust
-  if ! has aarch64-linux-gnu-gcc || [[ ! -e /usr/aarch64-linux-gnu/lib/libc.so ]]; then
-    apt_install gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-  fi
-  [[ -d $(rustc --print target-libdir --target $DPU_TRIPLE) ]] || rustup target add $DPU_TRIPLE ||
-    die "install Rust's standard library for $DPU_TRIPLE"
-  export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
-}
-
 make_dpu() {
   say "building for the DPU"
   need_cross_compiler
-  cargo build --release --locked --target $DPU_TRIPLE --package offpathd --package offpath-k8s --package offpath-load --package offpath-netns \
-    --package offpath-socket --package offpath-socket-preload
+  cargo build --profile "$PROFILE" --locked --target "$DPU_TRIPLE" --package offpathd --package offpath-k8s \
+    --package offpath-load --package offpath-netns --package offpath-socket --package offpath-socket-preload
 }
 
 setup_dpu() {
-  once dpu make_dpu target/$DPU_TRIPLE/release/offpathd Cargo.toml Cargo.lock stack
+  compiled dpu make_dpu "target/$DPU_TRIPLE/$PROFILE/offpathd"
 }

@@ -3,11 +3,12 @@
 
 # build_lambdas FOLDER OPTION...: builds with their own profile, and puts them with the other binaries.
 build_lambdas() {
-  local folder=$1
+  local folder=$1 own=lambda
   shift
-  cargo build --profile lambda --locked --package offpath-lambda --package offpath-lambda-compiler "$@"
-  mkdir -p "$folder/release"
-  install "$folder"/lambda/offpath-lambda{,-build} "$folder/release"
+  [[ $PROFILE == release ]] || own=$PROFILE-lambda
+  cargo build --profile "$own" --locked --package offpath-lambda --package offpath-lambda-compiler "$@"
+  mkdir -p "$folder/$PROFILE"
+  install "$folder/$own"/offpath-lambda{,-build} "$folder/$PROFILE"
 }
 
 make_lambdas() {
@@ -18,5 +19,5 @@ make_lambdas() {
 
 setup_lambdas() {
   setup_clang
-  once lambdas make_lambdas target/release/offpath-lambda Cargo.toml Cargo.lock stack
+  compiled lambdas make_lambdas "target/$PROFILE/offpath-lambda"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A Nix that can evaluate the flake, its formatter, and a linter for the GitHub workflow.
+# A Nix that can evaluate the flake.
 
 # Debian 12's Nix is too old for nixpkgs. Debian 13's runs through its own loader.
 fetch_nix() {
@@ -25,21 +25,9 @@ WRAPPER
   ln -sf nix "$TOOLS/bin/nix-instantiate"
 }
 
-make_nix_format() {
-  say "building the Nix formatter"
-  need_rust
-  cargo build --quiet --locked --manifest-path ci/nix-format/Cargo.toml --target-dir "$TOOLS/nix-format"
-  ln -sf ../nix-format/debug/nix-format "$TOOLS/bin"
-}
-
 setup_nix() {
   mkdir -p "$TOOLS/bin"
   local version
   version=$(nix --version 2>/dev/null | grep -oE '[0-9]+\.[0-9]+' | head -1) || true
   { [[ -n $version ]] && printf '%s\n' 2.24 "$version" | sort -CV; } || fetch_nix
-  once nix-format make_nix_format "$TOOLS/bin/nix-format" ci/nix-format
-  has actionlint && return
-  has micromamba || die "install actionlint, or micromamba so that it can be fetched"
-  micromamba create --yes --quiet --prefix "$TOOLS/actionlint" --channel conda-forge actionlint
-  ln -sf ../actionlint/bin/actionlint "$TOOLS/bin"
 }

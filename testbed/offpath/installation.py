@@ -37,9 +37,10 @@ def tools() -> Path:
 
 def binaries(architecture: Architecture = "amd64") -> Path:
     """This machine's own, or those that it has cross-compiled for a DPU."""
+    profile = os.environ.get("OFFPATH_PROFILE") or "release"
     if architecture == "arm64":
-        return root() / "target/aarch64-unknown-linux-gnu/release"
-    return Path(os.environ.get("OFFPATH_BIN_DIR") or root() / "target/release")
+        return root() / "target/aarch64-unknown-linux-gnu" / profile
+    return Path(os.environ.get("OFFPATH_BIN_DIR") or root() / "target" / profile)
 
 
 def search_path() -> str:

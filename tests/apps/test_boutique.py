@@ -104,6 +104,7 @@ def test_a_shopper_s_text_stays_text(browser):
     assert "&#60;script&#62;@x" in page
 
 
+@pytest.mark.root
 def test_every_series_of_the_experiments_runs_the_same_shop(tmp_path):
     with Local(tmp_path) as target, fstack.Rig(target) as rig:
         for series, service in boutique.deploy(Lab(target, {}, 1, print), rig).items():

@@ -10,7 +10,7 @@ from checked_load import Load, Relayer, kill_each
 from harness import App, eventually
 
 FUNCTIONS = {"front": {"node": "a"}, "side": {"node": "a"}, "back": {"node": "b"}}
-CHANNELS = ["tcp", "sk-msg"] if os.geteuid() == 0 or "CI" in os.environ else ["tcp"]
+CHANNELS = ["tcp", pytest.param("sk-msg", marks=pytest.mark.root)]
 
 
 def on(channel):

@@ -65,6 +65,14 @@ def test_a_run_never_overwrites(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["earlier"]
 
 
+def test_bench_gives_a_result_with_its_interval():
+    [engines] = json.loads(offpath("bench", "engines", "--quick", "--json", check=True).stdout)
+    assert min(engines["ours"], engines["peer"]) > 0
+    assert engines["result"]["low"] <= engines["result"]["value"] <= engines["result"]["high"]
+
+
+@pytest.mark.full
+@pytest.mark.lambdas
 def test_bench_measures_every_path_beside_its_peers():
     names = ["boutique", "echo", "engines", "roundtrip", "idle", "overload"]
     results = json.loads(offpath("bench", *names, "--quick", "--json", check=True).stdout)

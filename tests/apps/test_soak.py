@@ -15,6 +15,8 @@ from offpath import apps
 from offpath.lab import overload, servers
 from offpath.targets import Local
 
+pytestmark = [pytest.mark.lambdas, pytest.mark.usefixtures("lambda_runtime")]
+
 
 class Customer(Shopper):
     def visit(self, ask):

@@ -3,10 +3,14 @@
 import json
 import time
 
+import pytest
+
 from brokers import Pair, talk
 from harness import ROOT, eventually
 from split_pods import METRICS, Machine
 from viewer import Dashboard, View, assert_filled_and_sensitive_to_names
+
+pytestmark = pytest.mark.root
 
 BOARD = json.loads((ROOT / "dashboards/json/pods.json").read_text())
 BROKER_METRICS = "127.0.0.1:9101"

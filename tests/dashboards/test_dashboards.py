@@ -123,6 +123,7 @@ def apps(dashboard, stage, tmp_path_factory):
         yield dashboard.prometheus.at(time.time())
 
 
+@pytest.mark.lambdas
 @pytest.mark.parametrize("name", FOR_APPS)
 def test_every_panel_shows_a_running_app_and_would_miss_a_renamed_metric(apps, name):
     assert_filled_and_sensitive_to_names(apps, BOARDS[name])
@@ -132,6 +133,7 @@ def test_a_rate_spans_two_scrapes_of_a_guest():
     assert BUILT_IN["$__rate_interval"] > 2 * guests.INTERVAL_S
 
 
+@pytest.mark.lambdas
 def test_shares_stand_beside_weights_with_jain_s_index(apps):
     view = View(apps, BOARDS["tenants"], app="shares")
 
@@ -148,6 +150,7 @@ def test_shares_stand_beside_weights_with_jain_s_index(apps):
     assert index[None] == pytest.approx(jain([shares[it] / WEIGHTS[it] for it in WEIGHTS]))
 
 
+@pytest.mark.lambdas
 def test_promtool_accepts_the_metrics_and_the_manual_names_them_all(apps, live_run):
     targets = [it for it in apps.ask("targets")["activeTargets"] if it["labels"].get("app") in APPS]
     assert {it["labels"]["app"] for it in targets if it["health"] == "up"} == APPS

@@ -20,7 +20,7 @@ CONTAINED = ["cold", "warm", "fork"]
 ELASTIC = {"min": 0, "max": 3, "target": 1, "keep_warm": "50ms"}
 #: Some distributions give user namespaces to root alone, so only one test relies on them.
 OWN_USER = {"as_nobody": False}
-pytestmark = pytest.mark.usefixtures("runc")
+pytestmark = [pytest.mark.root, pytest.mark.usefixtures("runc")]
 
 
 def manifest(stage, functions, deadline="20s", **settings):

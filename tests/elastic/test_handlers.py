@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness import App, eventually, is_running
-from offpath import installation
+
+pytestmark = pytest.mark.root
 
 STARTS = ["process", "fork"]
 
@@ -26,10 +26,7 @@ def manifest(stage, functions, **settings):
 
 
 @pytest.fixture(scope="module")
-def app(stage):
-    runc = installation.which("runc")
-    assert runc, "runc is missing; run `ci/setup containers`"
-    shutil.copy(runc, stage.path)
+def app(stage, runc):
     (stage.path / "functions/broken.py").write_text("import absent_package\n")
     (stage.path / "functions/garbled.py").write_text("def main(:\n")
     faulty = {

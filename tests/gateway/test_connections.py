@@ -45,6 +45,7 @@ def many_files():
     resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
+@pytest.mark.root
 @pytest.mark.timeout(600)
 @pytest.mark.usefixtures("many_files")
 @pytest.mark.parametrize(

@@ -37,6 +37,8 @@ def try_workloads(app, number, pixels=16_000):
     assert app.request("/grey", image).body == grey(image)
 
 
+@pytest.mark.lambdas
+@pytest.mark.usefixtures("lambda_runtime")
 def test_the_three_workloads_answer_through_the_gateway_with_no_process_on_the_host(
     stage, up, memcached
 ):
@@ -52,6 +54,9 @@ def test_the_three_workloads_answer_through_the_gateway_with_no_process_on_the_h
     assert metrics.sum("lambda_requests_total", function="grey", outcome="ok") == 1
 
 
+@pytest.mark.root
+@pytest.mark.lambdas
+@pytest.mark.usefixtures("lambda_runtime")
 def test_they_answer_rightly_when_the_fabric_loses_and_reorders_packets(stage, tmp_path):
     with lossy_link(0.03) as fates, Local(tmp_path) as target, ExitStack() as cleanup:
         manifest = workloads(stage, servers.memcached(target))
@@ -86,6 +91,8 @@ def mixed(stage):
     return manifest
 
 
+@pytest.mark.lambdas
+@pytest.mark.usefixtures("lambda_runtime")
 @pytest.mark.parametrize("gateway", ["ingress", "worker"])
 def test_host_functions_call_lambdas_and_lambdas_pass_calls_to_the_host(up, mixed, gateway):
     app = up(mixed | {"gateway": {"node": gateway}})
@@ -110,6 +117,8 @@ class Reader(Shopper):
         assert ask(f"/door/echo?{text}", None, {}, 200) == text
 
 
+@pytest.mark.lambdas
+@pytest.mark.usefixtures("lambda_runtime")
 def test_the_app_survives_the_death_of_each_process_on_a_lambda_s_path(up, mixed):
     app = up(mixed)
     with Load(app, Reader).running("/web/") as load:
@@ -120,6 +129,8 @@ def test_the_app_survives_the_death_of_each_process_on_a_lambda_s_path(up, mixed
     eventually(lambda: not is_running(runtime))
 
 
+@pytest.mark.lambdas
+@pytest.mark.usefixtures("lambda_runtime")
 def test_a_reload_swaps_code_under_load_and_a_bad_one_changes_nothing(stage, up, mixed):
     app, source = up(mixed), stage.path / mixed["functions"]["web"]["lambda"]
     original = source.read_text()
@@ -149,6 +160,8 @@ def test_a_reload_swaps_code_under_load_and_a_bad_one_changes_nothing(stage, up,
     eventually(lambda: app.request("/web/").body.decode() == page(0, "green"))
 
 
+@pytest.mark.lambdas
+@pytest.mark.usefixtures("lambda_runtime")
 def test_source_that_does_not_compile_stops_the_start_with_the_compiler_s_message(tmp_path):
     (tmp_path / "bad.c").write_text("int broken = ;")
     (tmp_path / "app.toml").write_text('[functions.bad]\nlambda = "bad.c"')

@@ -20,6 +20,8 @@ from offpath.lab.namespaces import Namespace
 from offpath.lab.servers import memcached as start_memcached
 from offpath.targets import Local
 
+pytestmark = [pytest.mark.root, pytest.mark.lambdas]
+
 BAD_NETWORK = {"loss": 0.05, "duplicate": 0.05, "reorder": 0.2}
 HUGEPAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
 

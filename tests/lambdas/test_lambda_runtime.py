@@ -14,6 +14,8 @@ from offpath import installation
 from offpath.lab import lambdas
 from offpath.targets import Local
 
+pytestmark = pytest.mark.lambdas
+
 BAD_NETWORK = ["--loss=0.1", "--duplicate=0.1", "--reorder=0.3"]
 TRAPPED, OUT_OF_CYCLES, OUT_OF_BOUNDS = 5, 6, 10
 

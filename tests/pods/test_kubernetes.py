@@ -21,7 +21,7 @@ from offpath.kubernetes.cluster import EXTENDED, Cluster
 from offpath.kubernetes.control import PODS, is_ready
 from pods import FILES, IMAGE, OURS, Pods, annotation, containers, meshed, plain
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.root, pytest.mark.lambdas, pytest.mark.timeout(400)]
 
 HOST, DPU = NODES = ["a", "a-dpu"]
 PLAIN_HOST = "b"

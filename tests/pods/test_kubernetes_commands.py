@@ -20,11 +20,13 @@ MACHINES = {"amd64": 62, "arm64": 183}
 INVENTORY = ROOT / "hosts/inventories/nadino.toml"
 
 
+@pytest.mark.lambdas
 def test_the_same_files_give_the_same_image():
     first, second = (images.idle(images.NAME).manifests[-1].digest for _ in range(2))
     assert first == second
 
 
+@pytest.mark.lambdas
 def test_the_image_has_every_program_for_both_architectures(tmp_path):
     done = offpath("kubernetes", "image", "-o", tmp_path / "image.tar")
     assert (done.returncode, done.stdout) == (0, f"{images.NAME}\n"), done.stderr
@@ -52,6 +54,7 @@ def test_the_manifests_name_the_image_that_is_built():
     assert {it.split()[-1] for it in lines if " image: " in it} == {images.NAME}
 
 
+@pytest.mark.lambdas
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -111,6 +114,8 @@ def test_without_root_figure_11_is_skipped_with_the_reason(tmp_path, monkeypatch
     assert "needs root" in result["reason"]
 
 
+@pytest.mark.root
+@pytest.mark.lambdas
 @pytest.mark.full
 @pytest.mark.timeout(400)
 def test_the_examples_run_in_the_sandbox(tmp_path):

@@ -26,6 +26,8 @@ from split_pods import (
     original_destination,
 )
 
+pytestmark = pytest.mark.root
+
 PROXY_PORTS = [f"tcp/{INBOUND}", f"tcp/{OUTBOUND}"]
 HAPROXY = f"""
 global

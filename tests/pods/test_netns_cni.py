@@ -7,6 +7,8 @@ import pytest
 from harness import eventually
 from split_pods import INBOUND, INTERCEPT, Machine, netns, original_destination
 
+pytestmark = pytest.mark.root
+
 
 @pytest.fixture
 def machine(tmp_path):

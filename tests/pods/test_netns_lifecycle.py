@@ -28,6 +28,8 @@ from split_pods import (
     original_destination,
 )
 
+pytestmark = pytest.mark.root
+
 DAEMON = ["daemon", "--side", "dpu", "--link", LINK]
 
 

@@ -13,7 +13,7 @@ from offpath.targets.vm.cluster import Cluster, Shape, link_address
 from offpath.targets.vm.job import Job
 from split_pods import INBOUND, INTERCEPT, OUTBOUND
 
-pytestmark = [pytest.mark.full, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.guests, pytest.mark.full, pytest.mark.timeout(400)]
 
 PLACES = Place(0), Place(0, "dpu")
 PATIENCE_S = 90

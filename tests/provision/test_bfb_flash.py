@@ -22,6 +22,8 @@ from offpath.bfb.installer import EMMC
 from offpath.bfb.pack import pack
 from rshim_mock import READY_LOG, MockRshim
 
+pytestmark = pytest.mark.root
+
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):

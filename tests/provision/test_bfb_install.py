@@ -18,6 +18,8 @@ from offpath.bfb.installer import EMMC
 from offpath.bfb.pack import pack
 from offpath.targets.vm.hardware import KERNEL_OPTIONS, qemu
 
+pytestmark = pytest.mark.root
+
 SCRIPTS = ROOT / "dpu-images/bluefield"
 OLD_SYSTEM = b"the old system".ljust(512)
 # Stands in for UEFI's variables, which are this machine's own.
@@ -149,6 +151,7 @@ def install_and_boot(image, folder):
         assert "Starting offpath-install.service" not in dpu.console()
 
 
+@pytest.mark.guests
 @pytest.mark.full
 @pytest.mark.timeout(3 * PATIENCE_S)
 def test_the_dpu_image_installs_itself_and_uefi_boots_it_from_the_disk(tmp_path):

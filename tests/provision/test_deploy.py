@@ -22,7 +22,7 @@ from hosts import Hosts
 from offpath.image import payload
 from offpath.targets.inventory.keeper import SILENCE_S
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.root, pytest.mark.timeout(600)]
 
 NODES = ["client", "ingress", "worker1", "worker2"]
 MACHINES = sorted([*NODES, "worker1-dpu", "worker2-dpu"])
@@ -202,6 +202,7 @@ def test_secrets_are_private_and_only_where_they_are_needed(cluster):
     ]
 
 
+@pytest.mark.full
 def test_a_second_deploy_changes_nothing(cluster):
     def processes():
         status = cluster.offpath("status", "--json", "--target", cluster.with_app())
@@ -223,6 +224,7 @@ def test_weight_reaches_the_deployed_app(cluster):
     }
 
 
+@pytest.mark.full
 def test_dpus_that_boot_from_ram_are_recognised_through_their_hosts(cluster):
     names = ["worker1-dpu", "worker2-dpu"]
     for name in names:
@@ -237,6 +239,7 @@ def test_dpus_that_boot_from_ram_are_recognised_through_their_hosts(cluster):
         assert cluster[name].shell("systemctl is-active offpath") == "active"
 
 
+@pytest.mark.full
 def test_a_node_with_another_host_key_is_refused_until_it_is_accepted(cluster):
     cluster["client"].shell(
         "rm /etc/ssh/ssh_host_*; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key"
@@ -262,6 +265,7 @@ def test_deploy_does_not_cut_off_the_port_that_it_comes_through(cluster):
     assert "ingress is reached through management" in done.stderr
 
 
+@pytest.mark.full
 def test_deploy_with_no_app_removes_the_one_that_is_there(cluster):
     cluster.deploy(cluster.inventory(), "--only=worker1-dpu")
     assert not cluster["worker1-dpu"].path("/var/lib/offpath/app").exists()
@@ -394,6 +398,7 @@ def test_up_serves_answers_and_leaves_nothing_after_ctrl_c(idle, tmp_path):
     assert not idle.leftovers()
 
 
+@pytest.mark.full
 def test_two_servers_are_enough(idle):
     nodes = {name: idle.nodes[name] for name in ("worker1", "worker2")}
     nodes["worker1"] = nodes["worker1"] | {"roles": ["worker", "ingress"]}
@@ -402,6 +407,7 @@ def test_two_servers_are_enough(idle):
     assert eventually(lambda: not idle.leftovers())
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_a_run_that_is_interrupted_or_killed(idle, tmp_path, number):
     arguments = ["run", "nadino/fig13", "--target", idle.inventory(), "--out", tmp_path]
@@ -414,6 +420,7 @@ def test_nothing_outlives_a_run_that_is_interrupted_or_killed(idle, tmp_path, nu
     assert eventually(lambda: not idle.leftovers(), SILENCE_S / 2)
 
 
+@pytest.mark.full
 def test_a_node_that_is_cut_off_is_named_and_ends_its_part_by_itself(idle, tmp_path):
     cable = idle.cable("ingress", "management")
     with serving(idle) as up:

@@ -17,7 +17,12 @@ from harness import ROOT, eventually, offpath
 from image_guests import HUGEPAGES, PATIENCE_S, VERBOSE, Lab, network
 from offpath.image import disk, tools
 
-pytestmark = [pytest.mark.full, pytest.mark.timeout(3 * PATIENCE_S)]
+pytestmark = [
+    pytest.mark.root,
+    pytest.mark.guests,
+    pytest.mark.full,
+    pytest.mark.timeout(3 * PATIENCE_S),
+]
 
 MACHINES = ["worker1", "worker1-dpu"]
 DISK_BYTES = 4 << 30

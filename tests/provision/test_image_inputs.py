@@ -18,6 +18,8 @@ from offpath.image import output, payload, roles, services
 from offpath.image.order import Order
 from offpath.image.tree import Tree
 
+pytestmark = pytest.mark.lambdas
+
 NADINO = ROOT / "hosts/inventories/nadino.toml"
 
 

@@ -9,6 +9,8 @@ import pytest
 from harness import ROOT, offpath
 from offpath import installation
 
+pytestmark = pytest.mark.lambdas
+
 KEY = "ssh-ed25519 " + "AAAAC3NzaC1lZDI1NTE5AAAAI".ljust(68, "x") + " Me@Desk"
 WORKER = '[nodes.a]\naddress = "a.test"\nfabric = { address = "10.0.0.1/24" }\n'
 DPU = WORKER + '[nodes.a.dpu]\nmodel = "bf2"\nfabric = { address = "10.0.0.2/24" }\n'

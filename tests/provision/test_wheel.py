@@ -11,6 +11,8 @@ import pytest
 
 from harness import NOBODY, ROOT
 
+pytestmark = [pytest.mark.full, pytest.mark.lambdas]
+
 
 def pip(*arguments):
     command = [sys.executable, "-m", "pip", "--quiet", *map(str, arguments)]
@@ -27,7 +29,7 @@ def from_git(_):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.fixture(params=[from_a_wheel, pytest.param(from_git, marks=pytest.mark.full)])
+@pytest.fixture(params=[from_a_wheel, from_git])
 def installed(request, stage):
     """Runs its `offpath` in an empty home."""
     with tempfile.TemporaryDirectory(prefix="offpath-installed-") as name:

@@ -1,4 +1,4 @@
-"""Apps on x86 hosts, arm64 DPUs and Soft-RoCE. All these tests share one booted cluster."""
+"""Apps on x86 hosts, arm64 DPUs and Soft-RoCE."""
 
 import http.client
 import json
@@ -18,31 +18,25 @@ from example_apps import ORDER, grey, page, total
 from harness import ROOT, eventually
 from offpath import apps, installation
 from offpath.errors import OffpathError, UsageError
-from offpath.targets import Place, Vm
+from offpath.targets import Place
 from offpath.targets.vm.job import Job
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.guests, pytest.mark.timeout(400)]
 
 #: Far above the route's deadline, so a request that is still open by then hangs.
 HANG_S = 40
 RECOVERY_S = 120
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Vm(tmp_path_factory.mktemp("logs")) as target:
-        yield target
-
-
 @pytest.fixture
-def vm(cluster):
+def vm(rdma_guests):
     """Stops what a test has deployed."""
-    yield cluster
-    for name, app in list(cluster.apps.items()):
+    yield rdma_guests
+    for name, app in list(rdma_guests.apps.items()):
         for part in app.parts.values():
             lines = [line for line in part.output().splitlines() if not line.startswith("ran ")]
             print(f"{name} on {part.guest.name}:", *lines[-40:], sep="\n  ")
-        cluster.stop(name)
+        rdma_guests.stop(name)
 
 
 def example(name, **network):
@@ -116,10 +110,11 @@ def test_lambdas_answer_from_the_arm64_guest_over_rdma(vm):
     "network",
     [
         {"mode": "on-path"},
-        {"transfer": "send"},
-        {"transfer": "write-copy"},
-        {"transfer": "write-copy-cold"},
         {"transfer": "write-lock"},
+        *(
+            pytest.param({"transfer": it}, marks=pytest.mark.full)
+            for it in ("send", "write-copy", "write-copy-cold")
+        ),
     ],
     ids=lambda network: next(iter(network.values())),
 )
@@ -173,6 +168,7 @@ def test_gateway_workers_come_and_go_on_verbs_and_no_connection_notices(vm, tmp_
     assert_idle(app)
 
 
+@pytest.mark.full
 def test_the_python_example_runs_on_the_hosts(vm):
     service = vm.deploy("words", example("python"))
     assert vm.fetch(f"{service.url}/count", form="one two\nthree").body == b"3\n"
@@ -330,7 +326,11 @@ def reboot(dpu, app, load):
 
 
 @pytest.mark.parametrize(
-    "fault", [cut_the_link, break_a_queue_pair, pytest.param(reboot, marks=pytest.mark.full)]
+    "fault",
+    [
+        break_a_queue_pair,
+        *(pytest.param(it, marks=pytest.mark.full) for it in (cut_the_link, reboot)),
+    ],
 )
 def test_it_recovers_unaided_and_runs_nothing_twice(vm, fault):
     service, app = vm.deploy("ledger", LEDGER), vm.apps["ledger"]
@@ -378,7 +378,9 @@ def test_a_machine_that_cannot_do_rdma_says_why(vm, damage, wrapper, repair, cau
     assert re.fullmatch(rf"offpath: .*{cause}.*;.*{cure}.*\n", job.output())
 
 
-@pytest.mark.parametrize("place", [None, Place(0, "dpu")], ids=["ingress", "dpu"])
+@pytest.mark.parametrize(
+    "place", [None, pytest.param(Place(0, "dpu"), marks=pytest.mark.full)], ids=["ingress", "dpu"]
+)
 def test_a_part_with_a_wrong_key_is_told_so_and_gets_nothing(vm, place):
     app = vm.prepare("echo", example("echo"))
     app.sites[place] = app.sites[place] | {"key": secrets.token_hex(32)}

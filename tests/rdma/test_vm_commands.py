@@ -1,4 +1,4 @@
-"""The commands that boot guests of their own."""
+"""The commands that boot guests of their own, and the Rust tests that need a guest."""
 
 import json
 import os
@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, eventually, is_running, offpath
-from offpath.targets import Local
+from offpath.targets import Local, Place
+from offpath.targets.vm.cluster import fabric_address
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.guests, pytest.mark.timeout(600)]
 
 ECHO = ROOT / "examples/echo/app.toml"
 RDMA_PACKAGES = ["offpath-fabric", "offpath-verbs"]
@@ -26,17 +27,19 @@ def in_guest(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
-def test_the_rust_tests_that_need_an_rdma_device_pass_in_a_guest():
+def test_the_rust_tests_that_need_an_rdma_device_pass_in_a_guest(rdma_guests):
     build = ["cargo", "test", "--locked", "--no-run", "--message-format=json"]
     build += [f"--package={package}" for package in RDMA_PACKAGES]
     messages = map(json.loads, subprocess.check_output(build, cwd=ROOT).splitlines())
     binaries = [it["executable"] for it in messages if it.get("executable")]
-    done = in_guest("sh", "-ec", "\n".join(f"{shlex.quote(it)} --ignored" for it in binaries))
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("test result: ok") == len(binaries)
-    assert any(line.endswith("... ok") and "verbs" in line for line in done.stdout.splitlines())
+    address = f"OFFPATH_RDMA_ADDRESS={fabric_address(Place(0))}"
+    script = "\n".join(f"{shlex.quote(it)} --ignored" for it in binaries)
+    output = rdma_guests.run(["env", address, "sh", "-ec", script], place=Place(0))
+    assert output.count("test result: ok") == len(binaries), output
+    assert any(line.endswith("... ok") and "verbs" in line for line in output.splitlines())
 
 
+@pytest.mark.full
 def test_a_command_keeps_its_folder_arguments_and_status_in_a_guest(tmp_path):
     folder = tmp_path / "a, 'folder'"
     folder.mkdir()
@@ -46,6 +49,7 @@ def test_a_command_keeps_its_folder_arguments_and_status_in_a_guest(tmp_path):
     assert (folder / "file").read_text() == "$a 'b'\n"
 
 
+@pytest.mark.full
 def test_a_guest_whose_kernel_panics_is_reported():
     done = in_guest("sh", "-c", "sleep 1; echo c >/proc/sysrq-trigger", timeout=200)
     assert done.returncode == 1
@@ -104,6 +108,7 @@ Function().serve(lambda request: Response("hello"))
 """
 
 
+@pytest.mark.full
 def test_up_serves_an_app_from_any_folder_with_status_and_weight(tmp_path):
     (tmp_path / "app").mkdir()
     (tmp_path / "app/app.toml").write_text(APP)
@@ -133,6 +138,7 @@ def test_up_serves_an_app_from_any_folder_with_status_and_weight(tmp_path):
     assert not list(tmp_path.glob("offpath-*"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
 def test_no_guest_outlives_up(tmp_path, number, status):
     with serving(tmp_path, ECHO, guests=3) as (up, _):

@@ -256,6 +256,7 @@ def test_a_program_s_standard_streams_can_be_a_connection(broker):
     assert broker.status()["bytes"] == 12
 
 
+@pytest.mark.root
 @pytest.mark.parametrize(("options", "carried"), [([], 0), (["--open"], 10)])
 def test_another_user_needs_the_token_or_an_open_broker(stage, options, carried):
     library = shutil.copy(LIBRARY, stage.path)
@@ -277,6 +278,7 @@ def test_another_user_needs_the_token_or_an_open_broker(stage, options, carried)
         assert broker.status()["bytes"] == carried + 10
 
 
+@pytest.mark.root
 def test_ends_in_different_namespaces_are_not_paired(tmp_path):
     with Broker(address=tmp_path / "broker") as broker:
         alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

@@ -66,6 +66,8 @@ def test_a_wrong_key_or_window_is_named(pair):
     assert dpu.process.wait() == 1
 
 
+@pytest.mark.guests
+@pytest.mark.full
 @pytest.mark.timeout(400)
 def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
     places, patience, stream = (Place(0), Place(0, "dpu")), 90, 3 * (2 * MIB - 1)

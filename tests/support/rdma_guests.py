@@ -1,4 +1,4 @@
-"""Two x86 guests with Soft-RoCE and different kernels, which all tests share."""
+"""The guests that all tests share. Each boots when it is first used."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from offpath.targets.vm.image import SETUP, Image
 
 @pytest.fixture(scope="session")
 def rdma_guests(tmp_path_factory):
-    """A `Vm` whose `Place(0)` has the newest kernel, and `Place(1)` the oldest."""
+    """A `Vm` whose `Place(0)` has the newest kernel and `Place(1)` the oldest."""
     kernels = Image.kernels()
     assert len(kernels) > 1, f"the guests have only Linux {kernels}; on Debian 12, {SETUP}"
     with Vm(tmp_path_factory.mktemp("rdma-guests")) as vm:
