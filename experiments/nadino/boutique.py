@@ -47,7 +47,8 @@ SHOPPER = {"Cookie": "shop_session-id=experiment"}
 CART = ["product_id=MUG&quantity=2", "product_id=LAMP&quantity=1"]
 FULL_CART = b"Cart (3)"
 
-NO_WRITES = "its one-sided writes need RDMA, and this fabric is TCP"
+#: On TCP, FUYAO-style cannot run, and the engine would be the same as SPRIGHT-style.
+NO_RDMA = "The comparison would need RDMA, and this fabric is TCP."
 
 NEEDS = ["wrk", "nginx"]
 MISSING = {"Junction": "not rebuilt."}
@@ -107,8 +108,9 @@ def deploy(lab: Lab, rig: fstack.Rig) -> dict[str, Service]:
     target, shop = lab.target, apps.check(installation.example("boutique"))
     planes = {name: _with(shop, network) for name, network in NETWORKS.items()}
     if target.fabric == "tcp":
-        lab.missing[SERIES["fuyao"]] = f"{NO_WRITES}."
-        del planes["fuyao"]
+        for name in ("spright", "fuyao"):
+            lab.missing[SERIES[name]] = NO_RDMA
+            del planes[name]
     origins = {
         name: ingress.ends_http_on_worker(rig, f"{name}-origin", it) for name, it in planes.items()
     }

@@ -59,7 +59,7 @@ def _more_cpu(loaded: Samples, baseline: str) -> Claim:
     text = f"{SERIES[baseline]} uses more CPU than the engine on the host, by up to"
     paper, reason = MORE_CPU[baseline]
     if not loaded.where(series=baseline):
-        return claims.not_measured(text, f"{paper}×", f"It is missing: {boutique.NO_WRITES}.")
+        return claims.not_measured(text, f"{paper}×", boutique.NO_RDMA)
     most = loaded.extreme_ratio(max, CPU[0], baseline, "engine", over=["chain", "clients"])
     note = f"Gateway and engines, at equal numbers of clients and not equal throughput. {reason}"
     return claims.unless_emulated(loaded, "real CPUs", claims.ratio(text, paper, most, note))

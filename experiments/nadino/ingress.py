@@ -11,9 +11,9 @@ from offpath.targets import Service
 SERIES = {
     "gateway": "Offpath gateway",
     "k-ingress": "K-Ingress-style",
+    "nginx-only": "nginx in front of nginx",
     "gateway-f": "Offpath gateway on F-Stack",
     "f-ingress": "F-Ingress-style",
-    "nginx-only": "nginx in front of nginx",
 }
 NEEDS = ["wrk", "nginx"]
 TEXT = "0123456789abcdef" * 4

@@ -55,8 +55,7 @@ def _lag(samples: Samples, baseline: str, ours: str, ingress: str) -> Claim:
     ratios = [theirs / own for theirs, own in cells]
     paper = min(ratios), max(ratios)
     if not samples.where(series=baseline):
-        reason = f"It is missing: {boutique.NO_WRITES}."
-        return claims.not_measured(text, "{:.3g}–{:.3g}×".format(*paper), reason)
+        return claims.not_measured(text, "{:.3g}–{:.3g}×".format(*paper), boutique.NO_RDMA)
     note = (
         f"The range of the paper's nine cells for {ROWS[baseline]}, and the geometric mean of "
         "ours. The paper's figure includes the gain from its ingress."
@@ -69,7 +68,9 @@ def _lag(samples: Samples, baseline: str, ours: str, ingress: str) -> Claim:
 
 def judge(samples: Samples) -> Iterator[Finding]:
     # These keep their places in all nine cells. FUYAO's rows change places with SPRIGHT's.
-    rising = {it: SERIES[it] for it in ("engine", "spright", "nightcore")}
+    rising = {
+        it: SERIES[it] for it in ("engine", "spright", "nightcore") if samples.where(series=it)
+    }
     order = claims.order("Latency is in the table's order", samples, "latency_ms", rising)
     for claim in [order, *(_lag(samples, *pair) for pair in PAIRS)]:
         yield claims.unless_emulated(samples, "real CPUs", claim)
