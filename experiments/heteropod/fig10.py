@@ -112,7 +112,8 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
-    caption="The mean latency of each whole chain, by where its functions run.",
+    caption="The mean latency of each whole chain, by where its functions run. "
+    f"The DPU is {split.STAND_IN}.",
     tabulate=tabulate,
     revision=2,
 )

@@ -147,7 +147,7 @@ EXPERIMENT = Experiment(
     judge=judge,
     plot=plot,
     caption="Above, each application's mean latency at the lowest rate. Below, the cipher's mean "
-    "and tail as the offered rate rises.",
+    f"and tail as the offered rate rises. The DPU is {split.STAND_IN}.",
     tabulate=tabulate,
     revision=2,
 )

@@ -119,7 +119,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     faster = claims.ratio(text, 2, large("dpu", "netns"))
     text = "Small: a split pod is faster than a whole one on the DPU"
     ahead = claims.within(text, "outperforms it", small("dpu", "netns"), at_least=1, unit="×")
-    text = "Small: a split pod takes longer than the host, for its waypoint's slower cores"
+    text = "Small: a split pod takes longer than the host, as its waypoint is on the DPU"
     note = "Here the penalty is that of hetero-netns's path."
     penalty = claims.ratio(text, 1.16, small("netns", "host"), note)
     for claim in (faster, ahead, penalty):
@@ -174,7 +174,8 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
-    caption="The mean latency of one client's requests, divided by where the time goes.",
+    caption="The mean latency of one client's requests, divided by where the time goes. "
+    f"The DPU is {split.STAND_IN}.",
     tabulate=tabulate,
     revision=2,
 )

@@ -104,7 +104,8 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
-    caption="The mean round trip of a call between two Node.js functions, by where each runs.",
+    caption="The mean round trip of a call between two Node.js functions, by where each runs. "
+    f"The DPU is {split.STAND_IN}.",
     tabulate=tabulate,
     revision=2,
 )

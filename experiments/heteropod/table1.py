@@ -47,8 +47,8 @@ Each series has a network namespace of its own. The bytes on its loopback device
 headers and on both sides of a proxy, are set against the payload that the client sent and \
 received. A program works if its answers are right, are the same as on the kernel, and {GOAL}% of \
 the payload stays off that device in every sample. The rates are those of the Python client, which \
-is slower than most of the servers. The paper lists Python, Envoy and Alexa, which runs on Node.js, \
-so only those three are scored."""
+is slower than most of the servers. The paper lists Python, Envoy and Alexa, which runs on \
+Node.js, so only those three are scored."""
 
 
 def _commands(target: Target) -> dict[str, list[str]]:
@@ -136,7 +136,9 @@ def plot(samples: Samples) -> "Figure":
         {**row, "share": 100 * row["loopback_bytes"] / row["payload_bytes"]} for row in samples
     )
     groups = ("program", PROGRAMS)
-    crossed = plots.Bars("Bytes on loopback", shares, groups, ("share", "Of the payload (%)"))
+    crossed = plots.Bars(
+        "Bytes on loopback", shares, groups, ("share", "Of the payload (%)"), log_y=True
+    )
     rate = plots.Bars("Rate", samples, groups, RATE, log_y=True)
     return plots.bar_grid([[crossed], [rate]], SERIES)
 
