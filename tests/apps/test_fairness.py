@@ -14,6 +14,8 @@ from offpath.lab import load
 from offpath.results.samples import jain
 from offpath.targets import Local, Service
 
+pytestmark = pytest.mark.quiet
+
 KIB = 1024
 WEIGHTS = {"heavy": 6, "light": 1, "middle": 2}
 SIZES = {"heavy": 8 * KIB, "light": 32 * KIB, "middle": 16 * KIB}
@@ -104,6 +106,7 @@ def test_an_idle_tenant_s_share_goes_to_the_others(deploy):
     assert sum(idle.values()) > 1.5 * sum(busy.values())
 
 
+@pytest.mark.full
 def test_64_equal_tenants_get_equal_shares_whatever_they_offer(deploy):
     weights = {f"tenant{index}": 1 for index in range(64)}
     sizes = {name: (4 + 4 * (index % 2)) * KIB for index, name in enumerate(weights)}
@@ -114,7 +117,7 @@ def test_64_equal_tenants_get_equal_shares_whatever_they_offer(deploy):
     assert jain(list(byte_shares(reports, sizes).values())) >= 0.99
 
 
-@pytest.mark.parametrize("scheduler", ["dwrr", "fcfs"])
+@pytest.mark.parametrize("scheduler", ["dwrr", pytest.param("fcfs", marks=pytest.mark.full)])
 def test_a_tenant_that_stops_receiving_blocks_nobody_else(deploy, scheduler):
     app, clients = deploy(in_flight=IN_FLIGHT | {"heavy": 16}, scheduler=scheduler)
     server = app.pids()["heavy-server"]

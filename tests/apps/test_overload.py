@@ -16,6 +16,7 @@ def target(tmp_path):
         yield target
 
 
+@pytest.mark.quiet
 @pytest.mark.parametrize(
     ("deadline", "gateway"),
     [

@@ -11,6 +11,7 @@ from harness import App, eventually, is_running
 BACK_WITHIN_S = 2
 
 
+@pytest.mark.quiet
 def test_boutique_survives_the_death_of_each_process_under_load(stage, up):
     app = up(stage.example("boutique"))
     names = list(app.pids())
@@ -21,6 +22,7 @@ def test_boutique_survives_the_death_of_each_process_under_load(stage, up):
     app.assert_idle()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "settings",
     [

@@ -201,6 +201,7 @@ def test_a_user_s_experiment_gets_panels_in_which_names_stay_text(dashboard, liv
             assert value == pytest.approx(sum(it["rps"] for it in own) / len(own), rel=1e-4)
 
 
+@pytest.mark.quiet
 def test_a_sample_can_be_queried_within_two_seconds_while_the_run_goes_on(dashboard, tmp_path):
     file, data = toys.write(tmp_path, "slow"), tmp_path / "run/toy/slow/data.csv"
     (tmp_path / "slow.stall").touch()

@@ -152,6 +152,7 @@ def test_from_one_worker_to_four_and_back_with_a_reload_no_connection_notices(up
     assert "restarting" not in app.log
 
 
+@pytest.mark.quiet
 def test_workers_follow_useful_cpu_time_and_not_polling(up):
     # Two cores cannot keep three workers above 60%, so the thresholds are lower here.
     thresholds = {"add_above": 2, "retire_below": 1}

@@ -111,6 +111,7 @@ def test_a_lambda_that_loops_traps_or_strays_fails_only_its_own_request(runtime)
     assert "reached its limit of `cycles`" in runtime.call("unruly", "loop")
 
 
+@pytest.mark.quiet
 @pytest.mark.parametrize(
     ("scheduler", "weight", "share"),
     [("wfq", 1, 1 / 2), ("wlbvt", 1, 1 / 2), ("wfq", 3, 3 / 4), ("rr", 1, 2 / 3)],
@@ -165,6 +166,7 @@ def test_a_swap_under_load_drops_nothing(tmp_path, target):
     assert replies == sorted(replies)
 
 
+@pytest.mark.quiet
 def test_a_swap_drops_nothing_of_a_flood_on_a_dpdk_port(tmp_path, target):
     web, port = lambdas.web(target)["web0"], lambdas.memif(target, "swap")
     calls = lambdas.write_calls(target, "calls", lambdas.web_calls())

@@ -172,6 +172,7 @@ def test_a_kernel_finds_nothing_of_the_last_one_s_on_its_stack(bench):
     assert [report["completed"] for report in summary["tenants"]] == [200, 200]
 
 
+@pytest.mark.quiet
 def test_memory_stays_level_and_time_grows_with_the_packets(bench):
     def cost(packets):
         file = bench.scenario(*(tenant(it, 64, packets) for it in ("aggregate", "io-write")))

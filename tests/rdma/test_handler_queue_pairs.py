@@ -153,6 +153,7 @@ def test_no_control_plane_verb_lies_between_fork_and_handler(pair, rdma_guests):
     assert sum(it["verb"] == "ibv_create_qp" for it in renewals) >= len(stamps) - 1
 
 
+@pytest.mark.full
 def test_in_200_forks_over_8_queue_pairs_no_two_children_hold_the_same(pair):
     def hold(tag):
         return pair[0].ask("/eight/hold", tag=tag, crowd=8)

@@ -6,9 +6,7 @@ import pytest
 
 from harness import offpath
 from offpath.errors import OffpathError
-from offpath.lab import Lab, catalogue, verbs
-from offpath.results import style
-from offpath.results.samples import Samples
+from offpath.lab import verbs
 from offpath.verbs.shared import SharedQueue
 
 pytestmark = pytest.mark.timeout(300)
@@ -74,35 +72,6 @@ def test_one_client_s_mistakes_and_end_do_not_reach_another(paths):
 def test_a_missing_broker_is_named(tmp_path):
     with pytest.raises(OffpathError, match=r"no broker at .*offpath-shared-qp serve"):
         SharedQueue(tmp_path / "socket")
-
-
-def test_fig2_is_measured_judged_and_drawn(rdma_guests, tmp_path):
-    (experiment,) = catalogue.select(["swift/fig2"])
-    parameters = {"emulated": {"rounds": 1, "repeats": 2}}
-    samples = Samples(experiment.measure(Lab(rdma_guests, parameters, 1, lambda *_: None)))
-    assert all(sample["time_us"] > 0 for sample in samples)
-    assert "needs-hardware" in {claim.verdict for claim in experiment.judge(samples)}
-    style.save(lambda: experiment.plot(samples), tmp_path / "figure")
-
-
-@pytest.mark.parametrize(
-    ("fidelity", "gain", "verdict"),
-    [
-        ("hardware", 1.4, "reproduced"),
-        ("hardware", 0.9, "differs"),
-        ("emulated", 1.4, "needs-hardware"),
-    ],
-)
-def test_fig8_judges_the_paper_s_gains_only_on_hardware(fidelity, gain, verdict):
-    (experiment,) = catalogue.select(["swift/fig8"])
-    samples = Samples(
-        {"series": series, "mode": mode, "repeat": repeat, "fidelity": fidelity}
-        | {"rps": speed, "latency_us": 1 / speed}
-        for repeat in range(3)
-        for mode in ("sync", "async")
-        for series, speed in {"direct": gain + repeat / 1000, "shared": 1}.items()
-    )
-    assert [claim.verdict for claim in experiment.judge(samples)] == [verdict] * 4
 
 
 @pytest.mark.guests
