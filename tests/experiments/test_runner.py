@@ -32,7 +32,7 @@ def test_an_interrupted_run_leaves_no_process(tmp_path, number):
         command, env={**installation.environment(), "TMPDIR": tmp_path.parent}
     ) as run:
         try:
-            eventually((tmp_path / "nadino/fig16/logs/http-ingress.log").exists)
+            eventually((tmp_path / "nadino/fig16/logs/repeat-0/http-ingress.log").exists)
             run.send_signal(signal.SIGSTOP)
             started = descendants(run.pid)
         finally:

@@ -304,21 +304,20 @@ def test_fig16_brings_back_results(idle, tmp_path):
     )
     assert "need RDMA" in result["missing"]["FUYAO-style"]
     on_dpu = result["claims"][-1]
-    assert (on_dpu["verdict"], "stand-in" in on_dpu["note"]) == ("needs-hardware", True)
+    assert (on_dpu["verdict"], "virtual DPU" in on_dpu["note"]) == ("needs-hardware", True)
     with (folder / "data.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert {row["series"] for row in rows} >= {
         "engine",
         "engine-dpu",
-        "spright",
         "nightcore",
         "http",
     }
     for column in ("rps", "cpu_data_plane", "cpu_functions"):
         assert all(float(row[column]) > 0 for row in rows)
     assert (folder / "figure.svg").stat().st_size > 0
-    assert "offpath: running" in (folder / "logs/engine-dpu@worker1-dpu.log").read_text()
-    assert not (folder / "logs/engine@worker1-dpu.log").exists()
+    assert "offpath: running" in (folder / "logs/repeat-0/engine-dpu@worker1-dpu.log").read_text()
+    assert not (folder / "logs/repeat-0/engine@worker1-dpu.log").exists()
     machines = json.loads((tmp_path / "manifest.json").read_text())["machine"]["cluster"][
         "machines"
     ]

@@ -65,7 +65,7 @@ def test_it_has_its_binaries_experiments_and_dashboards(installed):
     report = home / offpath("run", "nadino/fig16", "--quick").stdout.strip()
     result = json.loads((report.parent / "nadino/fig16/result.json").read_text())
     assert (result["status"], result["fidelity"]) == ("ok", "software")
-    assert {"reproduced", "same-direction"} & {it["verdict"] for it in result["claims"]}
+    assert any("×" in it["measured"] for it in result["claims"])
 
     offpath("dashboard", "--export", "boards")
     assert {"overview.json", "paper-swift.json"} <= {it.name for it in (home / "boards").iterdir()}

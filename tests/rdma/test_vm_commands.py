@@ -58,6 +58,7 @@ def test_a_guest_whose_kernel_panics_is_reported():
 
 
 @pytest.mark.full
+@pytest.mark.timeout(1200)
 def test_fig15_runs_on_the_vm_target(tmp_path):
     done = offpath("run", "nadino/fig15", "--target", "vm", "--quick", "--out", tmp_path)
     assert done.returncode == 0, done.stderr

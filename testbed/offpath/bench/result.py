@@ -38,7 +38,8 @@ class Result:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Result":
         own = {it.name: stored[it.name] for it in fields(cls)}
-        return cls(**own | {"result": Estimate(**stored["result"])})
+        own["result"] = Estimate(**stored["result"])
+        return cls(**own)
 
     def as_row(self) -> list[str | None]:
         unit = self.unit if self.peer is None else "×"
@@ -65,7 +66,7 @@ def beside(samples: Samples, peer: str, name: str, at_least: float) -> Result:
     )
 
 
-def alone(name: str, comparison: str, unit: str, values: Sequence[float], **goal: float) -> Result:
+def alone(name: str, comparison: str, unit: str, values: Sequence[float], **goal: Any) -> Result:
     mean = estimates.mean(values)
     return Result(
         name=name, comparison=comparison, unit=unit, ours=mean.value, peer=None, result=mean, **goal

@@ -106,14 +106,14 @@ def ratio(
     A `tolerance` narrows the band. For a claim of no difference, `paper=1`, it gives the bounds.
     """
     span = (min(paper), max(paper)) if isinstance(paper, tuple) else (paper, paper)
-    stated, (low, high) = _times(span), band(span)
+    stated, (low, high), judged_by = _times(span), band(span), span
     if tolerance is not None:
         stated += f", taken to ±{tolerance:.0%}"
         bounds = span[0] * (1 - tolerance), span[1] * (1 + tolerance)
         if span == (1, 1):
-            span = low, high = bounds
+            judged_by = low, high = bounds
         low, high = max(low, bounds[0]), min(high, bounds[1])
-    verdict = _verdict(span, (low, high), here)
+    verdict = _verdict(judged_by, (low, high), here)
     return Claim(text, stated, here.describe("×"), verdict, note, Ratio(span, (low, high), here))
 
 

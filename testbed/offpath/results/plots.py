@@ -110,7 +110,7 @@ def _scale_y(
     axes: "Axes", values: Iterable[float], paper: Sequence[Published], is_log: bool
 ) -> None:
     """To fit these and the paper's. A few repeats' interval could flatten every line."""
-    from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
+    from matplotlib.ticker import LogLocator, NullLocator
 
     shown = [*values, *(it.y for it in paper if it.y is not None)]
     if is_log:
@@ -123,7 +123,15 @@ def _scale_y(
         axes.yaxis.set_minor_locator(NullLocator())
     else:
         axes.set_ylim(0, min(axes.get_ylim()[1], 1.25 * max(shown)) or 1)
-    is_large = axes.get_ylim()[1] >= 10_000 and min(shown) >= is_log
+    _label_y(axes)
+
+
+def _label_y(axes: "Axes") -> None:
+    from matplotlib.ticker import EngFormatter
+
+    low, high = axes.get_ylim()
+    # It would write 0.5 as 500m.
+    is_large = high >= 10_000 and not 0 < low < 1
     axes.yaxis.set_major_formatter(EngFormatter(sep="") if is_large else "{x:,g}")
 
 
@@ -205,6 +213,7 @@ def panel_grid(
         bottoms, tops = zip(*(axes.get_ylim() for axes in row), strict=True)
         for axes in row:
             axes.set_ylim(min(bottoms), max(tops))
+            _label_y(axes)
     return style.finish(figure, list(series.values()))
 
 

@@ -43,6 +43,9 @@ def mark(axes: "Axes", values: Sequence[Published], series: Mapping[str, str]) -
             axes.axvline(value.x, color=colour, **LEVEL)
             axes.plot(value.x, 0.5, color=colour, transform=axes.get_xaxis_transform(), **STAR)
         else:
+            # The halo keeps it apart from a bar of its own colour.
+            halo: dict[str, Any] = STAR | {"ms": 11, "mec": "white"}
+            axes.plot(value.x, value.y, color="white", clip_on=False, **halo)
             axes.plot(value.x, value.y, color=colour, clip_on=False, **STAR)
     if values:
         axes.plot([], [], color="white", label=LABEL, **STAR)

@@ -75,8 +75,6 @@ class Target(ABC):
     has_dpu: bool
     #: Where a proxy in front of an app belongs. `None` is where clients run.
     ingress: Place | None = None
-    #: Whether clients can reach a worker as directly as they reach the ingress.
-    clients_reach_workers = True
     #: The file that describes it.
     file: ClassVar[Path | None] = None
 

@@ -59,7 +59,6 @@ class Remote(Target):
         self.has_dpu = cluster["engines"] == "auto" and all(
             dpu and (dpu.table["model"] == "virtual") != (self.fabric == "doca") for dpu in dpus
         )
-        self.clients_reach_workers = "fabric" in self._client.ports
         self._apps: dict[str, Deployment] = {}
         self._jobs: dict[str, Job] = {}
         self._written: dict[str, str] = {}
