@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -304,3 +305,18 @@ def test_any_program_can_be_run_cold_or_warm(tmp_path):
             holder.terminate()
     assert (holder.returncode, held.exists()) == (0, False)
     assert outcome("--enter", held, "--", "true")[1] == 1
+
+
+@pytest.mark.parametrize("rounds", [8, pytest.param(100, marks=pytest.mark.full)])
+def test_an_app_starts_straight_after_a_kill_while_its_container_was_starting(stage, rounds):
+    app = {"functions": {"echo": {"command": ["offpath-echo"], "start": "fork"}}}
+    app["routes"] = [{"path": "/", "function": "echo"}]
+    for turn in range(rounds):
+        killed = App(stage, app, **OWN_USER)
+        while not (killed.state / "offpath-containers").exists():
+            assert killed.process.poll() is None, killed.log
+        time.sleep(turn * 7 % 60 / 1000)
+        killed.process.kill()
+        killed.process.wait()
+        with App(stage, app, state=killed.state, **OWN_USER) as successor:
+            assert successor.request("/", b"served").body == b"served"

@@ -5,13 +5,17 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, io};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
 
 use anyhow::{Context, Result};
 use rustix::fs::{Access, access};
 
 /// Names another runtime that has runc's command line.
 pub const RUNTIME_VARIABLE: &str = "OFFPATH_OCI_RUNTIME";
+
+const STRAGGLING: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(10);
 
 pub struct Runtime {
     pub(crate) program: PathBuf,
@@ -48,10 +52,10 @@ impl Runtime {
     /// Takes `folder` over until it is dropped, and clears what a predecessor has left there.
     pub fn open(folder: &Path) -> Result<Self> {
         let runtime = Self { program: Self::find()?, folder: std::path::absolute(folder)? };
-        runtime
+        let made = runtime
             .clear()
-            .and_then(|()| DirBuilder::new().mode(0o700).create(folder))
-            .with_context(|| format!("cannot keep containers in {}", folder.display()))?;
+            .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(folder));
+        made.with_context(|| format!("cannot keep containers in {}", folder.display()))?;
         Ok(runtime)
     }
 
@@ -59,8 +63,25 @@ impl Runtime {
         self.folder.join("state")
     }
 
-    /// A container is left only if its runtime was killed, and is then no more than empty cgroups.
+    /// The runtimes of a predecessor that was killed may still be writing here. They end by
+    /// themselves, once they find their tether cut.
     fn clear(&self) -> io::Result<()> {
+        let give_up = Instant::now() + STRAGGLING;
+        loop {
+            match self.try_clear() {
+                Err(error)
+                    if error.kind() == io::ErrorKind::DirectoryNotEmpty
+                        && Instant::now() < give_up =>
+                {
+                    thread::sleep(RETRY)
+                }
+                other => return other,
+            }
+        }
+    }
+
+    /// A container is left only if its runtime was killed, and is then no more than empty cgroups.
+    fn try_clear(&self) -> io::Result<()> {
         for container in self.state().read_dir().into_iter().flatten().flatten() {
             delete(&self.program, &self.state(), &container.file_name())?;
         }
