@@ -15,6 +15,7 @@ import pytest
 from harness import ROOT, eventually, is_running, offpath
 from offpath.targets import Local, Place
 from offpath.targets.vm.cluster import fabric_address
+from offpath.targets.vm.job import Job
 
 pytestmark = [pytest.mark.guests, pytest.mark.timeout(600)]
 
@@ -34,7 +35,10 @@ def test_the_rust_tests_that_need_an_rdma_device_pass_in_a_guest(rdma_guests):
     binaries = [it["executable"] for it in messages if it.get("executable")]
     address = f"OFFPATH_RDMA_ADDRESS={fabric_address(Place(0))}"
     script = "\n".join(f"{shlex.quote(it)} --ignored" for it in binaries)
-    output = rdma_guests.run(["env", address, "sh", "-ec", script], place=Place(0))
+    cluster, command = rdma_guests.cluster, ["env", address, "sh", "-ec", script]
+    job = Job(cluster.guest(Place(0)), command, cluster.logs / "rust-tests.log")
+    status, output = job.wait(500), job.output()
+    assert status == 0, output
     assert output.count("test result: ok") == len(binaries), output
     assert any(line.endswith("... ok") and "verbs" in line for line in output.splitlines())
 
