@@ -67,6 +67,8 @@ pub struct ForkOrder(pub ReplicaId);
 pub enum ForkReport {
     /// The program has loaded.
     Ready,
+    /// It has loaded, and holds what its children cannot have their own of. INIT then exits.
+    Unfit(String),
     /// With the child's pidfd.
     Forked(ReplicaId),
     Failed(ReplicaId, String),

@@ -79,11 +79,19 @@ const char *offpath_strerror(int status);
  * `why` is not NULL, points it at a text that lasts like that of offpath_strerror.
  *
  * With `start = "fork"` in the manifest, the program's first call is where it forks: the call
- * returns once in each replica. No second thread may be running by then. */
+ * returns once in each replica. If it has a second thread or a socket by then, or anything else
+ * that they would share, they start warm. */
 offpath_function *offpath_attach(const char **why);
 /* The same, for a language's runtime. It neither looks for other threads nor flushes streams, so
  * the caller must have made the process fit to be forked. */
 offpath_function *offpath_attach_forking(const char **why);
+/* In its place, if the runtime finds the process unfit: has the replicas start warm, and exits. */
+void offpath_decline_fork(const char *why);
+/* For a runtime that forks by itself: the first once the program has loaded, and the second in each
+ * child. Each returns NULL, or why a child cannot have its own copy of what the process holds.
+ * `beside_rdma` says whether offpath_rdma_open has been called. */
+const char *offpath_prepare_forks(int beside_rdma);
+const char *offpath_after_fork(void);
 /* Consumes `function`. The instance leaves once its calls and responders are gone too. */
 void offpath_detach(offpath_function *function);
 int offpath_resolve(offpath_function *function, const char *name, uint16_t *target);

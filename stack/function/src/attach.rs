@@ -77,8 +77,12 @@ impl Function {
     /// Attaches as the function that this process was started for.
     ///
     /// With `start = "fork"` in the manifest, the program's first call is where it forks: the call
-    /// returns once in each replica. No second thread may be running by then.
+    /// returns once in each replica. If it has a second thread or a socket by then, or anything
+    /// else that they would share, they start warm.
     pub fn attach() -> io::Result<Self> {
+        if forks::is_due() && offpath_os::fork::has_other_threads()? {
+            forks::decline_fork("a second thread is running, and a child would not have it");
+        }
         Self::attach_forking(offpath_os::fork::fork_alone)
     }
 

@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use offpath_control::elastic::{ForkOrder, ForkReport, INIT_VARIABLE, ReplicaId};
+use offpath_os::inheritance::Inheritance;
 use offpath_os::socket::Connection;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{SocketType, sockopt};
@@ -51,11 +52,21 @@ fn wait(supervisor: &Connection, children: &[Child], timeout: Option<Duration>) 
     fds.iter().position(|fd| !fd.revents().is_empty())
 }
 
+/// Has the supervisor start this function's replicas warm, and exits.
+pub fn decline_fork(why: &str) -> ! {
+    let _ = io::stdout().flush();
+    if let Ok(input) = offpath_os::fork::take_standard_input() {
+        let _ = Connection::from(input).send(&ForkReport::Unfit(why.into()), &[]);
+    }
+    std::process::exit(0)
+}
+
 /// Returns only in a child: which replica it is, and its admission if one was ready.
 pub(crate) fn serve(
     admit: impl Fn() -> io::Result<Admission>,
     fork: impl Fn() -> io::Result<Option<Pid>>,
 ) -> io::Result<(ReplicaId, Option<Admission>)> {
+    let inheritance = Inheritance::survey(false).unwrap_or_else(|why| decline_fork(&why));
     let supervisor = Connection::from(offpath_os::fork::take_standard_input()?);
     // Or each child would print again what is still buffered.
     let _ = io::stdout().flush();
@@ -80,6 +91,7 @@ pub(crate) fn serve(
         };
         let Some(forked) = fork().transpose() else {
             setpgid(None, None)?;
+            inheritance.separate()?;
             return Ok((replica, standby));
         };
         // While we held a copy, the child's death would go unnoticed.

@@ -37,6 +37,7 @@ use std::time::Duration;
 
 pub use call::{Call, join};
 use endpoint::{Endpoint, Outcome};
+pub use forks::decline_fork;
 use offpath_os::clock::{self, NEVER};
 use offpath_os::poll::Poller;
 pub use offpath_pool::Buffer;

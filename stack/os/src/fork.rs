@@ -49,10 +49,14 @@ pub fn withhold_descriptors() -> io::Result<()> {
     Ok(())
 }
 
+pub fn has_other_threads() -> io::Result<bool> {
+    Ok(std::fs::read_dir("/proc/self/task")?.count() > 1)
+}
+
 /// Forks, if no second thread could hold a lock that the child would then wait for. Returns the
 /// child's id in the parent.
 pub fn fork_alone() -> io::Result<Option<Pid>> {
-    if std::fs::read_dir("/proc/self/task")?.count() > 1 {
+    if has_other_threads()? {
         return Err(io::Error::other("a second thread is running; attach before starting any"));
     }
     // SAFETY: the only thread goes on in both processes. A null stream means every stream.

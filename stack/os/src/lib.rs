@@ -26,6 +26,7 @@ macro_rules! wraps_fd {
 pub mod bpf;
 pub mod clock;
 pub mod fork;
+pub mod inheritance;
 pub mod pace;
 pub mod poll;
 pub mod shm;

@@ -65,6 +65,9 @@ _START = (c_void_p, c_void_p, c_uint16, c_void_p, c_int64)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "strerror": (c_char_p, c_int),
     "attach": (c_void_p, POINTER(c_char_p)),
+    "decline_fork": (None, c_char_p),
+    "prepare_forks": (c_char_p, c_int),
+    "after_fork": (c_char_p,),
     "detach": (None, c_void_p),
     "resolve": (c_int, c_void_p, c_char_p, POINTER(c_uint16)),
     "name_of": (Text, c_void_p, c_uint16),

@@ -7,6 +7,7 @@ import os
 import select
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -37,9 +38,13 @@ class _Job:
 
 
 class Dispatcher(Attachment):
-    def __init__(self, handler: Handler, start: str, pool: Pool | None) -> None:
+    def __init__(
+        self, handler: Handler, start: str, pool: Pool | None, in_child: Callable[[], None] | None
+    ) -> None:
+        """With `in_child`, which a child calls first, each request gets a child."""
         super().__init__(attach())
         self._handler, self._start, self._pool = handler, start, pool
+        self._in_child = in_child
         self._serials = itertools.count()
         #: A heap, with the nearest deadline first.
         self._waiting: list[tuple[float, int, _Job]] = []
@@ -83,7 +88,7 @@ class Dispatcher(Attachment):
         elif refusal is None:
             if not room:
                 return False
-            wanted = min(len(self._waiting), room) if self._start == "fork" else 1
+            wanted = min(len(self._waiting), room) if self._in_child else 1
             try:
                 if self._pool and not (lease := self._pool.take(wanted)):
                     return False
@@ -100,13 +105,13 @@ class Dispatcher(Attachment):
     def _run(self, job: _Job) -> None:
         event: Event = job.request.http() if job.is_http else bytes(job.request.payload)
         context = Context(self._start, job.deadline, job.lease)
-        if self._start != "fork":
+        if not self._in_child:
             if job.lease:
                 job.lease.assign(os.getpid())
             self._finish(job, call_here(self._handler, event, context))
             return
         try:
-            child = Child(self._handler, event, context)
+            child = Child(self._handler, event, context, self._in_child)
         except OSError as error:
             self._finish(job, self._handler.failure(f"cannot fork: {error}", Status.EXHAUSTED))
             return

@@ -6,8 +6,10 @@ import os
 import signal
 import stat
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
+from offpath.function import generators
 from offpath.function.abi import library
 
 _VARIABLE = "OFFPATH_INIT"
@@ -31,11 +33,39 @@ def flush_output() -> None:
             stream.flush()
 
 
-def prepare() -> None:
-    """Once the program has loaded."""
+def _obstacle() -> str | None:
+    """What Python holds that a child cannot have its own of. The library looks for the rest."""
+    if "threading" in sys.modules and sys.modules["threading"].active_count() > 1:
+        return "a second thread is running, and a child would not have it"
+    if "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop():
+        return "an event loop is running, which its children would share"
+    return generators.obstacle()
+
+
+def _prepare() -> Callable[[], None]:
+    """Once the program has loaded. Returns what each child is to call."""
     flush_output()
     # A collection would write to every object, and so copy the whole heap into each child.
     gc.freeze()
+    return generators.renewal()
+
+
+class UnfitError(Exception):
+    """Children of this process would not behave as new processes do."""
+
+
+def prepare_own(beside_rdma: bool) -> Callable[[], None]:
+    """For a process that forks by itself. Returns what each child is to call first."""
+    if why := _obstacle() or os.fsdecode(library().offpath_prepare_forks(beside_rdma) or b""):
+        raise UnfitError(why)
+    renew, separate = _prepare(), library().offpath_after_fork
+
+    def in_child() -> None:
+        if why := separate():
+            raise OSError(os.fsdecode(why))
+        renew()
+
+    return in_child
 
 
 def is_due() -> bool:
@@ -45,32 +75,25 @@ def is_due() -> bool:
     return False
 
 
-def _check_forkable() -> None:
-    if "threading" in sys.modules and sys.modules["threading"].active_count() > 1:
-        problem = "a second thread is running, and a child would not have it"
-    elif "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop():
-        problem = "an event loop is running, and all children would share it"
-    else:
-        return
-    raise RuntimeError(f'cannot use `start = "fork"`: {problem}; make the Function first')
-
-
 def serve() -> int:
     """Becomes INIT. Returns only in a child, with its attachment.
 
     No Python runs in INIT from here on, so one preparation holds for every fork. Each page that a
     child writes must first be copied, so all that can be is done beforehand.
     """
-    _check_forkable()
+    if obstacle := _obstacle():
+        flush_output()
+        library().offpath_decline_fork(obstacle.encode())
     # Unlike CDLL it keeps the interpreter's lock, as `os.fork` does.
     attach = ctypes.PyDLL(library()._name).offpath_attach_forking
     attach.restype = ctypes.c_void_p
     why, python = ctypes.c_char_p(), ctypes.pythonapi
     reason, in_child = ctypes.byref(why), python.PyOS_AfterFork_Child
-    prepare()
+    renew = _prepare()
     python.PyOS_BeforeFork()
     pointer: int | None = attach(reason)
     in_child()
+    renew()
     if not pointer:
         raise OSError((why.value or b"").decode())
     return pointer

@@ -33,9 +33,16 @@ def main() -> str:
     handler = Handler(sys.argv[1])
     if handler.fault:
         print("offpath:", handler.fault.body.decode(), end="", file=sys.stderr)
-    forks.prepare()
+    in_child = None
     try:
-        Dispatcher(handler, start, pool).serve()
+        in_child = forks.prepare_own(pool is not None) if start == "fork" else None
+    except forks.UnfitError as why:
+        print(
+            f"offpath: the handler {handler.name} starts warm, not by fork: {why}", file=sys.stderr
+        )
+        start = "warm"
+    try:
+        Dispatcher(handler, start, pool, in_child).serve()
     except (CallError, OSError) as error:
         return f"offpath: {error}"
 

@@ -5,6 +5,7 @@ import marshal
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -43,11 +44,19 @@ def call_here(handler: Handler, event: Event, context: Context) -> Outcome:
         forks.flush_output()
 
 
-def _live(handler: Handler, event: Event, context: Context, parent: int, pipe: int) -> NoReturn:
+def _live(
+    handler: Handler,
+    event: Event,
+    context: Context,
+    parent: int,
+    pipe: int,
+    in_child: Callable[[], None],
+) -> NoReturn:
     """A child's whole life. It runs no finaliser, since all that it has inherited is INIT's."""
     try:
         forks.die_with(parent)
         os.setpgid(0, 0)
+        in_child()
         message = marshal.dumps(tuple(handler.call(event, context)))
         forks.flush_output()
         rest = memoryview(len(message).to_bytes(_PREFIX, "little") + message)
@@ -59,7 +68,9 @@ def _live(handler: Handler, event: Event, context: Context, parent: int, pipe: i
 
 
 class Child:
-    def __init__(self, handler: Handler, event: Event, context: Context) -> None:
+    def __init__(
+        self, handler: Handler, event: Event, context: Context, in_child: Callable[[], None]
+    ) -> None:
         self._handler, self.deadline, parent = handler, context.deadline, os.getpid()
         self._heard = bytearray()
         #: Readable when it is time to `listen`.
@@ -67,7 +78,7 @@ class Child:
         try:
             self.pid = os.fork()
             if self.pid == 0:
-                _live(handler, event, context, parent, theirs)
+                _live(handler, event, context, parent, theirs, in_child)
         except OSError:
             os.close(self.pipe)
             raise

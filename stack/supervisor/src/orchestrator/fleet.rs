@@ -160,6 +160,7 @@ impl Fleet {
         for (report, mut fds) in reports {
             let id = match report {
                 ForkReport::Ready => continue,
+                ForkReport::Unfit(why) => return self.give_up_forking(&why),
                 ForkReport::Forked(id) | ForkReport::Failed(id, _) | ForkReport::Ended(id, _) => id,
             };
             let Some((at, replica)) = self.find(id) else { continue };
@@ -177,6 +178,20 @@ impl Fleet {
         if has_ended || is_late {
             self.lose_base();
         }
+    }
+
+    /// From now on each replica loads the program for itself.
+    fn give_up_forking(&mut self, why: &str) {
+        let name = &self.function.name;
+        say!("function {name} starts warm, not by fork: {}", why.escape_debug());
+        let init = self.base.replace(Slot::new(format!("{name}.container")));
+        if let Some(Base { mut launched, .. }) = init.and_then(|slot| slot.occupant) {
+            launched.kill();
+            launched.has_ended_by(Instant::now() + CLEARING);
+            launched.bury(self.bundle.as_ref());
+        }
+        self.function.spec.start = Start::Warm;
+        self.command.env_remove(INIT_VARIABLE);
     }
 
     /// The kernel ends a container's other processes with its first.
