@@ -1,3 +1,4 @@
+import os
 import shutil
 from contextlib import ExitStack
 
@@ -9,6 +10,10 @@ from offpath.lab import servers
 from offpath.targets import Local
 from paper_runs import measured, paper_run, redrawn  # noqa: F401
 from rdma_guests import rdma_guests  # noqa: F401
+
+
+def pytest_configure():
+    os.environ.setdefault("OFFPATH_PROFILE", "testing")
 
 
 # First, so that `-m` sees the marks.
