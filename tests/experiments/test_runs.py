@@ -164,18 +164,28 @@ def stored(tmp_path):
 
 
 def test_a_result_whose_experiment_has_changed_keeps_its_figure_and_verdicts(stored):
-    folder = stored / "nadino/fig9"
+    folder = stored / "nadino/fig13"
     (folder / "figure.svg").write_text("stored")
     then = json.loads((folder / "result.json").read_text())
     done = offpath("report", stored, check=True)
-    assert "nadino/fig9 keeps its stored figure and verdicts, judged by an earlier" in done.stderr
+    assert "nadino/fig13 keeps its stored figure and verdicts, judged by an earlier" in done.stderr
     now = json.loads((folder / "result.json").read_text())
     assert {key: now[key] for key in then} == then
     assert (folder / "figure.svg").read_text() == "stored"
     report = (stored / "report.html").read_text()
     assert "Judged by an earlier rule" in report
     assert then["claims"][0]["measured"] in report
-    assert "polled" in offpath("compare", stored, stored, check=True).stdout
+    assert "k-ingress" in offpath("compare", stored, stored, check=True).stdout
+
+
+def test_one_that_measures_the_same_is_judged_again_by_today_s_rule(stored):
+    file = stored / "nadino/fig9/result.json"
+    then = json.loads(file.read_text())
+    assert "fig9" not in offpath("report", stored, check=True).stderr
+    now = json.loads(file.read_text())
+    assert now["table"]["rows"] == then["table"]["rows"]
+    assert {it["verdict"] for it in now["claims"]} == {"needs-hardware"}
+    assert file.with_name("figure.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("settings", [[], ["--set", "gain=2"]])

@@ -38,13 +38,16 @@ def redrawn(tmp_path_factory):
     """Gives a paper's part of the reference run, judged and drawn again by today's code."""
 
     @cache
-    def redraw(paper):
+    def attempt(paper):
         folder = tmp_path_factory.mktemp(f"stored-{paper}")
         shutil.copytree(REFERENCE / paper, folder / paper)
         manifest = json.loads((REFERENCE / "manifest.json").read_text())
         own = {id_: it for id_, it in manifest["parameters"].items() if id_.startswith(paper)}
         (folder / "manifest.json").write_text(json.dumps(manifest | {"parameters": own}))
-        done = offpath("report", folder)
+        return folder, offpath("report", folder)
+
+    def redraw(paper):
+        folder, done = attempt(paper)
         assert (done.returncode, done.stderr) == (0, "")
         return folder
 
@@ -54,12 +57,17 @@ def redrawn(tmp_path_factory):
 @pytest.fixture(scope="session")
 def measured(tmp_path_factory):
     """Gives a quick run of a whole paper."""
-    return cache(lambda paper: run_quickly(tmp_path_factory.mktemp(paper) / "run", paper, "repeats=2"))
+    return cache(
+        lambda paper: run_quickly(tmp_path_factory.mktemp(paper) / "run", paper, "repeats=2")
+    )
 
 
 @pytest.fixture(
     scope="session",
-    params=["redrawn", pytest.param("measured", marks=[pytest.mark.full, pytest.mark.timeout(1200)])],
+    params=[
+        "redrawn",
+        pytest.param("measured", marks=[pytest.mark.full, pytest.mark.timeout(1200)]),
+    ],
 )
 def paper_run(request):
     """Gives the folder of a run of a whole paper, which all tests share and none changes."""
