@@ -81,8 +81,8 @@ class Metered(Local):
 )
 def test_a_twentieth_of_the_machine_disturbs(tmp_path, used, others, steal, is_disturbed):
     watch = Watch()
-    with type("Kind", (Metered,), {"used": used})(tmp_path) as target, watch.over(target):
-        pass
+    with type("Kind", (Metered,), {"used": used})(tmp_path) as target:
+        assert list(watch.over(target, ["sample"])) == ["sample"]
     assert watch.shares() == {"local": {"others": others, "steal": steal}}
     assert watch.is_disturbed() == is_disturbed
 

@@ -56,7 +56,6 @@ def run(names: Sequence[str], quick: bool) -> list[Result]:
             progress(name) as tell,
         ):
             lab = Lab(target, QUICK if quick else PARAMETERS, 1, tell)
-            with lab.watch.over(target):
-                found = list(BENCHMARKS[name](lab))
+            found = list(lab.watch.over(target, BENCHMARKS[name](lab)))
         results += [replace(it, disturbed=lab.watch.is_disturbed()) for it in found]
     return results

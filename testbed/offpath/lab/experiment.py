@@ -86,8 +86,10 @@ def afresh(measure: Measure) -> Measure:
         lab = lab.adapted()
         for repeat in range(lab.parameters["repeats"]):
             logs = lab.target.logs / f"repeat-{repeat}"
-            with type(lab.target)(logs) as target, lab.watch.over(target):
-                yield from measure(replace(lab, target=target, repeat=repeat))
+            with type(lab.target)(logs) as target:
+                yield from lab.watch.over(
+                    target, measure(replace(lab, target=target, repeat=repeat))
+                )
             lab.target.fidelity = target.fidelity
 
     return each_repeat

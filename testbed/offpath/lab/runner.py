@@ -114,7 +114,7 @@ def _streamed(
     experiment: Experiment, lab: Lab, stream: live.Stream, result: dict[str, Any]
 ) -> Generator[Sample, None, None]:
     columns = None
-    for sample in experiment.measure(lab):
+    for sample in lab.watch.over(lab.target, experiment.measure(lab)):
         if columns is None:
             columns = Columns.of(sample, [*experiment.axes, *lab.swept], experiment.measures)
             result |= {"columns": list(sample), "axes": columns.axes, "measures": columns.measures}
@@ -162,7 +162,7 @@ def _run_one(
                 cure = "run `offpath deploy`" if target.file else "see `offpath doctor`"
                 raise Unsupported(f"it needs {' and '.join(absent)}; {cure}")
             parameters, seed = run.manifest["parameters"][experiment.id], run.manifest["seed"]
-            with progress(experiment.id) as show, watch.over(session):
+            with progress(experiment.id) as show:
                 lab = Lab(
                     session, parameters, seed, also_streamed(show), result["missing"], watch=watch
                 )
