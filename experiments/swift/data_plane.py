@@ -60,7 +60,7 @@ def measure(lab: Lab, operation: verbs.Operation) -> Iterator[Sample]:
             yield point | {"fidelity": lab.target.fidelity} | {it: outcome[it] for it in MEASURES}
 
 
-def judge(samples: Samples, published: Gains) -> Iterator[Finding]:
+def judge(samples: Samples, operation: verbs.Operation, published: Gains) -> Iterator[Finding]:
     note = "Over all numbers of threads. KRCore-style also pays for passing a request to a thread."
     for mode, (higher, lower) in published.items():
         own = samples.where(mode=mode)
@@ -68,7 +68,7 @@ def judge(samples: Samples, published: Gains) -> Iterator[Finding]:
             ("rps", "throughput is higher", 1 + higher / 100),
             ("latency_us", "latency is lower", 1 - lower / 100),
         ]:
-            text = f"Swift's {mode} {text} than KRCore-style's"
+            text = f"Swift's {mode} {operation.upper()} {text} than KRCore-style's"
             claim = claims.ratio(text, paper, own.ratio(column, "direct", "shared"), note)
             yield claims.only_on_hardware(samples, DEVICE, claim, by="RDMA in software")
 
@@ -127,7 +127,7 @@ def experiment(
         axes=dict([THREADS]),
         measures=MEASURES,
         measure=partial(measure, operation=operation),
-        judge=partial(judge, published=published),
+        judge=partial(judge, operation=operation, published=published),
         plot=plot,
         caption="Throughput and mean latency by the number of threads. The paper's text gives only "
         "the ratios below.",
