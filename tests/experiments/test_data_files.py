@@ -34,6 +34,7 @@ def read(tmp_path):
         "series;repeat;rps;ms\na;0;44'700;0.125\nb;0;1'234'567;1'234.5\n",
         'series,repeat,rps,ms\na,0,"44,700",0.125\nb,0,"1,234,567","1,234.5"\n',
         'series,repeat,rps,ms\na,0,44700,"0,125"\nb,0,1234567,"1234,5"\n',
+        "series, repeat, rps, ms\na, 0, 44700, 0.125\nb, 0, 1234567, 1234.5\n",
         "series\trepeat\trps\tms\ra\t0\t4,47E+04\t1,25E-01\rb\t0\t1234567\t1234,5\r",
         "\ufeffsep=;\r\nMy run;;;;\r\n;;;;\r\nSeries; Repeat ;RPS;ms;\r\na;0;44700;0,125;\r\n"
         "b;0;1234567;1234,5;\r\n;;;;\r\n",
@@ -52,6 +53,7 @@ def test_each_country_s_numbers_are_read(read, text):
         ("a;0;0,5;1\nb;0;0.5;1\n", r"both .* `0,5` on line 2 and `0.5` on line 3"),
         ("a;0;12. Mai;1\n", r"data.csv:2: `rps` should be a number, and is `12. Mai`"),
         ("a;0;####;1\n", "`rps` should be a number"),
+        ("-;-;1/s;ms\na;0;1;1\n", "data.csv:2: `repeat` should be a number"),
         ("a;0;1\n", "has 3 cells under 4 headings"),
         ("", "has no samples"),
         (";;;\n\n", "has no samples"),

@@ -56,7 +56,8 @@ def _table(file: Path, text: str, known: Sequence[str]) -> tuple[str, list[str],
     lines = list(io.StringIO(text, newline=""))
     start = next((at for at, line in enumerate(lines) if _HEADINGS.search(line)), 0)
     delimiter = max(_DELIMITERS, key=lines[start].count) if lines else ","
-    reader = csv.reader(lines[start:], delimiter=delimiter)
+    is_spaced = bool(lines) and f"{delimiter} " in lines[start]
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=is_spaced)
     rows = {}
     try:
         for row in filter(lambda cells: "".join(cells).strip(), reader):
@@ -136,7 +137,7 @@ def read(
         is_text = is_as_written and _GROUPS.search(cell.strip())
         if not is_text and (number := numerals.read(cell, mark)) is not None:
             return number
-        if name in columns.measures and _SPOILT.match(cell):
+        if name == REPEAT or (name in columns.measures and _SPOILT.match(cell)):
             raise UsageError(f"{file}:{line}: `{name}` should be a number, and is `{cell}`")
         return cell.removeprefix("'")
 

@@ -96,8 +96,22 @@ def add_ratios(figure: "Figure", claims: Sequence[Claim]) -> "Figure":
         text = textwrap.fill(claim.text, TEXT_LETTERS, max_lines=2, placeholder="…")
         axes.text(-0.02, at, text, ha="right", **beside)
         axes.text(1.02, at, claim.verdict, **beside)
-    # A wide interval may run off the scale; it would otherwise squeeze all else together.
-    _scale(axes, [it for _, ratio in rows for it in (*ratio.band, ratio.here.value)])
+    shown = [it for _, ratio in rows for it in (*ratio.band, ratio.here.value)]
+    ends = [it for _, ratio in rows for it in (ratio.here.low, ratio.here.high)]
+    # A very wide interval ends in an arrow; it would otherwise squeeze all else together.
+    least, most = min(1, *shown) / 2, max(1, *shown) * 2
+    _scale(axes, [*shown, *(it for it in ends if least <= it <= most)])
+    for at, (_, ratio) in enumerate(rows):
+        for edge, arrow, is_cut in [
+            (0, "<", ratio.here.low < axes.get_xlim()[0]),
+            (1, ">", ratio.here.high > axes.get_xlim()[1]),
+        ]:
+            if is_cut:
+                on_edge: dict[str, Any] = {
+                    "transform": axes.get_yaxis_transform(),
+                    "clip_on": False,
+                }
+                axes.plot(edge, at + 0.18, arrow, ms=3, color=ours, **on_edge)
     axes.set(yticks=[], ylim=(len(rows) - 0.5, -0.5))
     axes.spines["left"].set_visible(False)
     axes.tick_params(labelsize=7)
