@@ -1,4 +1,4 @@
-"""The commands that boot guests of their own, and the Rust tests that need a guest."""
+"""The commands that boot guests of their own."""
 
 import json
 import os
@@ -13,9 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, eventually, is_running, offpath
-from offpath.targets import Local, Place
-from offpath.targets.vm.cluster import fabric_address
-from offpath.targets.vm.job import Job
+from offpath.targets import Local
 
 pytestmark = [pytest.mark.guests, pytest.mark.timeout(600)]
 
@@ -28,19 +26,16 @@ def in_guest(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
-def test_the_rust_tests_that_need_an_rdma_device_pass_in_a_guest(rdma_guests):
+def test_the_rust_tests_that_need_an_rdma_device_pass_in_a_guest():
     build = ["cargo", "test", "--locked", "--no-run", "--message-format=json"]
     build += [f"--package={package}" for package in RDMA_PACKAGES]
     messages = map(json.loads, subprocess.check_output(build, cwd=ROOT).splitlines())
     binaries = [it["executable"] for it in messages if it.get("executable")]
-    address = f"OFFPATH_RDMA_ADDRESS={fabric_address(Place(0))}"
     script = "\n".join(f"{shlex.quote(it)} --ignored" for it in binaries)
-    cluster, command = rdma_guests.cluster, ["env", address, "sh", "-ec", script]
-    job = Job(cluster.guest(Place(0)), command, cluster.logs / "rust-tests.log")
-    status, output = job.wait(500), job.output()
-    assert status == 0, output
-    assert output.count("test result: ok") == len(binaries), output
-    assert any(line.endswith("... ok") and "verbs" in line for line in output.splitlines())
+    done = in_guest("sh", "-ec", script, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("test result: ok") == len(binaries)
+    assert any(line.endswith("... ok") and "verbs" in line for line in done.stdout.splitlines())
 
 
 @pytest.mark.full
