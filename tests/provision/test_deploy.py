@@ -266,8 +266,10 @@ def test_deploy_does_not_cut_off_the_port_that_it_comes_through(cluster):
 
 
 @pytest.mark.full
-def test_deploy_with_no_app_removes_the_one_that_is_there(cluster):
+def test_a_deployed_app_stays_until_it_is_removed_by_name(cluster):
     cluster.deploy(cluster.inventory(), "--only=worker1-dpu")
+    assert cluster["worker1-dpu"].path("/var/lib/offpath/app/app.toml").exists()
+    cluster.deploy(cluster.with_app(), "--remove-app", "--only=worker1-dpu")
     assert not cluster["worker1-dpu"].path("/var/lib/offpath/app").exists()
     assert cluster["worker1-dpu"].shell("systemctl is-active offpath", check=False) == "inactive"
 

@@ -37,6 +37,9 @@ def deploy(
     app: Annotated[
         Path | None, typer.Option(help="A manifest, in place of `cluster.app`.", readable=False)
     ] = None,
+    remove_app: Annotated[
+        bool, typer.Option("--remove-app", help="Stop and remove the deployed app.")
+    ] = False,
     only: Annotated[
         list[str] | None, typer.Option(metavar="MACHINE", help="Leave the others alone.")
     ] = None,
@@ -54,6 +57,7 @@ def deploy(
     outcome = deploy.deploy(
         inventory,
         app=app,
+        remove_app=remove_app,
         only=only or [],
         new_host_keys=new_host_key or [],
         programs=_folders(programs or []),

@@ -52,10 +52,16 @@ class Provisions:
     """What the machines get. Its files are in the private folder `work`."""
 
     def __init__(
-        self, inventory: Inventory, app: Path | None, programs: Mapping[str, Path], work: Path
+        self,
+        inventory: Inventory,
+        app: Path | None,
+        programs: Mapping[str, Path],
+        work: Path,
+        remove_app: bool,
     ) -> None:
         self._inventory, self._programs, self._work = inventory, programs, work
-        self._app, self._app_digest = work / "app.tar", ""
+        # `None` leaves each machine the app that it has.
+        self._app, self._app_digest = work / "app.tar", "" if remove_app else None
         if app:
             self._app.write_bytes(archive.app(app, inventory.private_paths()))
             self._app_digest = _digest(self._app.read_bytes())
@@ -86,7 +92,8 @@ class Provisions:
         wanted = {"cluster-key": machine.serves, "k3s-token": machine.roles != ["client"]}
         secrets = [secret_file(inventory, name) for name, is_due in wanted.items() if is_due]
         inputs = [it.read_bytes() for it in [*secrets, files] if it]
-        inputs += [text.encode() for text in [*identity.values(), self._app_digest]]
+        app_digest = found["app_digest"] if self._app_digest is None else self._app_digest
+        inputs += [text.encode() for text in [*identity.values(), app_digest]]
         # A NixOS system that was built for this node has its name, ports and hugepages already.
         is_built_in = found.has("built_in")
         is_stock_card = flavour == STOCK and machine.table.get("model", "virtual") != "virtual"
@@ -101,7 +108,7 @@ class Provisions:
             "hugepages": 0 if is_built_in else machine.table["hugepages"] // HUGE_PAGE,
             "secrets": secrets,
             "app": self._app,
-            "app_digest": self._app_digest,
+            "app_digest": app_digest,
             "digest": _digest(*inputs),
             "hugepages_now": int(found["hugepages"] or 0),
             "app_digest_now": found["app_digest"],
@@ -148,6 +155,7 @@ def deploy(
     file: Path,
     *,
     app: Path | None = None,
+    remove_app: bool = False,
     only: Sequence[str] = (),
     new_host_keys: Sequence[str] = (),
     programs: Mapping[str, Path] = {},
@@ -155,14 +163,18 @@ def deploy(
     """Returns a line that says what runs now."""
     inventory = Inventory(file)
     machines = inventory.named(only) or list(inventory.machines.values())
-    app = app or (Path(inventory.cluster["app"]) if inventory.cluster["app"] else None)
+    if app and remove_app:
+        raise UsageError("give --app or --remove-app, not both")
+    if inventory.cluster["app"] and not remove_app:
+        app = app or Path(inventory.cluster["app"])
     placement = place(app, file) if app else None
     playbook.program()
     for machine in inventory.named(new_host_keys):
         ssh.forget_host_key(inventory, machine)
     # A socket's path in it must be short, and TMPDIR may not be.
     with tempfile.TemporaryDirectory(prefix="offpath-deploy-", dir="/tmp") as work:
-        _provision(inventory, machines, Provisions(inventory, app, programs, Path(work)))
+        provisions = Provisions(inventory, app, programs, Path(work), remove_app)
+        _provision(inventory, machines, provisions)
     done = f"provisioned {', '.join(machine.name for machine in machines)}"
     if not placement or not set(machines_in(placement)) <= {it.name for it in machines}:
         return done
