@@ -83,6 +83,14 @@ def _stack() -> Iterator[Check]:
         "the kernel cannot enforce it: a function can stop or kill any process of this user",
         "boot Linux 6.12 or later with Landlock",
     )
+    yield _either(
+        "tenant isolation",
+        isolation["obstacle"] is None,
+        "tenants are kept from each other's files and processes",
+        f"the kernel cannot enforce it: {isolation['obstacle']}",
+        "allow user namespaces on Linux 6.12 or later with Landlock, or set"
+        " `tenants_trust_each_other` in an app that has several",
+    )
     for key, (name, good) in BACK_ENDS.items():
         cause, _, cure = (obstacles[key] or "").partition("; ")
         yield _either(name, obstacles[key] is None, good, cause, cure)

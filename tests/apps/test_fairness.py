@@ -8,7 +8,7 @@ from statistics import fmean
 
 import pytest
 
-from harness import eventually, offpath
+from harness import at_a_breakpoint, eventually, offpath
 from offpath import installation
 from offpath.lab import load
 from offpath.results.samples import jain
@@ -128,14 +128,11 @@ def test_a_tenant_that_stops_receiving_blocks_nobody_else(deploy, scheduler):
         pools = [it for it in app.status()["pools"] if it["tenant"] == "heavy"]
         return all(it["in_use"] > it["total"] / 2 for it in pools if it["node"] != "ingress")
 
-    os.kill(server, signal.SIGSTOP)
-    try:
+    with at_a_breakpoint(server):
         clients.start({"heavy": load.Order(SIZES["heavy"], [(2, 1024)])})
         eventually(is_jammed)
         reports = clients.run_together(orders(2, others))
         assert is_jammed()
-    finally:
-        os.kill(server, signal.SIGCONT)
     found = byte_shares(reports)
     if scheduler == "dwrr":
         assert found == by_weight(others)

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from harness import offpath, remove_landlock
-from offpath import apps
 
 MEMORY = [
     "/proc/PID/fd",
@@ -31,13 +30,13 @@ def survey(app):
 
 @pytest.mark.parametrize("as_nobody", [True, False])
 def test_a_function_cannot_reach_any_other_process(stage, up, as_nobody):
-    expected = [] if apps.ask("isolation")["signals"] else ["signal"]
     for name, routes in survey(up(two_tenants(stage), as_nobody=as_nobody)).items():
-        assert routes == expected, name
+        assert routes == [], name
 
 
 def test_without_landlock_processes_hide_their_own_memory(stage, up):
-    for name, routes in survey(up(two_tenants(stage), preexec_fn=remove_landlock)).items():
+    manifest = two_tenants(stage) | {"tenants_trust_each_other": True}
+    for name, routes in survey(up(manifest, preexec_fn=remove_landlock)).items():
         assert routes == ["signal"], name
 
 
@@ -48,7 +47,7 @@ def test_doctor_says_where_the_kernel_cannot_enforce_isolation():
 
     assert checks()["memory isolation"]["ok"]
     weak = checks(preexec_fn=remove_landlock)
-    for name in ("memory isolation", "signal isolation"):
+    for name in ("memory isolation", "signal isolation", "tenant isolation"):
         assert not weak[name]["ok"]
         assert "cannot enforce" in weak[name]["detail"]
         assert "Landlock" in weak[name]["cure"]

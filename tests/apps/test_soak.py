@@ -1,4 +1,4 @@
-"""The app that uses everything, while its processes are killed at random."""
+"""The app that uses everything, while its processes are killed and stopped at random."""
 
 import os
 import random
@@ -72,14 +72,16 @@ def test_random_kills_cause_no_wrong_reply_and_leak_nothing(app, seconds):
         while time.monotonic() < end:
             time.sleep(chance.uniform(1, 3))
             name, pid = chance.choice(sorted(it for it in app.pids().items() if it[1]))
-            print("killing", name)
+            number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGSTOP])
+            print(number.name, name)
             # An elastic replica may have retired meanwhile.
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, number)
                 kills += 1
+            eventually(lambda: not is_running(pid))  # noqa: B023
             load.await_service(20)
     after = at_rest(app)
     print(f"{kills} kills, from {before} to {after}")
-    assert kills >= seconds / 5
+    assert kills >= seconds / 8
     assert after.pop("kib") == pytest.approx(before.pop("kib"), rel=0.1)
     assert after == before

@@ -34,7 +34,6 @@ def check(tmp_path):
         (PROGRAM + "scale.most = 2", 3, "unknown key `most`"),
         (PROGRAM + "replicas = 2\nscale.max = 4", 3, "`replicas` or `scale`, not both"),
         (PROGRAM + 'scale.max = 127\nstart = "fork"', 3, "at most 127 instances"),
-        (PROGRAM + 'volumes = ["."]', 3, "only a container has volumes"),
         (PROGRAM + 'volumes = ["absent"]\nstart = "cold"', 3, "absent is not a directory"),
         (PROGRAM + HANDLER, 2, "`command` or `handler`, not both"),
         ('handler = "main"', 2, "is not MODULE.NAME"),

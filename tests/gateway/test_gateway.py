@@ -169,6 +169,22 @@ def test_headers_reach_the_function(wire):
     assert wire.read().body == b'["one", "two"]'
 
 
+FORGED = {"X-Forwarded-For": "10.0.0.1", "X_Real_IP": "10.0.0.1", "Forwarded": "for=10.0.0.1"}
+
+
+def test_a_function_is_told_the_client_s_address_and_no_other(app):
+    with app.socket() as client:
+        own = client.getsockname()[0]
+    told = [app.request(f"/f/header?{it}", None, FORGED).body.decode() for it in FORGED]
+    assert told == [f'["{own}"]', "null", "null"]
+
+
+def test_a_proxy_is_believed(stage, up):
+    app = up(stage.probes({"f": {}}, gateway={"proxies": ["127.0.0.1"]}))
+    told = app.request("/f/header?x-forwarded-for", None, FORGED).body
+    assert told == b'["10.0.0.1", "127.0.0.1"]'
+
+
 def test_an_exhausted_pool_gives_503_and_then_recovers(app):
     function = app.pids()["echo"]
     with ExitStack() as stack, ThreadPoolExecutor(40) as readers:
@@ -179,7 +195,7 @@ def test_an_exhausted_pool_gives_503_and_then_recovers(app):
         pending = [readers.submit(wire.read) for wire in wires]
         refused = next(as_completed(pending)).result()
         assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
-        assert b"no free buffer" in refused.body
+        assert b"no free buffer" in refused.body or b"in flight" in refused.body
         os.kill(function, signal.SIGCONT)
         responses = [it.result() for it in pending]
     assert set(Counter(response.status for response in responses)) == {200, 503}

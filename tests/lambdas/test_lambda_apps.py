@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -106,7 +107,30 @@ def test_host_functions_call_lambdas_and_lambdas_pass_calls_to_the_host(up, mixe
     assert app.request("/door/echo?elsewhere").body == b"elsewhere"
     assert [app.request(f"/door/echo?{it}").status for it in ("trap", "loop")] == [502, 502]
     assert app.request("/web/?1").body.decode() == page(1)
+    eventually(lambda: app.log.count("offpath: lambda door: ") >= 2)
     app.assert_idle()
+
+
+@pytest.mark.lambdas
+@pytest.mark.usefixtures("lambda_runtime")
+def test_a_lambda_with_a_guarded_route_is_not_served_on_the_port(stage, up, mixed):
+    with socket.socket(type=socket.SOCK_DGRAM) as free:
+        free.bind(("127.0.0.1", 0))
+        mixed["lambdas"] = {"listen": (address := f"127.0.0.1:{free.getsockname()[1]}")}
+    app = up(mixed)
+
+    def reload_and_call():
+        app.write(mixed)
+        apps.reload(app.state)
+        return offpath("lambda", "call", address, "web", "2")
+
+    assert reload_and_call().stdout == page(2)
+    route = next(it for it in mixed["routes"] if it["function"] == "web")
+    route["rate_limit"] = {"requests": 100}
+    assert reload_and_call().returncode == 1
+    assert app.request("/web/?1").body.decode() == page(1)
+    assert app.json("/probe/call", [["web", "2"]]) == [page(2)]
+    eventually(lambda: "only the gateway and functions can call it" in app.log)
 
 
 class Reader(Shopper):

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import tomli_w
@@ -61,6 +61,18 @@ def descendants(pid):
         for child in (task / "children").read_text().split()
     ]
     return children + [it for child in children for it in descendants(child)]
+
+
+@contextmanager
+def at_a_breakpoint(pid):
+    """Holds a process as a debugger does, which the supervisor allows for as long as it takes."""
+    ptrace, seize, interrupt, detach = ctypes.CDLL(None).ptrace, 0x4206, 0x4207, 17
+    assert ptrace(seize, pid, None, None) == ptrace(interrupt, pid, None, None) == 0
+    os.waitpid(pid, 0)
+    try:
+        yield
+    finally:
+        ptrace(detach, pid, None, None)
 
 
 def remove_landlock():
@@ -120,9 +132,19 @@ class Stage:
         key.chmod(0o644)
         return {"certificate": str(certificate), "key": str(key)}
 
-    def probes(self, functions, **settings):
+    def folder(self):
+        """A new one that any user may write."""
+        folder = Path(tempfile.mkdtemp(dir=self.path))
+        folder.chmod(0o777)
+        return folder
+
+    def evaluators(self, functions, **settings):
+        """Like `probes`, for `App.evaluate`."""
+        return self.probes(functions, "evaluator.py", **settings)
+
+    def probes(self, functions, script="probe.py", **settings):
         """A manifest in which each function is a probe, with the route `/NAME/*`."""
-        command = ["python3", str(self.path / "functions/probe.py")]
+        command = ["python3", str(self.path / "functions" / script)]
         return {
             "functions": {name: {"command": command, **it} for name, it in functions.items()},
             "routes": [{"path": f"/{name}/*", "function": name} for name in functions],
@@ -140,10 +162,10 @@ class App:
         state=None,
         listen="127.0.0.1:0",
         site=None,
+        env=None,
         **popen,
     ):
-        self.folder = Path(tempfile.mkdtemp(dir=stage.path))
-        self.folder.chmod(0o777)
+        self.folder = stage.folder()
         self.state = state or self.folder / "state"
         self.tls, self.tap = None, fstack.Tap(next(TAP_NUMBERS)) if ON_FSTACK else None
         if self.tap:
@@ -160,16 +182,15 @@ class App:
             "PYTHONPATH": str(stage.path),
             "LD_LIBRARY_PATH": str(stage.path),
             "OFFPATH_STATE_DIR": str(self.state),
+            **(env or {}),
         }
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen(
                 command,
                 env=env,
                 cwd=self.folder,
-                stdout=log,
-                stderr=log,
                 **(NOBODY if as_nobody else {}),
-                **popen,
+                **{"stdout": log, "stderr": log, **popen},
             )
 
     def write(self, manifest):
@@ -243,6 +264,12 @@ class App:
             response = connection.getresponse()
             response.body = response.read()
             return response
+
+    def evaluate(self, function, source):
+        """The value of an expression in an evaluator, or the name of its `OSError`."""
+        response = self.request(f"/{function}/", source)
+        assert response.status == 200, response.body
+        return json.loads(response.body)
 
     def json(self, path, value=None):
         response = self.request(path, json.dumps(value))

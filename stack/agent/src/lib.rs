@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod doca;
+mod hangs;
 mod members;
 mod supply;
 

@@ -4,12 +4,12 @@ use std::io;
 use std::os::fd::AsFd;
 
 use offpath_channel::{ChannelKind, End};
-use offpath_control::attach::{Answer, Usage, Welcome};
+use offpath_control::attach::{Answer, Remark, Welcome};
 use offpath_control::lifeline::Keepsake;
 use offpath_manifest::{LocalCalls, MAX_INSTANCES};
 use offpath_os::poll::{Interest, Token};
 use offpath_os::socket::Connection;
-use offpath_pool::{ENGINE, State};
+use offpath_pool::{ENGINE, Lease, State};
 use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, TenantId};
 
 use crate::Agent;
@@ -35,7 +35,7 @@ impl Member {
 }
 
 impl Agent {
-    fn members_of(&self, tenant: TenantId) -> impl Iterator<Item = &Member> {
+    pub(crate) fn members_of(&self, tenant: TenantId) -> impl Iterator<Item = &Member> {
         self.members.iter().map(|(_, member)| member).filter(move |member| member.tenant == tenant)
     }
 
@@ -88,21 +88,26 @@ impl Agent {
     /// The counter wraps in the end, and the tenant can write to it, so ids are checked.
     fn new_instance(&self, tenant: TenantId) -> io::Result<InstanceId> {
         let mut ids = (0..=MAX_INSTANCES).map(|_| self.pool(tenant).admit());
-        ids.find(|id| self.members_of(tenant).all(|member| member.instance != *id))
+        let taken = Vec::from_iter(self.members_of(tenant).map(|it| Lease::slot_of(it.instance)));
+        ids.find(|id| !taken.contains(&Lease::slot_of(*id)))
             .ok_or_else(|| io::Error::other("the tenant has overwritten its pool's header"))
     }
 
-    /// Members only report their calls, so any other input means that one has left.
+    /// Any input but a remark means that a member has left.
     pub(crate) fn check_on(&mut self, key: usize) -> io::Result<()> {
         let Some(member) = self.members.get(key) else { return Ok(()) };
-        if let Ok(heard) = member.connection.try_recv::<Usage>() {
-            if let Some((Usage { callee, calls }, _)) = heard
-                && usize::from(callee) < self.plan.functions.len()
-            {
-                self.calls
-                    .entry((member.tenant, member.function, callee))
-                    .or_default()
-                    .merge(&calls);
+        if let Ok(heard) = member.connection.try_recv() {
+            match heard.map(|(remark, _)| remark) {
+                Some(Remark::Usage { callee, calls })
+                    if usize::from(callee) < self.plan.functions.len() =>
+                {
+                    let key = (member.tenant, member.function, callee);
+                    self.calls.entry(key).or_default().merge(&calls);
+                }
+                Some(Remark::Silent { instance, seconds }) => {
+                    self.hear_silence(member.tenant, instance, seconds.into());
+                }
+                _ => {}
             }
             return Ok(());
         }

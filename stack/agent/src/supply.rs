@@ -42,10 +42,12 @@ impl Agent {
 
     /// Does what the engine has asked, and returns how long the agent may then sleep.
     pub(crate) fn supply(&mut self) -> Option<Duration> {
-        let engine = self.engine.as_mut()?;
-        engine.disarm();
+        self.engine.as_mut()?.disarm();
         loop {
-            match engine.recv() {
+            match self.engine.as_mut()?.recv() {
+                Ok(Some(Descriptor { kind: Kind::Silent, peer, id, len, .. })) => {
+                    self.hear_silence(peer, id, len.into());
+                }
                 Ok(Some(descriptor @ Descriptor { kind, peer, len, buffer, .. })) => {
                     if let Some(notice) = Notice::decode(descriptor) {
                         // If the supervisor is gone, so shall we be.
@@ -65,6 +67,7 @@ impl Agent {
                 }
             }
         }
+        let engine = self.engine.as_mut()?;
         for (tenant, store) in &mut self.stores {
             while store.owed > 0
                 && let Ok(buffer) = store.holder.alloc()

@@ -1,6 +1,6 @@
 //! What a container is made from, and the commands that start and enter one.
 //!
-//! The root is this machine's or an unpacked image's, read-only, with a `/proc`, `/dev` and `/tmp`
+//! The root is a [`View`] of this machine or an unpacked image, with a `/proc`, `/dev` and `/tmp`
 //! of the container's own. The network is this machine's: agents listen in its abstract namespace,
 //! and RDMA devices belong to it.
 
@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 use std::os::unix::process::CommandExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -18,26 +18,14 @@ use serde_json::{Value, json};
 
 use crate::Runtime;
 use crate::runtime::delete;
+use crate::view::{Mount, PRIVATE_FOLDER, SCRATCH, View};
 
-/// What a container has of its own, in place of this machine's.
+/// What a container has of its own, in place of an image's.
 const PRIVATE: [&str; 3] = ["dev", "proc", "tmp"];
 /// The subcommand with which the caller's executable becomes the keeper.
 const KEEPER: &str = "keep";
 /// Where it is in a container whose root is an image.
 const KEEPERS_FOLDER: &str = "/dev/keeper";
-
-/// What a container sees of this machine, beyond the read-only root.
-#[derive(Clone, Debug, Default)]
-pub struct View {
-    /// An unpacked image to be the root, in place of this machine's.
-    pub image: Option<PathBuf>,
-    /// To be readable even if they lie in `/tmp` or `/dev/shm`. They need not exist.
-    pub needed: Vec<PathBuf>,
-    /// Writable, and the same inside as outside.
-    pub volumes: Vec<PathBuf>,
-    /// Character devices.
-    pub devices: Vec<PathBuf>,
-}
 
 /// Any number of containers can run from one bundle.
 #[derive(Serialize, Deserialize)]
@@ -49,6 +37,7 @@ pub struct Bundle {
     /// The keeper's command line.
     keeper: Vec<String>,
     must_chroot: bool,
+    control_group: Option<PathBuf>,
 }
 
 /// The id of one.
@@ -66,43 +55,40 @@ fn fresh(destination: &str, kind: &str, options: &[&str]) -> Value {
     json!({ "destination": destination, "type": kind, "source": kind, "options": options })
 }
 
-/// `path`, unless a `..` in it could lead a mount out of `/tmp`.
-fn plain(path: &Path) -> PathBuf {
-    if path.components().any(|it| it == Component::ParentDir) {
-        PathBuf::new()
-    } else {
-        path.into()
-    }
-}
-
 /// Gives `root` its top-level links, and returns the mounts that complete it.
 fn mounts(root: &Path, view: &View, keeper: &Path) -> Result<Vec<Value>> {
     let mut mounts = vec![
         fresh("/proc", "proc", &["nodev", "noexec"]),
         fresh("/dev", "tmpfs", &["mode=755"]),
         fresh("/dev/pts", "devpts", &["noexec", "newinstance", "ptmxmode=0666"]),
-        fresh("/dev/shm", "tmpfs", &["nodev", "mode=1777"]),
-        fresh("/tmp", "tmpfs", &["nodev", "mode=1777"]),
     ];
-    for entry in fs::read_dir(view.image.as_deref().unwrap_or("/".as_ref()))? {
-        let (entry, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
-        if PRIVATE.iter().any(|private| entry == *private) {
-            continue;
-        }
-        if path.is_symlink() {
-            symlink(path.read_link()?, root.join(entry))?;
-        } else if path.is_dir() || view.image.is_some() {
-            mounts.push(bind(&path, &Path::new("/").join(entry), &["rro"]));
+    let is_replaced = |at: &&str| view.image.is_none() || *at != PRIVATE_FOLDER;
+    let scratch = SCRATCH.into_iter().filter(is_replaced);
+    mounts.extend(scratch.map(|at| fresh(at, "tmpfs", &["nodev", "mode=1777"])));
+    let mut view = view.clone();
+    match &view.image {
+        None => view.needed.push(keeper.into()),
+        Some(image) => {
+            for entry in fs::read_dir(image)? {
+                let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
+                if PRIVATE.iter().any(|private| name == *private) {
+                    continue;
+                } else if path.is_symlink() {
+                    symlink(path.read_link()?, root.join(name))?;
+                } else {
+                    mounts.push(bind(&path, &Path::new("/").join(name), &["rro"]));
+                }
+            }
         }
     }
-    let needed = view.needed.iter().map(PathBuf::as_path).chain([keeper]);
-    let needed = needed.filter(|path| path.is_absolute());
-    let needed = needed.flat_map(|path| path.canonicalize().map(|real| [plain(path), real]));
-    let is_hidden = |path: &PathBuf| path.starts_with("/tmp") || path.starts_with("/dev/shm");
-    let hidden: BTreeSet<PathBuf> = needed.flatten().filter(is_hidden).collect();
-    let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| hidden.contains(it));
-    mounts.extend(hidden.iter().filter(is_outermost).map(|path| bind(path, path, &["rro"])));
-    mounts.extend(view.volumes.iter().chain(&view.devices).map(|path| bind(path, path, &[])));
+    for (at, mount) in view.mounts().0 {
+        match mount {
+            Mount::Link(target) => symlink(target, root.join(at.strip_prefix("/")?))?,
+            Mount::ReadOnly(source) => mounts.push(bind(&source, &at, &["rro"])),
+            Mount::Writable(source) => mounts.push(bind(&source, &at, &[])),
+            Mount::Empty => mounts.push(fresh(&at.to_string_lossy(), "tmpfs", &["nodev", "ro"])),
+        }
+    }
     Ok(mounts)
 }
 
@@ -200,16 +186,25 @@ impl Bundle {
             runtime: runtime.program.clone(),
             state: runtime.state(),
             must_chroot: is_root_an_initramfs(),
+            control_group: None,
             folder,
             keeper,
         })
+    }
+
+    /// Its containers are to be in the control group whose list of processes is `members`.
+    pub fn within(self, members: Option<PathBuf>) -> Self {
+        Self { control_group: members, ..self }
     }
 
     /// The runtime relays its standard input through a pipe, so the shell moves the tether from
     /// there to descriptor 3, which is passed on as it is.
     fn command(&self, verb: &str) -> Command {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", r#"exec "$@" 3<&0 </dev/null"#, "sh"]).arg(&self.runtime);
+        command.args(["-c", r#"echo 0 >"$0" && exec "$@" 3<&0 </dev/null"#]);
+        command
+            .arg(self.control_group.as_deref().unwrap_or("/dev/null".as_ref()))
+            .arg(&self.runtime);
         command.arg("--root").arg(&self.state).args([verb, "--preserve-fds", "1"]);
         // Either would have the runtime take part in systemd's protocols.
         command.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS");

@@ -46,8 +46,9 @@ fn attend(
     mut signals: Signals,
     on_start: impl FnOnce() -> io::Result<()>,
 ) -> Result<Tether> {
-    let input = io::stdin();
-    let mut tether = Tether::tie(&mut command, task.map(|task| (task, input.as_fd())))?;
+    let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
+    let streams = [input.as_fd(), output.as_fd(), errors.as_fd()];
+    let mut tether = Tether::tie(&mut command, task.map(|task| (task, streams)))?;
     let mut child = command.spawn().context("cannot run /bin/sh")?;
     drop(command);
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&tether, PollFlags::IN)], None))?;

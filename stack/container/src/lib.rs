@@ -14,11 +14,15 @@
 mod bundle;
 mod foreground;
 mod keeper;
+mod namespace;
+pub mod needs;
 mod runtime;
 mod tether;
+mod view;
 
-pub use bundle::{Bundle, Container, View};
+pub use bundle::{Bundle, Container};
 pub use foreground::{enter, hold, run};
 pub use keeper::keep;
 pub use runtime::{RUNTIME_VARIABLE, Runtime};
 pub use tether::{Task, Tether};
+pub use view::{Mounts, PRIVATE_FOLDER, View};

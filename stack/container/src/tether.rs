@@ -73,14 +73,13 @@ pub struct Tether {
 
 impl Tether {
     /// Readies one of a [`Bundle`](crate::Bundle)'s commands, which must be dropped once it has
-    /// been spawned. Its keeper will run the task with that standard input, or else idle.
-    pub fn tie(command: &mut Command, task: Option<(&Task, BorrowedFd)>) -> io::Result<Self> {
+    /// been spawned. Its keeper will run the task with those standard streams, or else idle.
+    pub fn tie(command: &mut Command, task: Option<(&Task, [BorrowedFd; 3])>) -> io::Result<Self> {
         let (connection, theirs) = Connection::pair()?;
         match task {
-            Some((task, input)) => {
-                let (output, errors, task) = (io::stdout(), io::stderr(), parcel::pack(task)?);
-                let fds = [input, output.as_fd(), errors.as_fd(), task.as_fd()];
-                connection.send(&Order::Run, &fds)?;
+            Some((task, [input, output, errors])) => {
+                connection
+                    .send(&Order::Run, &[input, output, errors, parcel::pack(task)?.as_fd()])?;
             }
             None => connection.send(&Order::Idle, &[])?,
         }

@@ -59,11 +59,13 @@ pub enum Answer {
     Channel(Handle),
 }
 
-/// All that an attached function says to its agent: its calls to one other since it last spoke.
+/// All that an attached function says to its agent.
 #[derive(Serialize, Deserialize)]
-pub struct Usage {
-    pub callee: FunctionId,
-    pub calls: offpath_metrics::Calls,
+pub enum Remark {
+    /// Its calls to one other since it last spoke.
+    Usage { callee: FunctionId, calls: Box<offpath_metrics::Calls> },
+    /// A sibling has left a probe unanswered for this long.
+    Silent { instance: InstanceId, seconds: u16 },
 }
 
 #[derive(Serialize, Deserialize)]

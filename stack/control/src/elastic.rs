@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 /// The supervisor's name for one life of one replica. All its instances give the engine the same.
 pub type ReplicaId = u32;
 
-/// Of an instance that no orchestrator has started.
+/// Of an instance that no supervisor has started.
 pub const NO_REPLICA: ReplicaId = 0;
 /// Of an instance that INIT keeps ready for its next child. It gets no requests before its `Join`.
 pub const STANDBY: ReplicaId = ReplicaId::MAX;

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attach::only_fd;
 use crate::duty::{Duty, Load, WorkerId};
-use crate::elastic::Notice;
+use crate::elastic::{Notice, ReplicaId};
 use crate::{ClusterKey, parcel};
 
 /// All that a daemon is told at start. `M` is the manifest.
@@ -103,6 +103,8 @@ pub enum Order {
     Reload(u64),
     /// To a gateway worker: take no more connections, and close each after its next response.
     Drain,
+    /// Asks for [`Report::Alive`].
+    Probe,
 }
 
 /// A tenant's new share of each link.
@@ -122,8 +124,17 @@ pub enum Report {
     Load(Load),
     /// An agent passes on what its engine has said.
     Notice(FunctionId, Notice),
+    Alive,
+    /// An agent has found that this replica hangs.
+    Hung(FunctionId, ReplicaId, Hang),
     /// If it failed, nothing has changed.
     Reloaded(u64, Result<(), String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hang {
+    InHandler,
+    OutsideHandlers,
 }
 
 /// What one daemon knows of its node. The supervisor adds them up.
@@ -195,7 +206,7 @@ impl Lifeline {
         self.connection.send(report, &[])
     }
 
-    /// Answers a call for a census when the lifeline is readable, and returns any other order.
+    /// Answers a probe or a call for a census when the lifeline is readable, and returns any other order.
     /// Fails if the supervisor is gone.
     pub fn serve(
         &self,
@@ -206,6 +217,7 @@ impl Lifeline {
             Some((Order::Count(serial), _)) => (serial, None),
             // A daemon that is out of descriptors goes without its metrics, and lives.
             Some((Order::Measure(serial), _)) => (serial, parcel::pack(&measure()).ok()),
+            Some((Order::Probe, _)) => return self.report(&Report::Alive).map(|()| None),
             other => return Ok(other),
         };
         let fds = parcel.as_ref().map(AsFd::as_fd);

@@ -10,7 +10,9 @@ use offpath_manifest::{MAX_INSTANCES, Plan};
 use offpath_os::clock::Nanos;
 use offpath_os::poll::{Poller, Token};
 use offpath_os::socket::Connection;
-use offpath_wire::{Address, CallId, Calls, FunctionId, InstanceId, NodeId, TenantId, slot_of};
+use offpath_wire::{
+    Address, CallId, Calls, FunctionId, InstanceId, Liveness, NodeId, TenantId, slot_of,
+};
 use slab::Slab;
 
 /// Where the answer to a request must go. A function sees only the id under which this is filed,
@@ -29,11 +31,17 @@ pub(crate) struct Instance {
     /// Its name in the pool's ownership words.
     pub id: InstanceId,
     pub inbound: Calls<Caller>,
+    pub liveness: Liveness,
     /// Its own open calls and the node that each went to, by slot.
     pub outbound: Vec<Option<(CallId, NodeId)>>,
 }
 
 impl Instance {
+    /// When a request expires, or the agent is to hear of a silence.
+    pub fn next_chore(&self) -> Nanos {
+        self.inbound.next_expiry().min(self.liveness.report_at())
+    }
+
     pub fn expect_answer(&mut self, id: CallId, from: NodeId) {
         if self.outbound.len() <= slot_of(id) {
             self.outbound.resize(slot_of(id) + 1, None);
@@ -126,7 +134,7 @@ impl Instances {
         self.get(address.instance as usize).filter(|instance| instance.address == address)
     }
 
-    /// The instance of `function` with the fewest open requests. Equals take turns.
+    /// The instance of `function` that owes the fewest answers, unless it is silent. Equals take turns.
     pub fn least_busy(&mut self, function: FunctionId) -> Option<&mut Instance> {
         let place = match self.by_function.get(usize::from(function))?.as_slice() {
             [] => return None,
@@ -134,7 +142,7 @@ impl Instances {
             places => {
                 self.turn = self.turn.wrapping_add(1);
                 let (early, late) = places.split_at(self.turn % places.len());
-                *late.iter().chain(early).min_by_key(|place| self.table[**place].inbound.len())?
+                *late.iter().chain(early).min_by_key(|place| self.table[**place].liveness.rank())?
             }
         };
         self.get(place)
@@ -166,8 +174,8 @@ impl Instances {
         };
         self.next_epoch = self.next_epoch.wrapping_add(1);
         let address = Address { tenant, function, instance: place as u32, epoch: self.next_epoch };
-        let (inbound, outbound) = Default::default();
-        self.table.insert(Instance { channel, address, id, inbound, outbound });
+        let (inbound, liveness, outbound) = Default::default();
+        self.table.insert(Instance { channel, address, id, inbound, liveness, outbound });
         self.places = self.places.max(place + 1);
         Ok(place)
     }

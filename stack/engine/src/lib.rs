@@ -156,7 +156,9 @@ impl Engine {
     fn arm(&mut self) -> Option<Nanos> {
         let wake_at = self.transport.arm()?.min(self.custody.arm()?).min(self.fleets.review_at);
         self.comch.iter().all(comch::Server::arm).then_some(())?;
-        self.instances.iter_mut().all(|instance| instance.channel.arm()).then_some(wake_at)
+        self.instances.iter_mut().try_fold(wake_at, |wake_at, instance| {
+            instance.channel.arm().then(|| wake_at.min(instance.next_chore()))
+        })
     }
 
     fn disarm(&mut self) {

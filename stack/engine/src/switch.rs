@@ -43,9 +43,8 @@ impl Engine {
         for handled in 0..budget {
             let Some(instance) = self.instances.get(place) else { return Ok(false) };
             let Some(descriptor) = instance.channel.recv()? else {
-                // Their callers keep time themselves; this only frees the slots.
-                for id in instance.inbound.expired(self.now) {
-                    instance.inbound.close(id);
+                if self.now >= instance.next_chore() {
+                    self.check_on(place);
                 }
                 return Ok(handled > 0);
             };
@@ -56,6 +55,22 @@ impl Engine {
             self.on_descriptor(source, descriptor)?;
         }
         Ok(true)
+    }
+
+    #[cold]
+    fn check_on(&mut self, place: usize) {
+        let Some(instance) = self.instances.get(place) else { return };
+        // Their callers keep time themselves; this only frees the slots.
+        for id in instance.inbound.expired(self.now) {
+            instance.inbound.close(id);
+            if instance.liveness.expired(self.now) {
+                instance.channel.send(Descriptor::new(Kind::Probe));
+            }
+        }
+        if let Some(seconds) = instance.liveness.report(self.now) {
+            let (peer, id, len) = (instance.address.tenant, instance.id, seconds.into());
+            self.custody.tell(Descriptor { peer, id, len, ..Descriptor::new(Kind::Silent) });
+        }
     }
 
     fn detach(&mut self, place: usize, why: Departure) {
@@ -88,6 +103,7 @@ impl Engine {
         match kind {
             Kind::Request | Kind::Message => self.on_call(source, descriptor),
             Kind::Reply | Kind::Done => self.on_answer(source, descriptor),
+            Kind::Alive => self.instances.at(source).expect("it has just spoken").liveness.heard(),
             Kind::Join if self.join(place, source.function, descriptor.id) => {}
             Kind::Retire if self.hear_retire(place, source.function, descriptor.id) => {}
             _ => return Err(Departure::Forbidden(kind)),
@@ -119,8 +135,9 @@ impl Engine {
 
     fn on_answer(&mut self, source: Address, descriptor: Descriptor) {
         let Descriptor { kind, len, buffer, id, status, .. } = descriptor;
-        let caller = self.instances.at(source).and_then(|callee| callee.inbound.close(id));
-        match (caller, kind) {
+        let callee = self.instances.at(source).expect("it has just spoken");
+        callee.liveness.answered();
+        match (callee.inbound.close(id), kind) {
             (Some(caller), Kind::Reply) => {
                 let header = Header::new(kind, source, caller.address, caller.id);
                 let header = Header { len, buffer, ..header };
@@ -222,10 +239,14 @@ impl Engine {
     ) -> Status {
         let callee = self.instances.least_busy(to.function).ok_or(Error::Unavailable)?;
         // Unread requests hold buffers, and one stuck function must not take its tenant's whole pool.
-        if callee.channel.backlog() > self.plan.tenant(to.tenant).layout.buffers as usize / 4 {
+        let buffers = self.plan.tenant(to.tenant).layout.buffers;
+        if callee.channel.backlog() > buffers as usize / 4
+            || !callee.liveness.has_room(buffers, self.now)
+        {
             return Err(Error::Overloaded);
         }
         let id = callee.inbound.open(caller, caller.deadline).ok_or(Error::Overloaded)?;
+        callee.liveness.called();
         callee.channel.send(Descriptor { id, ..descriptor });
         self.custody.deliver(to.tenant, descriptor.buffer, callee.id);
         Ok(())

@@ -81,8 +81,21 @@ pub extern "C" fn offpath_strerror(status: c_int) -> *const c_char {
     lend(error_of(status).map_or(other.into(), |error| error.to_string()))
 }
 
+/// Into a pipe, C's `stdout` would hold back what is printed, and lose it at SIGTERM.
+fn print_by_lines() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the stream is libc's own, and keeps its buffer.
+    unsafe {
+        libc::fflush(stdout);
+        libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0);
+    }
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn offpath_attach(why: Option<Out<*const c_char>>) -> Option<Box<Function>> {
+    print_by_lines();
     let attached = Function::attach().map(Box::new);
     attached.map_err(|error| why.map(|why| why.write(lend(error.to_string())))).ok()
 }

@@ -1,7 +1,7 @@
 //! The same types in a build without F-Stack, where no value of them can exist.
 
 use std::io;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::Path;
 
 use offpath_os::poll::{Event, Token};
@@ -38,6 +38,10 @@ impl Listener {
 pub enum Socket {}
 
 impl Socket {
+    pub fn peer(&self) -> Ipv4Addr {
+        match *self {}
+    }
+
     pub fn recv(&self, _buffer: &mut [u8]) -> Result<usize, Errno> {
         match *self {}
     }

@@ -7,7 +7,7 @@
 use std::ffi::CString;
 use std::io;
 use std::marker::PhantomData;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{null, null_mut};
@@ -146,9 +146,13 @@ pub struct Listener {
 impl Listener {
     /// The socket's events come under `token`: once for each arrival, and for each gain of room.
     pub fn accept(&self, token: Token) -> Result<Socket, Errno> {
-        // SAFETY: it writes no address when it is given nowhere to.
-        let fd = Descriptor::new(unsafe { sys::ff_accept(self.socket.0, null_mut(), null_mut()) })?;
-        fd.watch(&self.queue, [sys::EVFILT_READ, sys::EVFILT_WRITE], token).map(|()| Socket(fd))
+        // SAFETY: it is plain numbers.
+        let mut peer: libc::sockaddr_in = unsafe { std::mem::zeroed() };
+        let mut len = size_of_val(&peer) as libc::socklen_t;
+        // SAFETY: the listener is IPv4, so `peer` has room for the address.
+        let fd = Descriptor::new(unsafe { sys::ff_accept(self.socket.0, &mut peer, &mut len) })?;
+        fd.watch(&self.queue, [sys::EVFILT_READ, sys::EVFILT_WRITE], token)?;
+        Ok(Socket(fd, peer.sin_addr.s_addr.to_ne_bytes().into()))
     }
 
     /// Appends a batch of events.
@@ -169,9 +173,13 @@ impl Listener {
 }
 
 /// A connection, which is closed when dropped.
-pub struct Socket(Descriptor);
+pub struct Socket(Descriptor, Ipv4Addr);
 
 impl Socket {
+    pub fn peer(&self) -> Ipv4Addr {
+        self.1
+    }
+
     pub fn recv(&self, buffer: &mut [u8]) -> Result<usize, Errno> {
         // SAFETY: it writes at most `len` bytes.
         checked(unsafe { sys::ff_read(self.0.0, buffer.as_mut_ptr(), buffer.len()) })

@@ -141,7 +141,8 @@ impl Function {
         if welcome.ticket.replica == STANDBY {
             links.join(replica());
         }
-        let endpoint = RefCell::new(Endpoint::new(links, holder.clone(), welcome.wait, on_sockets));
+        let endpoint = Endpoint::new(links, holder.clone(), replica(), welcome.wait, on_sockets);
+        let endpoint = RefCell::new(endpoint);
         let (names, target) = (welcome.functions, Target(welcome.ticket.function));
         Ok(Self(Rc::new(Shared { endpoint, holder, poller, names, target })))
     }

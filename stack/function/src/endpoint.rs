@@ -1,15 +1,16 @@
 //! The state behind a `Function`: open calls, waiting requests and the loop that feeds both.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::task::Waker;
 use std::time::Duration;
 
+use offpath_control::elastic::ReplicaId;
 use offpath_os::clock::{self, NEVER, Nanos, SECOND};
 use offpath_os::pace::{Pace, Pacer, Wait};
 use offpath_pool::{Buffer, Holder};
 use offpath_wire::{CallId, Calls, Descriptor, Error, FunctionId, InstanceId, Kind, MAX_TTL, Ttl};
 
+use crate::handling::Handling;
 use crate::links::{Link, LinkId, Links};
 use crate::usage::Tally;
 use crate::{DEFAULT_TIMEOUT, Result};
@@ -73,8 +74,7 @@ pub(crate) struct Endpoint {
     pub batching: bool,
     /// The deadline of the request whose handler is running.
     pub inherited: Option<Nanos>,
-    /// Has a clone for each message that is still being handled, of which the engine knows nothing.
-    pub messages: Rc<()>,
+    pub handling: Handling,
     /// What to tell the engine once this instance is idle.
     retirement: Option<(LinkId, Descriptor)>,
 }
@@ -87,9 +87,16 @@ fn hand_over(link: &mut Link, descriptor: Descriptor, payload: Buffer) {
 }
 
 impl Endpoint {
-    pub fn new(links: Links, holder: Holder, wait: Wait, on_sockets: bool) -> Self {
+    pub fn new(
+        links: Links,
+        holder: Holder,
+        replica: ReplicaId,
+        wait: Wait,
+        on_sockets: bool,
+    ) -> Self {
         Self {
             tally: Tally::new(links.functions()),
+            handling: Handling::new(holder.clone(), replica),
             links,
             holder,
             calls: Calls::default(),
@@ -100,7 +107,6 @@ impl Endpoint {
             now: clock::now(),
             batching: false,
             inherited: None,
-            messages: Rc::default(),
             retirement: None,
         }
     }
@@ -142,9 +148,13 @@ impl Endpoint {
         }
         let payload = self.adopt(payload)?;
         let link = self.links.toward(peer).ok_or(Error::Unavailable)?;
+        if !link.liveness.has_room(self.holder.pool().layout().buffers, self.now) {
+            return Err(Error::Overloaded);
+        }
         let pending = Pending::new(Some(link.id), peer);
         let id = self.calls.open(pending, NEVER).ok_or(Error::Overloaded)?;
         let ttl = Ttl::from_nanos(timeout);
+        link.liveness.called();
         hand_over(link, Descriptor { id, peer, ttl, ..Descriptor::new(kind) }, payload);
         if !self.batching {
             link.channel.flush();
@@ -269,6 +279,7 @@ impl Endpoint {
         if std::mem::take(&mut self.armed) {
             self.links.iter_mut().for_each(|link| link.channel.disarm());
         }
+        self.handling.review();
         let mut worked = false;
         for place in 0..self.links.all.len() {
             for _ in 0..BATCH {
@@ -276,15 +287,26 @@ impl Endpoint {
                 let Some(next) = link.channel.recv().transpose() else { break };
                 let Link { id, owner, function, .. } = *link;
                 match next {
-                    Ok(descriptor) => self.receive(id, owner, function, descriptor),
+                    Ok(descriptor) => {
+                        link.note(descriptor.kind);
+                        self.receive(id, owner, function, descriptor);
+                    }
                     Err(_) => self.lose(id),
                 }
                 worked = true;
             }
         }
         for id in self.calls.expired(self.now) {
+            if let Some(Pending { link: Some(link), progress, .. }) = self.calls.get(id)
+                && !matches!(progress, Progress::Finished(_))
+            {
+                self.links.probe(*link, self.now);
+            }
             self.finish(id, Err(Error::Deadline));
             worked = true;
+        }
+        if self.now >= self.links.report_at {
+            self.links.report_silences(self.now);
         }
         if self.now >= self.links.retry_at {
             self.links.knock(self.now);
@@ -306,6 +328,7 @@ impl Endpoint {
         let Descriptor { kind, len, buffer, id, peer, ttl, status } = descriptor;
         let payload = match kind {
             Kind::Done => status.map(|()| Buffer::empty()),
+            Kind::Probe | Kind::Alive => return,
             Kind::Retire => return self.retirement = Some((link, descriptor)),
             _ => self.holder.claim(owner, buffer, len).ok_or(Error::Lost),
         };
@@ -342,7 +365,7 @@ impl Endpoint {
     fn retire_if_idle(&mut self) {
         if self.inbox.is_empty()
             && self.finished.is_empty()
-            && Rc::strong_count(&self.messages) == 1
+            && self.handling.is_idle()
             && self.calls.select(|pending| pending.link.is_some()).is_empty()
             && let Some((link, word)) = self.retirement.take()
         {
@@ -368,8 +391,8 @@ impl Endpoint {
         self.armed = true;
         let is_queued = on_queued && !(self.inbox.is_empty() && self.finished.is_empty());
         let may_sleep = !is_queued && self.links.iter_mut().all(|link| link.channel.arm());
-        may_sleep
-            .then(|| self.calls.next_expiry().min(self.links.retry_at).min(self.tally.report_at))
+        let chore = self.links.retry_at.min(self.links.report_at).min(self.tally.report_at);
+        may_sleep.then(|| self.calls.next_expiry().min(chore))
     }
 
     pub fn poll_sockets(&mut self, timeout: Option<Duration>) {

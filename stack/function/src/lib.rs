@@ -25,6 +25,7 @@ mod call;
 mod endpoint;
 mod executor;
 mod forks;
+mod handling;
 pub mod http;
 mod links;
 mod request;

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use offpath_channel::{Channel, End};
 use offpath_control::Ticket;
-use offpath_control::attach::{Answer, Credential, Knock, Welcome};
+use offpath_control::attach::{Answer, Credential, Knock, Remark, Welcome};
 use offpath_control::elastic::ReplicaId;
 use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use offpath_os::socket::Connection;
 use offpath_pool::{ENGINE, Holder, State};
-use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind};
+use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, Liveness};
 
 const LINK: u32 = 0;
 const AGENT: Token = Token::new(1, 0);
@@ -36,6 +36,26 @@ pub(crate) struct Link {
     pub owner: InstanceId,
     /// `None` for the engine, which speaks for any function.
     pub function: Option<FunctionId>,
+    pub liveness: Liveness,
+}
+
+impl Link {
+    /// Takes in what a descriptor says of the peer's health, and answers for our own.
+    #[inline]
+    pub fn note(&mut self, kind: Kind) {
+        match kind {
+            Kind::Reply | Kind::Done => self.liveness.answered(),
+            Kind::Alive => self.liveness.heard(),
+            Kind::Probe => self.tell(Kind::Alive),
+            _ => {}
+        }
+    }
+
+    #[cold]
+    fn tell(&mut self, kind: Kind) {
+        self.channel.send(Descriptor::new(kind));
+        self.channel.flush();
+    }
 }
 
 pub(crate) struct Links {
@@ -52,6 +72,8 @@ pub(crate) struct Links {
     knocking: Option<Knock>,
     /// When to knock at the engine again.
     pub retry_at: Nanos,
+    /// When to tell the agent of silent siblings again.
+    pub report_at: Nanos,
     /// The deployment has ended, or the engine has turned this instance out.
     pub detached: bool,
 }
@@ -77,6 +99,7 @@ impl Links {
             ticket: welcome.ticket,
             knocking: None,
             retry_at: NEVER,
+            report_at: NEVER,
             detached: false,
         };
         links.open(ENGINE_PLACE, ENGINE, None, engine)?;
@@ -93,7 +116,8 @@ impl Links {
         let channel = end.open(&self.poller, Token::new(LINK, place))?;
         self.serial = self.serial.wrapping_add(1);
         let id = LinkId { place: place as u32, serial: self.serial };
-        self.all[place] = Some(Link { id, channel, owner, function });
+        self.all[place] =
+            Some(Link { id, channel, owner, function, liveness: Liveness::default() });
         Ok(())
     }
 
@@ -134,7 +158,8 @@ impl Links {
         self.all.iter_mut().flatten()
     }
 
-    /// The way to `function`: its instances in this pool in turn, else the engine.
+    /// The way to `function`: the least busy of its instances in this pool, else the engine.
+    /// Equals take turns.
     #[inline]
     pub fn toward(&mut self, function: FunctionId) -> Option<&mut Link> {
         let place = match self.by_function.get_mut(usize::from(function)).map(Vec::as_mut_slice) {
@@ -142,10 +167,32 @@ impl Links {
             Some([only]) => *only,
             Some(places) => {
                 places.rotate_left(1);
-                places[0]
+                let rank = |place: &usize| self.all[*place].as_ref().map(|it| it.liveness.rank());
+                places.iter().copied().min_by_key(rank)?
             }
         };
         self.all[place].as_mut()
+    }
+
+    /// Asks a sibling whether it still runs, after a call to it has expired.
+    #[cold]
+    pub fn probe(&mut self, id: LinkId, now: Nanos) {
+        let Some(link) = self.get(id).filter(|link| link.function.is_some()) else { return };
+        if link.liveness.expired(now) {
+            link.tell(Kind::Probe);
+            self.report_at = 0;
+        }
+    }
+
+    #[cold]
+    pub fn report_silences(&mut self, now: Nanos) {
+        self.report_at = NEVER;
+        for link in self.all.iter_mut().flatten() {
+            if let Some(seconds) = link.liveness.report(now) {
+                let _ = self.agent.try_send(&Remark::Silent { instance: link.owner, seconds }, &[]);
+            }
+            self.report_at = self.report_at.min(link.liveness.report_at());
+        }
     }
 
     /// Drops a link that has been read to its end.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use offpath_os::clock::{self, Nanos};
 
 use crate::endpoint::{Incoming, ReplyPath};
+use crate::handling::without_deadline;
 use crate::{Buffer, Error, Function, Result, Target};
 
 /// A request or a message.
@@ -29,8 +30,8 @@ impl Request {
 pub struct Responder {
     function: Function,
     path: Option<ReplyPath>,
-    /// A replica is not retired while it holds the responder of a message.
-    _message: Option<Rc<()>>,
+    /// A replica is not retired while it holds one, even that of a message.
+    _handling: Rc<()>,
 }
 
 impl Responder {
@@ -63,6 +64,8 @@ impl Drop for Responder {
 pub(crate) fn open(function: &Function, incoming: Incoming) -> (Request, Responder) {
     let Incoming { payload, caller, wants_reply, path } = incoming;
     let request = Request { payload, caller: Target(caller), deadline: path.deadline };
-    let _message = (!wants_reply).then(|| function.endpoint().messages.clone());
-    (request, Responder { function: function.clone(), path: wants_reply.then_some(path), _message })
+    let until = if wants_reply { path.deadline } else { without_deadline(path.deadline) };
+    let (path, _handling) =
+        (wants_reply.then_some(path), function.endpoint().handling.begin(until));
+    (request, Responder { function: function.clone(), path, _handling })
 }

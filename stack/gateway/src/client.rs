@@ -1,9 +1,10 @@
 //! One client: a socket driving an HTTP session, perhaps through TLS.
 
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use offpath_http::{Application, Phase, Refusal, Session, Workspace};
+use offpath_http::{Application, Peer, Phase, Refusal, Session, Workspace};
 use offpath_os::clock::{NEVER, Nanos, SECOND};
 use offpath_os::poll::Event;
 use rustix::io::Errno;
@@ -29,6 +30,7 @@ pub(crate) struct Context {
     pub idle_timeout: Nanos,
     /// For new clients.
     pub tls: Option<Arc<ServerConfig>>,
+    pub proxies: Vec<IpAddr>,
     /// What TLS has just decrypted, and what it has just encrypted. Empty between uses.
     pub opened: Vec<u8>,
     pub sealed: Vec<u8>,
@@ -78,9 +80,9 @@ pub(crate) struct Client {
 impl Client {
     pub fn new(socket: Socket, context: &Context) -> Self {
         Self {
+            session: Session::new(Peer::new(socket.peer(), &context.proxies)),
             socket,
             tls: context.tls.as_ref().map(Tls::new),
-            session: Session::default(),
             input: Vec::new(),
             start: 0,
             output: Vec::new(),

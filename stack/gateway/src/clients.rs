@@ -64,10 +64,10 @@ impl<U: Upstream> Application for Front<U> {
 
     fn submit(&mut self, route: usize, request: Request) -> Result<(), Refusal> {
         self.traffic.submitted(self.tag as u32 as usize, route, self.now);
-        let route = self.routes.get(route);
+        let (index, route) = (route, self.routes.get(route));
         let mut buffer = self.upstream.alloc(route.tenant).map_err(refusal_for)?;
         request.iter().try_for_each(|part| buffer.append(part)).map_err(refusal_for)?;
-        self.upstream.submit(route, buffer, self.tag, self.now).map_err(refusal_for)
+        self.upstream.submit(index, route, buffer, self.tag, self.now).map_err(refusal_for)
     }
 }
 
@@ -114,6 +114,7 @@ impl<U: Upstream> Clients<U> {
                 client_timeout: 0,
                 idle_timeout: 0,
                 tls: None,
+                proxies: Vec::new(),
                 opened: Vec::new(),
                 sealed: Vec::new(),
                 tls_failures: 0,
@@ -140,6 +141,7 @@ impl<U: Upstream> Clients<U> {
         let credentials = Credentials::new(plan, secrets).map_err(io::Error::other)?;
         self.front.routes.assign(plan, &credentials);
         self.context.tls = credentials.tls;
+        self.context.proxies.clone_from(&plan.gateway.proxies);
         self.context.space.limit_heads(plan.gateway.max_head.0 as u16);
         self.context.client_timeout = clock::nanos(plan.gateway.client_timeout.0);
         self.context.idle_timeout = clock::nanos(plan.gateway.idle_timeout.0);
@@ -334,6 +336,10 @@ impl<U: Upstream> Clients<U> {
     fn settle(&mut self, key: usize, turn: Turn) {
         while let Some((route, status)) = self.context.space.answered.pop() {
             self.front.traffic.responded(route, status);
+        }
+        while let Some((route, status, cause)) = self.context.space.refused.pop() {
+            let path = route.map(|route| &*self.front.routes.get(route as usize).path);
+            self.front.traffic.refused(route.zip(path), status, cause, self.context.now);
         }
         let entry = &mut self.table[key];
         if turn == Turn::Close {

@@ -45,7 +45,14 @@ impl Upstream for Colocated {
         self.of(tenant).alloc()
     }
 
-    fn submit(&mut self, route: &RoutePlan, request: Buffer, tag: u64, _now: Nanos) -> Status {
+    fn submit(
+        &mut self,
+        _: usize,
+        route: &RoutePlan,
+        request: Buffer,
+        tag: u64,
+        _: Nanos,
+    ) -> Status {
         self.of(route.tenant)
             .call_within(Target(route.function), request, route.deadline)
             .detach(tag);

@@ -17,10 +17,12 @@ use offpath_wire::{
     Address, CallId, Calls, Error, GATEWAY, Header, Kind, NodeId, Status, TenantId,
 };
 
+use crate::shares::Shares;
 use crate::upstream::{Answer, Upstream};
 
 struct Call {
     tag: u64,
+    route: usize,
     destination: Address,
     node: NodeId,
     deadline: Nanos,
@@ -32,9 +34,12 @@ struct Call {
 struct Entrance {
     holder: Holder,
     calls: Calls<Call>,
-    /// Calls that wait for admission. They hold buffers, so overload ends in an exhausted pool.
-    queue: VecDeque<CallId>,
-    admitted: u32,
+    /// By route, the calls that wait for admission. They hold buffers, so overload ends in an
+    /// exhausted pool.
+    queues: Vec<VecDeque<CallId>>,
+    /// The routes that have any, in the order of their turns.
+    turns: VecDeque<usize>,
+    admitted: Shares,
     /// How many all the gateway's workers may admit together. The functions' pools are as large as
     /// this one, and must keep room for the calls that admitted requests go on to make.
     room: u32,
@@ -43,8 +48,40 @@ struct Entrance {
 impl Entrance {
     fn end(&mut self, id: CallId, result: Result<Buffer, Error>, answers: &mut Vec<Answer>) {
         if let Some(call) = self.calls.close(id) {
-            self.admitted -= u32::from(call.unsent.is_none());
+            if call.unsent.is_none() {
+                self.admitted.give_back(call.route);
+            }
             answers.push((call.tag, result));
+        }
+    }
+
+    fn enqueue(&mut self, route: usize, id: CallId) {
+        if route >= self.queues.len() {
+            self.queues.resize(route + 1, VecDeque::new());
+        }
+        if self.queues[route].is_empty() {
+            self.turns.push_back(route);
+        }
+        self.queues[route].push_back(id);
+    }
+
+    /// The oldest call of the next route that may have one more of `room` places.
+    fn admit(&mut self, room: u32) -> Option<CallId> {
+        let turn = self.turns.iter().position(|route| self.admitted.take(*route, room))?;
+        let route = self.turns.remove(turn)?;
+        let id = self.queues[route].pop_front();
+        self.turns.extend((!self.queues[route].is_empty()).then_some(route));
+        id
+    }
+
+    fn expire(&mut self, now: Nanos, answers: &mut Vec<Answer>) {
+        let expired = self.calls.expired(now);
+        expired.iter().for_each(|id| self.end(*id, Err(Error::Deadline), answers));
+        if !expired.is_empty() {
+            self.turns.retain(|route| {
+                self.queues[*route].retain(|id| self.calls.get(*id).is_some());
+                !self.queues[*route].is_empty()
+            });
         }
     }
 }
@@ -73,8 +110,9 @@ impl Edge {
             entrances[usize::from(id)] = Some(Entrance {
                 holder: Holder::new(pool.clone(), pool.admit()),
                 calls: Calls::default(),
-                queue: VecDeque::new(),
-                admitted: 0,
+                queues: Vec::new(),
+                turns: VecDeque::new(),
+                admitted: Shares::default(),
                 room: tenant.layout.buffers / 4,
             });
         }
@@ -120,14 +158,11 @@ impl Edge {
     fn admit(&mut self, tenant: TenantId) {
         let Some(entrance) = &mut self.entrances[usize::from(tenant)] else { return };
         let source = Address { tenant, function: GATEWAY, instance: 0, epoch: self.epoch };
-        while entrance.admitted < (entrance.room / self.serving).max(1)
-            && let Some(id) = entrance.queue.pop_front()
-        {
-            let Some(call) = entrance.calls.get(id) else { continue };
+        while let Some(id) = entrance.admit((entrance.room / self.serving).max(1)) {
+            let call = entrance.calls.get(id).expect("expired calls leave the queue");
             let request = call.unsent.take().expect("queued calls are unsent");
             let (len, buffer) = (request.len() as u32, request.hand_to(ENGINE));
             let header = Header::new(Kind::Request, source, call.destination, id);
-            entrance.admitted += 1;
             let sent =
                 self.transport.send(call.node, Header { len, buffer, ..header }, call.deadline);
             if let Err(error) = sent {
@@ -148,7 +183,7 @@ impl Edge {
                         entrance.holder.claim(ENGINE, header.buffer, header.len).ok_or(Error::Lost)
                     }
                 };
-                if is_ours {
+                if is_ours && entrance.calls.get(header.id).is_some_and(|it| it.unsent.is_none()) {
                     entrance.end(header.id, result, answers);
                 }
             }
@@ -173,14 +208,22 @@ impl Upstream for Edge {
         self.entrance(tenant).holder.alloc()
     }
 
-    fn submit(&mut self, route: &RoutePlan, request: Buffer, tag: u64, now: Nanos) -> Status {
+    fn submit(
+        &mut self,
+        index: usize,
+        route: &RoutePlan,
+        request: Buffer,
+        tag: u64,
+        now: Nanos,
+    ) -> Status {
         let RoutePlan { tenant, function, .. } = *route;
         let deadline = now + clock::nanos(route.deadline);
         let destination = Address { tenant, function, ..Address::default() };
         let node = self.nodes[usize::from(function)];
-        let call = Call { tag, destination, node, deadline, unsent: Some(request) };
+        let call = Call { tag, route: index, destination, node, deadline, unsent: Some(request) };
         let entrance = self.entrance(tenant);
-        entrance.queue.push_back(entrance.calls.open(call, deadline).ok_or(Error::Overloaded)?);
+        let id = entrance.calls.open(call, deadline).ok_or(Error::Overloaded)?;
+        entrance.enqueue(index, id);
         Ok(())
     }
 
@@ -191,15 +234,7 @@ impl Upstream for Edge {
         self.transport.poll(now, &mut arrivals);
         arrivals.drain(..).for_each(|arrival| self.on_arrival(arrival, answers));
         self.arrivals = arrivals;
-        for entrance in self.entrances.iter_mut().flatten() {
-            let expired = entrance.calls.expired(now);
-            for id in &expired {
-                entrance.end(*id, Err(Error::Deadline), answers);
-            }
-            if !expired.is_empty() {
-                entrance.queue.retain(|id| entrance.calls.get(*id).is_some());
-            }
-        }
+        self.entrances.iter_mut().flatten().for_each(|entrance| entrance.expire(now, answers));
         Ok(())
     }
 

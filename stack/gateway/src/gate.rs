@@ -16,6 +16,7 @@ use offpath_pool::Buffer;
 use offpath_wire::{Error, FunctionId, NodeId, Status, TenantId};
 use slab::Slab;
 
+use crate::shares::Shares;
 use crate::upstream::{Answer, Upstream};
 
 /// A call that expires behind fewer than this says nothing of a queue.
@@ -88,32 +89,61 @@ impl Gate {
     }
 }
 
-/// An upstream with a gate before each function.
+struct Open {
+    /// The one that the caller gave.
+    tag: u64,
+    route: usize,
+    tenant: TenantId,
+    function: FunctionId,
+    call: Call,
+}
+
+/// An upstream with a gate before each function, and a share of the pool for each route.
 pub(crate) struct Gated<U> {
     inner: U,
     gates: Vec<Gate>,
-    /// By the tag that `inner` knows, with the one that the caller gave.
-    calls: Slab<(u64, FunctionId, Call)>,
+    /// By tenant, with how many requests its pool can hold.
+    pools: Vec<(Shares, u32)>,
+    /// By the tag that `inner` knows.
+    calls: Slab<Open>,
 }
 
 impl<U> Gated<U> {
     pub fn new(inner: U, plan: &Plan) -> Self {
-        Self { inner, gates: vec![Gate::new(); plan.functions.len()], calls: Slab::new() }
+        // A quarter of each is posted for receive.
+        let room = |buffers| buffers - buffers / 4;
+        let pools = plan.tenants.iter().map(|it| (Shares::default(), room(it.layout.buffers)));
+        let gates = vec![Gate::new(); plan.functions.len()];
+        Self { inner, gates, pools: pools.collect(), calls: Slab::new() }
     }
 
     fn end(&mut self, key: u64, now: Nanos, status: Status) -> u64 {
-        let (tag, function, call) = self.calls.remove(key as usize);
+        let Open { tag, route, tenant, function, call } = self.calls.remove(key as usize);
+        self.pools[usize::from(tenant)].0.give_back(route);
         self.gates[usize::from(function)].leave(call, now, status);
         tag
     }
 }
 
 impl<U: Upstream> Upstream for Gated<U> {
-    fn submit(&mut self, route: &RoutePlan, request: Buffer, tag: u64, now: Nanos) -> Status {
-        let gate = &mut self.gates[usize::from(route.function)];
-        let call = gate.enter(now, clock::nanos(route.deadline)).ok_or(Error::Overloaded)?;
-        let key = self.calls.insert((tag, route.function, call)) as u64;
-        self.inner.submit(route, request, key, now).inspect_err(|error| {
+    fn submit(
+        &mut self,
+        index: usize,
+        route: &RoutePlan,
+        request: Buffer,
+        tag: u64,
+        now: Nanos,
+    ) -> Status {
+        let RoutePlan { tenant, function, deadline, .. } = *route;
+        let (shares, room) = &mut self.pools[usize::from(tenant)];
+        shares.take(index, *room).then_some(()).ok_or(Error::Overloaded)?;
+        let Some(call) = self.gates[usize::from(function)].enter(now, clock::nanos(deadline))
+        else {
+            shares.give_back(index);
+            return Err(Error::Overloaded);
+        };
+        let key = self.calls.insert(Open { tag, route: index, tenant, function, call }) as u64;
+        self.inner.submit(index, route, request, key, now).inspect_err(|error| {
             self.end(key, now, Err(*error));
         })
     }

@@ -14,6 +14,7 @@ mod guard;
 mod handover;
 mod limit;
 mod routes;
+mod shares;
 mod socket;
 mod spelling;
 mod tls;

@@ -25,10 +25,6 @@ impl Route {
         pattern.strip_suffix('*').map_or_else(|| path == pattern, |stem| path.starts_with(stem))
     }
 
-    fn is_guarded(&self) -> bool {
-        self.plan.tokens.is_some() || self.plan.rate_limit.is_some()
-    }
-
     /// `HEAD` reaches here as `GET`.
     fn allows(&self, method: &str) -> bool {
         let is = |allowed: &String| allowed == method || (allowed == "HEAD" && method == "GET");
@@ -82,7 +78,7 @@ impl Routes {
         }
         let path = |index: &usize| &self.all[*index].plan.path;
         self.order.sort_by_key(|index| (path(index).ends_with('*'), Reverse(path(index).len())));
-        let is_guarded = |place: &usize| self.all[self.order[*place]].is_guarded();
+        let is_guarded = |place: &usize| self.all[self.order[*place]].plan.is_guarded();
         self.guarded = (0..self.order.len()).filter(is_guarded).collect();
     }
 

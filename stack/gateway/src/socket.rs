@@ -1,6 +1,7 @@
 //! The socket layer under HTTP: the kernel's, or F-Stack's. Neither blocks, and both report edges.
 
 use std::io::{self, IoSlice};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
 use offpath_fstack as fstack;
@@ -57,6 +58,18 @@ pub(crate) enum Socket {
 impl Socket {
     pub fn watch(fd: OwnedFd, poller: &Poller, token: Token) -> io::Result<Self> {
         poller.add(&fd, token, Interest::BothEdges).map(|()| Self::Kernel(fd))
+    }
+
+    /// Unspecified if the client has reset the connection already.
+    pub fn peer(&self) -> IpAddr {
+        match self {
+            Self::Kernel(fd) => {
+                let peer = net::getpeername(fd).ok().flatten();
+                let peer = peer.and_then(|it| SocketAddr::try_from(it).ok());
+                peer.map_or(Ipv4Addr::UNSPECIFIED.into(), |it| it.ip())
+            }
+            Self::FStack(socket) => socket.peer().into(),
+        }
     }
 
     pub fn recv(&self, buffer: &mut [u8]) -> Result<usize, Errno> {

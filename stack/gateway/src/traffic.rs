@@ -1,10 +1,12 @@
 //! What the gateway counts, for each route.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use offpath_manifest::{Plan, RoutePlan};
 use offpath_metrics::{Calls, Metric, Page};
 use offpath_os::clock::Nanos;
+use offpath_os::throttle::Throttle;
 use offpath_wire::GATEWAY;
 
 use crate::routes::Routes;
@@ -33,6 +35,8 @@ pub(crate) struct Traffic {
     /// In the order of [`Routes`].
     routes: Vec<(Statuses, Calls)>,
     unrouted: Statuses,
+    /// By route and cause.
+    lines: Throttle<(Option<u32>, Cow<'static, str>)>,
     /// The route of each client's waiting request, and when that was submitted.
     waiting: Vec<(usize, Nanos)>,
     /// How many clients have brought a request since `lively_since`.
@@ -43,8 +47,8 @@ pub(crate) struct Traffic {
 impl Traffic {
     pub fn new(routes: usize) -> Self {
         let routes = vec![Default::default(); routes];
-        let (unrouted, waiting) = Default::default();
-        Self { routes, unrouted, waiting, lively: 0, lively_since: 0 }
+        let (unrouted, lines, waiting) = Default::default();
+        Self { routes, unrouted, lines, waiting, lively: 0, lively_since: 0 }
     }
 
     /// A reload may have added the route.
@@ -79,6 +83,19 @@ impl Traffic {
             Some(route) => self.route(route as usize).0.count(status),
             None => self.unrouted.count(status),
         }
+    }
+
+    /// `route` is its index and its path.
+    pub fn refused(
+        &mut self,
+        route: Option<(u32, &str)>,
+        status: u16,
+        cause: Cow<'static, str>,
+        now: Nanos,
+    ) {
+        let (index, path) = route.unzip();
+        let line = format_args!("{status} for {}: {cause}", path.unwrap_or("a request"));
+        self.lines.say((index, cause.clone()), now, line);
     }
 
     /// With `as_caller`, also as calls, which on a worker the function library counts.

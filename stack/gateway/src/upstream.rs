@@ -18,8 +18,16 @@ pub(crate) type Answer = (u64, Result<Buffer, Error>);
 pub(crate) trait Upstream {
     fn alloc(&mut self, tenant: TenantId) -> Result<Buffer, Error>;
 
-    /// Unless this fails, `poll` gives one answer for `tag` by the route's deadline.
-    fn submit(&mut self, route: &RoutePlan, request: Buffer, tag: u64, now: Nanos) -> Status;
+    /// Unless this fails, `poll` gives one answer for `tag` by the route's deadline. `index`
+    /// tells the route from all others that the worker has had.
+    fn submit(
+        &mut self,
+        index: usize,
+        route: &RoutePlan,
+        request: Buffer,
+        tag: u64,
+        now: Nanos,
+    ) -> Status;
 
     fn poll(&mut self, now: Nanos, answers: &mut Vec<Answer>) -> io::Result<()>;
 

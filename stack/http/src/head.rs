@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use httparse::{Error, Header, Status};
 
-use crate::{Refusal, is_hop_by_hop};
+use crate::{Peer, Refusal, is_hop_by_hop};
 
 const MAX_HEADERS: usize = 128;
 const MAX_METHOD: usize = 32;
@@ -43,6 +43,7 @@ const fn bad(reason: &'static str) -> Refusal {
 pub(crate) fn parse(
     input: &[u8],
     limit: usize,
+    peer: Option<&Peer>,
     meta: &mut Vec<u8>,
 ) -> Result<Option<Head>, Refusal> {
     let window = &input[..input.len().min(limit)];
@@ -83,7 +84,7 @@ pub(crate) fn parse(
     }
     meta.extend(target.as_bytes());
     let target_len = meta.len() - method.len();
-    write_headers(request.headers, authority, fields.names_options, meta);
+    write_headers(request.headers, authority, fields.names_options, peer, meta);
     Ok(Some(Head {
         len,
         method_len: method.len(),
@@ -131,6 +132,7 @@ fn write_headers(
     headers: &[Header],
     authority: Option<&str>,
     has_options: bool,
+    peer: Option<&Peer>,
     meta: &mut Vec<u8>,
 ) {
     let named = |name: &'static str| move |header: &&Header| header.name.eq_ignore_ascii_case(name);
@@ -147,10 +149,14 @@ fn write_headers(
     for header in headers {
         let is_dropped = is_hop_by_hop(header.name.as_bytes())
             || (has_options && is_option(header.name))
-            || (authority.is_some() && named("host")(&header));
+            || (authority.is_some() && named("host")(&header))
+            || peer.is_some_and(|peer| peer.would_forge(header.name));
         if !is_dropped {
             write(header.name, header.value);
         }
+    }
+    if let Some(peer) = peer {
+        write(Peer::HEADER, peer.address());
     }
 }
 

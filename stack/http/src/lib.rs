@@ -7,9 +7,11 @@ pub mod bearer;
 mod chunked;
 pub mod envelope;
 mod head;
+mod peer;
 mod response;
 mod session;
 
+pub use peer::Peer;
 pub use response::{Date, Refusal};
 pub use session::{Application, Phase, Request, Session, Workspace};
 

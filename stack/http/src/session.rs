@@ -1,12 +1,14 @@
 //! One connection's progress through its requests. They are taken one at a time, which keeps
 //! pipelined responses in order.
 
+use std::borrow::Cow;
+
 use crate::bearer::Authorization;
 use crate::chunked::{Body, TOO_LARGE};
 use crate::envelope::{TRAILER, trailer};
 use crate::head::{self, Framing, Head, Manner};
 use crate::response::write_head;
-use crate::{Date, Refusal};
+use crate::{Date, Peer, Refusal};
 
 /// What stands behind the gateway.
 pub trait Application {
@@ -33,14 +35,16 @@ pub struct Workspace {
     pub output: Vec<u8>,
     /// The status of each final response, and its route if it had one. The driver takes these too.
     pub answered: Vec<(Option<u32>, u16)>,
+    /// The same for the gateway's own responses, with their cause.
+    pub refused: Vec<(Option<u32>, u16, Cow<'static, str>)>,
     max_head: usize,
     scratch: Vec<u8>,
 }
 
 impl Workspace {
     pub fn new(max_head: u16) -> Self {
-        let (date, output, answered, scratch) = Default::default();
-        Self { date, output, answered, max_head: max_head.into(), scratch }
+        let (date, output, answered, refused, scratch) = Default::default();
+        Self { date, output, answered, refused, max_head: max_head.into(), scratch }
     }
 
     pub fn limit_heads(&mut self, max_head: u16) {
@@ -76,9 +80,14 @@ pub struct Session {
     route: Option<u32>,
     partial: Option<Box<Partial>>,
     is_ending: bool,
+    peer: Option<Peer>,
 }
 
 impl Session {
+    pub fn new(peer: Peer) -> Self {
+        Self { peer: Some(peer), ..Self::default() }
+    }
+
     pub fn phase(&self) -> Phase {
         self.phase
     }
@@ -124,7 +133,9 @@ impl Session {
             return Ok(2);
         }
         self.manner = Manner { is_head: input.starts_with(b"HEAD "), ..Manner::default() };
-        let Some(head) = head::parse(input, space.max_head, &mut space.scratch)? else {
+        let Some(head) =
+            head::parse(input, space.max_head, self.peer.as_ref(), &mut space.scratch)?
+        else {
             return Ok(0);
         };
         self.manner = head.manner;
@@ -191,6 +202,7 @@ impl Session {
     /// Answers a request that has been read to its end, so the connection can go on.
     pub fn refuse(&mut self, refusal: &Refusal, space: &mut Workspace) {
         refusal.write(self.manner, &space.date, &mut space.output);
+        space.refused.push((self.route, refusal.status, refusal.cause.clone()));
         self.finish(refusal.status, space);
     }
 

@@ -155,7 +155,7 @@ impl Stage<'_> {
 
     #[inline]
     fn take_call(&mut self, frame: &[u8], route: Route, header: &Header, body: &[u8]) -> Fate {
-        let slot = self.table.by_id(header.lambda);
+        let slot = self.table.by_id(header.lambda).filter(|it| self.table.slots[*it].is_on_port);
         let terms = slot.map(|slot| self.table.slots[slot].terms);
         // The receiver keeps no record of a small idempotent call. If a retry queued it again, a
         // backlog that outlasts the callers' timeout would double the load.

@@ -31,6 +31,7 @@ mod ingress;
 mod job;
 mod queues;
 mod report;
+mod rests;
 mod services;
 mod set;
 mod table;

@@ -7,6 +7,7 @@ use offpath_sched::{Scheduler, UnitPolicy};
 
 use crate::Set;
 use crate::job::{Job, Origin};
+use crate::rests::Rests;
 
 /// The requests that a tenant may have waiting, for their turn or for a service.
 pub const MAX_OPEN: usize = 1024;
@@ -36,6 +37,9 @@ pub(crate) struct Queues {
     pub tenants: Vec<Tenant>,
     policy: UnitPolicy,
     scheduler: Box<dyn Scheduler>,
+    rests: Rests,
+    /// The tenant of each turn that the scheduler gave, and that a rest has put off.
+    put_off: Vec<usize>,
     waiting: usize,
     /// When the scheduler was built, and the longest turn since.
     renewed: Nanos,
@@ -47,8 +51,8 @@ impl Default for Queues {
     fn default() -> Self {
         let policy = UnitPolicy::Dwrr;
         let scheduler = policy.build(&[], 1);
-        let (tenants, waiting, renewed, longest, spare) = Default::default();
-        Self { tenants, policy, scheduler, waiting, renewed, longest, spare }
+        let (tenants, rests, put_off, waiting, renewed, longest, spare) = Default::default();
+        Self { tenants, policy, scheduler, rests, put_off, waiting, renewed, longest, spare }
     }
 }
 
@@ -79,6 +83,8 @@ impl Queues {
         let weights = Vec::from_iter(self.tenants.iter().map(|tenant| tenant.weight));
         self.scheduler = self.policy.build(&weights, 1);
         (self.renewed, self.longest) = (now, 0);
+        self.rests.resize(weights.len());
+        self.put_off.clear();
         for (flow, tenant) in self.tenants.iter().enumerate() {
             tenant.waiting.iter().for_each(|_| self.scheduler.arrive(flow, now));
         }
@@ -136,10 +142,39 @@ impl Queues {
     }
 
     #[inline]
+    fn must_rest(&self, tenant: usize, now: Nanos) -> bool {
+        self.rests.holds(tenant, now, |other| !self.tenants[other].waiting.is_empty())
+    }
+
+    /// Gives the scheduler back the turns of the tenants whose rest is over.
+    #[cold]
+    fn end_rests(&mut self, now: Nanos) {
+        let mut put_off = std::mem::take(&mut self.put_off);
+        put_off.retain(|tenant| {
+            let must_rest = self.must_rest(*tenant, now);
+            if !must_rest {
+                self.scheduler.arrive(*tenant, now);
+            }
+            must_rest
+        });
+        self.put_off = put_off;
+    }
+
+    /// Even with requests waiting there may be none for a moment, while their tenants rest.
+    #[inline]
     pub fn pick(&mut self, now: Nanos) -> Option<Job> {
-        let flow = self.scheduler.pick(now)?;
-        self.waiting -= 1;
-        self.tenants[flow].waiting.pop_front()
+        if !self.put_off.is_empty() {
+            self.end_rests(now);
+        }
+        loop {
+            let flow = self.scheduler.pick(now)?;
+            if !self.must_rest(flow, now) {
+                self.waiting -= 1;
+                return self.tenants[flow].waiting.pop_front();
+            }
+            self.scheduler.finish(flow, now);
+            self.put_off.push(flow);
+        }
     }
 
     /// The slot of the tenant's request that has `ahead` others before it.
@@ -153,6 +188,9 @@ impl Queues {
     pub fn charge(&mut self, tenant: usize, nanos: Nanos, now: Nanos) {
         self.scheduler.charge(tenant, nanos, now);
         self.scheduler.finish(tenant, now);
+        if matches!(self.policy, UnitPolicy::Dwrr | UnitPolicy::Wlbvt) {
+            self.rests.end_turn(tenant, nanos, now, |other| self.tenants[other].weight);
+        }
         if self.policy == UnitPolicy::Wlbvt {
             self.longest = self.longest.max(nanos);
             if now - self.renewed >= WLBVT_MEMORY.max(WLBVT_TURNS * self.longest) {
@@ -231,6 +269,47 @@ mod tests {
                 let share = core.share(costs, seconds * SECOND);
                 assert!((share - fair).abs() < 0.02, "{policy:?} {costs:?} {weights:?}: {share}");
             }
+        }
+    }
+
+    /// The share of a second that a looping tenant gets beside one whose client has one request
+    /// open at a time, and takes `pause` to send the next.
+    fn looping_share(policy: UnitPolicy, weights: [u32; 2], pause: Nanos) -> f64 {
+        let (mut core, mut held, mut next) = (Core::new(policy, weights), 0, 0);
+        core.join(0);
+        while core.now < SECOND {
+            if core.now >= next {
+                let job = Job::new(0, 1, Origin::Answered, false, Vec::new());
+                core.queues.open(job, core.now);
+                next = Nanos::MAX;
+            }
+            let Some(job) = core.queues.pick(core.now) else {
+                core.now += 1000;
+                continue;
+            };
+            let cost = [8 * MILLISECOND, 2000][job.tenant];
+            core.now += cost;
+            core.queues.charge(job.tenant, cost, core.now);
+            if job.tenant == 0 {
+                held += cost;
+                core.queues.push(job, core.now);
+            } else {
+                next = core.now + pause;
+                core.queues.close(job);
+            }
+        }
+        held as f64 / core.now as f64
+    }
+
+    #[test]
+    fn a_looping_tenant_leaves_its_share_to_one_that_has_one_request_open_at_a_time() {
+        for policy in FAIR {
+            for (weights, fair) in [([1, 1], 0.5), ([1, 3], 0.25)] {
+                let share = looping_share(policy, weights, 60_000);
+                assert!((share - fair).abs() < 0.03, "{policy:?} {weights:?}: {share}");
+            }
+            let share = looping_share(policy, [1, 1], 100 * MILLISECOND);
+            assert!(share > 0.98, "{policy:?} kept the core idle for a rare caller: {share}");
         }
     }
 

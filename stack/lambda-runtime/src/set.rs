@@ -30,6 +30,8 @@ pub struct Member {
     pub id: u32,
     /// Each matches every datagram to it, which then is a request with no header.
     pub udp_ports: Vec<u16>,
+    /// If not, the port treats its ID as unknown, and it gets only what is submitted.
+    pub is_on_port: bool,
     pub is_idempotent: bool,
     /// All that it may ask.
     pub services: BTreeMap<String, SocketAddr>,
@@ -47,6 +49,7 @@ impl Member {
             tenant: "default".into(),
             id,
             udp_ports: Vec::new(),
+            is_on_port: true,
             is_idempotent: false,
             services: BTreeMap::new(),
             version: [0; 32],

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use offpath_lambda_abi::Lambda;
 use offpath_lambda_rpc::{Failure, Terms};
+use offpath_os::clock;
+use offpath_os::throttle::Throttle;
 use slab::Slab;
 
 use crate::{MAX_REQUEST, Member, Set, Versions};
@@ -21,6 +23,7 @@ pub(crate) struct Usage {
 pub(crate) struct Slot {
     pub lambda: Box<dyn Lambda>,
     pub terms: Terms,
+    pub is_on_port: bool,
     pub usage: Usage,
     /// Requests that have not ended. The slot stays for as long as there are any.
     open: usize,
@@ -37,6 +40,8 @@ pub(crate) struct Table {
     udp_ports: Vec<(u16, u32)>,
     /// Slots that no rule leads to any more.
     leaving: Vec<usize>,
+    /// By slot and failure.
+    lines: Throttle<(usize, &'static str)>,
 }
 
 #[inline]
@@ -72,7 +77,14 @@ impl Table {
         slot.open -= 1;
         match outcome {
             Ok(()) => slot.usage.successes += 1,
-            Err(failure) => *slot.usage.failures.entry(failure.name()).or_default() += 1,
+            Err(failure) => {
+                *slot.usage.failures.entry(failure.name()).or_default() += 1;
+                // These are the lambda's own answers.
+                if !matches!(failure, Failure::ToHost | Failure::Dropped | Failure::Status(_)) {
+                    let line = format_args!("lambda {}: {failure}", slot.name);
+                    self.lines.say((index, failure.name()), clock::now(), line);
+                }
+            }
         }
     }
 
@@ -109,7 +121,7 @@ impl Table {
         self.ids.clear();
         self.udp_ports.clear();
         for member in members {
-            let Member { name, tenant, is_idempotent, services, version, .. } = member;
+            let Member { name, tenant, is_on_port, is_idempotent, services, version, .. } = member;
             let account = account_of(&tenant);
             let terms = Terms { is_idempotent, max_request: MAX_REQUEST, account };
             let name = Arc::from(name);
@@ -119,10 +131,20 @@ impl Table {
                 let usage = before.map(|index| std::mem::take(&mut self.slots[index].usage));
                 let usage = usage.unwrap_or_default();
                 self.leaving.extend(before);
-                self.slots.insert(Slot { lambda, terms, usage, open: 0, name, services, version })
+                self.slots.insert(Slot {
+                    lambda,
+                    terms,
+                    is_on_port,
+                    usage,
+                    open: 0,
+                    name,
+                    services,
+                    version,
+                })
             } else {
                 let index = before.expect("checked to be running");
-                (self.slots[index].terms, self.slots[index].services) = (terms, services);
+                let slot = &mut self.slots[index];
+                (slot.terms, slot.is_on_port, slot.services) = (terms, is_on_port, services);
                 index
             };
             self.ids.push((member.id, index as u32));

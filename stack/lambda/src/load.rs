@@ -69,11 +69,20 @@ impl File {
             let code = self.code.take().map_or_else(|| loader.load(&self.wasm), Ok)?;
             Some(self.code.insert(code).instantiate(&entry.name, limits)?)
         };
+        // The port carries no token, and has no share in a route's limit.
+        let is_on_port = !plan.is_guarded(lambda.function);
+        if !is_on_port && plan.runtime.listen.is_some() {
+            let name = &lambda.name;
+            offpath_os::say!(
+                "lambda {name} has a route with tokens or a rate limit, so only the gateway and functions can call it"
+            );
+        }
         Ok(Member {
             name: lambda.name.clone(),
             tenant: tenant.clone(),
             id: lambda.id,
-            udp_ports: lambda.udp_ports.clone(),
+            udp_ports: if is_on_port { lambda.udp_ports.clone() } else { Vec::new() },
+            is_on_port,
             is_idempotent: lambda.idempotent.unwrap_or(entry.idempotent),
             services: lambda.services.clone(),
             version,

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use offpath_wire::FunctionId;
 use serde::{Deserialize, Serialize};
 
 use crate::resolve::within;
-use crate::{Gateway, Manifest, Plan, Problem, Route, Span};
+use crate::{Gateway, Manifest, Plan, Problem, Route, RoutePlan, Span};
 
 /// The `[gateway.tls]` table. Both files are PEM.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,7 +107,18 @@ impl Manifest {
     }
 }
 
+impl RoutePlan {
+    pub fn is_guarded(&self) -> bool {
+        self.tokens.is_some() || self.rate_limit.is_some()
+    }
+}
+
 impl Plan {
+    /// Whether a route to `function` has tokens or a rate limit.
+    pub fn is_guarded(&self, function: FunctionId) -> bool {
+        self.routes.iter().any(|route| route.function == function && route.is_guarded())
+    }
+
     /// The TLS key and the files of tokens, which no function may read.
     pub fn secret_files(&self) -> BTreeSet<&Path> {
         let tokens = self.routes.iter().filter_map(|route| route.tokens.as_deref());

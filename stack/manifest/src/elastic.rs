@@ -80,10 +80,6 @@ impl Function {
     }
 
     pub(crate) fn check_elastic(&self, name: &str) -> Result<(), Problem> {
-        if !self.volumes.is_empty() && self.start == Start::Process {
-            let cause = "only a container has volumes; set `start` to `cold`, `warm` or `fork`";
-            return Err(Problem::at(&["functions", name, "volumes"], cause));
-        }
         let Some(scaling) = self.scale else { return Ok(()) };
         if self.replicas != 1 {
             let cause = "give `replicas` or `scale`, not both";

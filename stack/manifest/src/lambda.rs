@@ -149,6 +149,7 @@ impl Function {
             ("command", !self.command.is_empty()),
             ("replicas", self.replicas != 1),
             ("env", !self.env.is_empty()),
+            ("pass_env", !self.pass_env.is_empty()),
             ("scale", self.scale.is_some()),
             ("start", self.start != crate::Start::Process),
             ("volumes", !self.volumes.is_empty()),

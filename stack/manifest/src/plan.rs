@@ -8,8 +8,7 @@ use offpath_wire::{FunctionId, Layout, NodeId, TenantId};
 
 use crate::{Function, Gateway, LambdaPlan, Lambdas, Network, RateLimit, WaitPolicy};
 
-/// The most processes that can attach to one pool.
-pub const MAX_INSTANCES: usize = 128;
+pub const MAX_INSTANCES: usize = Layout::INSTANCES;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -26,6 +25,8 @@ pub struct Plan {
     pub gateway: Gateway,
     pub runtime: Lambdas,
     pub tenants: Vec<TenantPlan>,
+    /// Whether there are several, which do not trust each other.
+    pub keeps_tenants_apart: bool,
     pub functions: Vec<FunctionPlan>,
     /// Those of the functions that are lambdas.
     pub lambdas: Vec<LambdaPlan>,

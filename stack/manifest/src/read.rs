@@ -15,6 +15,7 @@ const DIALECT: Dialect = Dialect {
         "directory",
         "entry",
         "env",
+        "pass_env",
         "handler",
         "host",
         "key",

@@ -39,6 +39,7 @@ impl Manifest {
             gateway: self.gateway.clone(),
             runtime: self.lambdas.clone(),
             tenants: Vec::new(),
+            keeps_tenants_apart: self.tenants.len() > 1 && !self.tenants_trust_each_other,
             functions: Vec::new(),
             lambdas: Vec::new(),
             routes: Vec::new(),

@@ -1,7 +1,7 @@
 //! What a manifest may say, and the defaults. `docs/manifest.md` explains each key.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -19,6 +19,8 @@ use crate::{
 pub struct Manifest {
     pub version: u32,
     pub nodes: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tenants_trust_each_other: bool,
     pub network: Network,
     pub gateway: Gateway,
     #[serde(skip_serializing_if = "Lambdas::is_default")]
@@ -37,6 +39,7 @@ impl Default for Manifest {
         Self {
             version: Self::VERSION,
             nodes: vec!["worker".into()],
+            tenants_trust_each_other: false,
             network: Network::default(),
             gateway: Gateway::default(),
             lambdas: Lambdas::default(),
@@ -57,6 +60,9 @@ pub struct Gateway {
     pub max_head: Bytes,
     pub client_timeout: Span,
     pub idle_timeout: Span,
+    /// Clients that are believed when they say whom they forward for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub proxies: Vec<IpAddr>,
     pub workers: Workers,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
@@ -76,6 +82,7 @@ impl Default for Gateway {
             max_head: Bytes(16 << 10),
             client_timeout: Span(Duration::from_secs(10)),
             idle_timeout: Span(Duration::from_secs(60)),
+            proxies: Vec::new(),
             workers: Workers::default(),
             tls: None,
             fstack: None,
@@ -133,7 +140,7 @@ pub struct Function {
     pub scale: Option<Scaling>,
     #[serde(default)]
     pub start: Start,
-    /// Directories that stay writable in its container.
+    /// Directories that it may write where it does not share the user's files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<PathBuf>,
     /// `MODULE.NAME` in Python, in place of `command`.
@@ -147,6 +154,9 @@ pub struct Function {
     pub directory: PathBuf,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// Variables of the supervisor's that it gets even where tenants are apart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pass_env: Vec<String>,
     /// The file of a lambda. The keys from here on are for lambdas alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lambda: Option<PathBuf>,

@@ -20,7 +20,7 @@ mod serve;
 pub use latency::{Calls, Latency};
 pub use names::Metric;
 pub use page::Page;
-pub use serve::serve;
+pub use serve::{serve, serve_those};
 
 pub fn seconds(nanos: u64) -> f64 {
     nanos as f64 / 1e9

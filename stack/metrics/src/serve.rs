@@ -11,7 +11,11 @@ const MAX_HEAD: u64 = 8 << 10;
 /// Scrapers at once. More are turned away.
 const MAX_CLIENTS: usize = 16;
 
-fn answer(mut client: &TcpStream, page: impl Fn() -> Result<String, String>) -> io::Result<()> {
+fn answer(
+    mut client: &TcpStream,
+    admits: impl Fn(&TcpStream) -> bool,
+    page: impl Fn() -> Result<String, String>,
+) -> io::Result<()> {
     client.set_read_timeout(Some(PATIENCE))?;
     client.set_write_timeout(Some(PATIENCE))?;
     let lines = BufReader::new(client.take(MAX_HEAD)).lines();
@@ -20,6 +24,7 @@ fn answer(mut client: &TcpStream, page: impl Fn() -> Result<String, String>) -> 
     let mut words = head.first().map_or("", String::as_str).split([' ', '?']);
     let (method, path) = (words.next(), words.next());
     let (status, body) = match (method, path) {
+        _ if !admits(client) => ("403 Forbidden", "this client may not read the metrics\n".into()),
         (Some("GET" | "HEAD"), Some("/metrics")) => match page() {
             Ok(page) => ("200 OK", page),
             Err(reason) => ("503 Service Unavailable", reason + "\n"),
@@ -40,6 +45,15 @@ pub fn serve(
     listener: &TcpListener,
     page: impl Fn() -> Result<String, String> + Send + Sync + 'static,
 ) {
+    serve_those(listener, |_| true, page);
+}
+
+/// The same, for the clients that `admits` picks.
+pub fn serve_those(
+    listener: &TcpListener,
+    admits: impl Fn(&TcpStream) -> bool + Copy + Send + 'static,
+    page: impl Fn() -> Result<String, String> + Send + Sync + 'static,
+) {
     let page = Arc::new(page);
     for client in listener.incoming() {
         match client {
@@ -47,7 +61,7 @@ pub fn serve(
             Ok(_) if Arc::strong_count(&page) > MAX_CLIENTS => {}
             Ok(client) => {
                 let page = page.clone();
-                let _ = thread::Builder::new().spawn(move || answer(&client, &*page));
+                let _ = thread::Builder::new().spawn(move || answer(&client, admits, &*page));
             }
             Err(_) => thread::sleep(PATIENCE / 20),
         }

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use offpath_container::View;
+use offpath_container::{View, needs};
 
 #[derive(Args)]
 pub struct Options {
-    /// An unpacked image to be the root, in place of this machine's
+    /// An unpacked image to be the root, in place of this machine's system
     #[arg(long, value_name = "DIR", value_parser = directory)]
     root: Option<PathBuf>,
     /// A directory that stays writable
@@ -46,10 +46,10 @@ impl Options {
     /// Returns the exit code, as a shell would give it.
     pub fn run(self) -> Result<i32> {
         let Self { root: image, volume: volumes, device: devices, hold, enter, words } = self;
-        let mut view = View { image, volumes, devices, needed: Vec::new() };
+        let mut view = View { image, volumes, devices, ..View::default() };
         if view.image.is_none() {
-            view.needed.push(std::env::current_dir()?);
-            view.needed.extend(words.iter().flat_map(std::path::absolute));
+            view.needed =
+                needs::of(&words, &std::env::current_dir()?, |name| std::env::var_os(name));
         }
         let status = match (hold, enter) {
             (Some(folder), _) => {

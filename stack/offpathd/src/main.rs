@@ -4,7 +4,6 @@
 mod contain;
 mod part;
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -16,7 +15,7 @@ use offpath_control::lifeline::{Boot, Lifeline};
 use offpath_manifest::inventory::Inventory;
 use offpath_manifest::{Diagnostic, Gateway, Manifest};
 use offpath_supervisor::desk::{self, Refusal};
-use offpath_supervisor::{default_state_directory, exporter, sandbox};
+use offpath_supervisor::{Places, default_state_directory, exporter, sandbox, sweeper};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -67,14 +66,9 @@ enum Command {
     #[command(hide = true)]
     Gateway(Child),
     #[command(hide = true)]
-    Confine {
-        #[arg(long)]
-        parent: Option<i32>,
-        #[arg(long)]
-        bar: Vec<PathBuf>,
-        #[arg(last = true)]
-        words: Vec<OsString>,
-    },
+    Confine(sandbox::Confinement),
+    #[command(hide = true)]
+    Sweep { mark: u64, group: Option<PathBuf> },
 }
 
 #[derive(Args)]
@@ -131,7 +125,8 @@ fn run(command: Command) -> Result<()> {
                 Ok(read()?.0)
             };
             let ((app, site), state) = (read()?, default_state_directory());
-            offpath_supervisor::up(&app, &read_again, site.as_ref(), &metrics, &state)
+            let places = Places { manifest_file: &manifest, state_directory: &state };
+            offpath_supervisor::up(&app, &read_again, site.as_ref(), &metrics, places)
         }
         Command::Check { file } if Inventory::is_one(&file) => {
             print(json(&Inventory::load(&file)?))
@@ -154,15 +149,14 @@ fn run(command: Command) -> Result<()> {
             Ok(io::stdout().write_all(desk::metrics(&default_state_directory())?.as_bytes())?)
         }
         Command::Probe => print(json(&offpath_supervisor::probe())),
-        Command::Isolation => print(json(&sandbox::confine()?)),
+        Command::Isolation => print(json(&sandbox::try_isolation()?)),
         Command::Contain(options) => std::process::exit(options.run()?),
         Command::Keep => match offpath_container::keep()? {},
         Command::Agent(child) => child.run("agent", offpath_agent::run),
         Command::Engine(child) => child.run("engine", offpath_engine::run),
         Command::Gateway(child) => child.run("gateway", offpath_gateway::run),
-        Command::Confine { parent, bar, words } => {
-            match sandbox::exec_confined(&words, &bar, parent)? {}
-        }
+        Command::Confine(confinement) => match confinement.exec()? {},
+        Command::Sweep { mark, group } => sweeper::run(mark, group.as_deref()),
     }
 }
 

@@ -71,7 +71,8 @@ fn read_key(file: &Path) -> Result<ClusterKey> {
 impl Options {
     pub fn read(self) -> Result<Part> {
         if let Some(file) = self.site {
-            let site = open(&file).and_then(Site::read).map_err(refusal("site", &file))?;
+            let mut site = open(&file).and_then(Site::read).map_err(refusal("site", &file))?;
+            site.key_file = (!is_stdin(&file)).then(|| std::path::absolute(&file)).transpose()?;
             return Ok(Part::Sited { site, file });
         }
         let (Some(inventory), Some(name), Some(key)) =

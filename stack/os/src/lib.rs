@@ -27,11 +27,13 @@ pub mod bpf;
 pub mod clock;
 pub mod fork;
 pub mod inheritance;
+pub mod mounts;
 pub mod pace;
 pub mod poll;
 pub mod shm;
 pub mod socket;
 pub mod tcp;
+pub mod throttle;
 
 /// Tells the user something on standard error. All of an app's processes share that, so the line is
 /// one write, and if it cannot be written the process lives on.

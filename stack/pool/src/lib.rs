@@ -25,6 +25,7 @@
 
 mod buffer;
 mod dma;
+mod lease;
 mod state;
 
 use std::io;
@@ -35,6 +36,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 pub use buffer::{Buffer, Holder};
 pub use dma::Dma;
+pub use lease::Lease;
 use offpath_os::shm::{self, Mapping};
 use offpath_wire::{BufferRef, InstanceId, Layout};
 use state::Word;

@@ -81,8 +81,8 @@ impl Supervisor<'_> {
         if !connection.peer_user().is_ok_and(|user| allowed.contains(&user)) {
             return Err(Refusal("the app belongs to another user".into()));
         }
-        let is_operator = |pid| pid as u32 == std::process::id() || sandbox::is_unconfined(pid);
-        if !connection.peer_process().is_ok_and(is_operator) {
+        let is_operator = |pid| pid == std::process::id() || sandbox::is_unconfined(pid);
+        if !connection.peer_process().is_ok_and(|pid| is_operator(pid as u32)) {
             return Err(Refusal("a function may not inspect or change its app".into()));
         }
         let request = connection.set_timeout(DESK_PATIENCE).and_then(|()| connection.recv());
@@ -112,6 +112,9 @@ impl Supervisor<'_> {
             return Err(Refusal(format!("no tenant {name:?}; the app has {}", known.join(", "))));
         };
         plan.weight = weight;
+        if let Some(Err(error)) = self.cpu_shares.map(|it| it.weigh(&self.plan)) {
+            offpath_os::say!("cannot change the shares of CPU time: {error}");
+        }
         self.processes.iter_mut().for_each(|process| process.weigh(Weight { tenant, weight }));
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use anyhow::Result;
 
-use crate::{desk, roster};
+use crate::{desk, roster, scraper};
 
 pub struct Options {
     pub listen: String,
@@ -21,12 +21,14 @@ pub(crate) struct Exporter {
 }
 
 impl Exporter {
-    pub fn start(options: &Options, state_directory: &Path) -> Result<Self> {
+    /// With `is_private`, functions are refused.
+    pub fn start(options: &Options, state_directory: &Path, is_private: bool) -> Result<Self> {
         let (address, listener) =
             roster::listen_on_tcp(&options.listen, "choose another with OFFPATH_METRICS")?;
         let (listener, state_directory) = (listener.into(), state_directory.to_owned());
         let page = move || desk::metrics(&state_directory).map_err(|error| format!("{error:#}"));
-        thread::spawn(move || offpath_metrics::serve(&listener, page));
+        let admits = move |client: &_| !is_private || scraper::is_no_function(client);
+        thread::spawn(move || offpath_metrics::serve_those(&listener, admits, page));
         // An app is worth more than its place on a dashboard.
         let announcement = options.announce.as_ref().and_then(|(file, app)| {
             let group = serde_json::json!([{ "targets": [address], "labels": { "app": app } }]);

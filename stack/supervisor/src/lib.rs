@@ -5,6 +5,7 @@
 //! it, and all that it leaves on disk is a lock that the kernel releases.
 #![forbid(unsafe_code)]
 
+mod cpu_shares;
 pub mod desk;
 mod drain;
 pub mod exporter;
@@ -13,16 +14,22 @@ mod lambdas;
 mod master;
 mod metrics;
 mod orchestrator;
+mod output;
 mod preflight;
 mod process;
+mod procfs;
+mod program;
 mod rdma;
 mod reload;
 mod roster;
 pub mod sandbox;
 mod scaling;
+mod scraper;
 mod site;
 mod state;
 pub mod status;
+pub mod sweeper;
+mod watchdog;
 
 use std::fs::File;
 use std::io::Read;
@@ -31,6 +38,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use cpu_shares::CpuShares;
 use exporter::Exporter;
 use master::Master;
 use offpath_control::lifeline::Order;
@@ -38,8 +46,10 @@ use offpath_manifest::{Manifest, Plan};
 use offpath_os::poll::{Events, Interest, Poller, Token};
 use offpath_os::socket::Listener;
 use orchestrator::Orchestrator;
+use output::Output;
 pub use preflight::probe;
 use process::{Process, Role};
+use program::Bounds;
 pub use reload::Reader;
 use reload::Reloads;
 use roster::Roster;
@@ -48,6 +58,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 pub use site::Site;
 use state::StateDirectory;
 pub use state::default_state_directory;
+use sweeper::Sweeper;
+use watchdog::Watchdog;
 
 /// Classes of poller tokens.
 const SIGNAL: u32 = 0;
@@ -72,6 +84,8 @@ struct Supervisor<'a> {
     plan: Plan,
     processes: Vec<Process>,
     orchestrator: Orchestrator,
+    watchdog: Watchdog,
+    cpu_shares: Option<&'a CpuShares>,
     /// `None` if this machine runs no gateway.
     master: Option<Master>,
     reloads: Reloads<'a>,
@@ -89,6 +103,13 @@ struct Supervisor<'a> {
     serial: u64,
 }
 
+#[derive(Clone, Copy)]
+pub struct Places<'a> {
+    /// Where the manifest was read, and will be again.
+    pub manifest_file: &'a Path,
+    pub state_directory: &'a Path,
+}
+
 /// Serves `manifest`, or with a checked `site` a part of it, until SIGINT or SIGTERM. SIGHUP reloads
 /// what `read_again` gives.
 pub fn up(
@@ -96,8 +117,9 @@ pub fn up(
     read_again: Reader,
     site: Option<&Site>,
     metrics: &exporter::Options,
-    state_directory: &Path,
+    places: Places,
 ) -> Result<()> {
+    let state_directory = places.state_directory;
     offpath_os::hide_memory()?;
     for resource in [Resource::Nofile, Resource::Memlock] {
         let limit = getrlimit(resource);
@@ -111,18 +133,26 @@ pub fn up(
     let state = StateDirectory::lock(state_directory)?;
     let plan = manifest.plan()?;
     preflight::check(&plan, site)?;
-    let Roster { mut processes, elastic, url } = roster::draw_up(manifest, &plan, site)?;
+    // Dropped in the other order, so that nobody is left to print.
+    let mut output = Output::capture()?;
+    let cpu_shares = plan.keeps_tenants_apart.then(|| CpuShares::open(&plan)).flatten();
+    let sweeper = Sweeper::start(cpu_shares.as_ref().map(|it| &*it.folder))?;
+    let bounds = Bounds { places, mark: sweeper.mark, cpu_shares: cpu_shares.as_ref() };
+    let Roster { mut processes, elastic, url } =
+        roster::draw_up(manifest, &plan, site, bounds, &mut output)?;
     let orchestrator = Orchestrator::new(&plan, elastic, state_directory)?;
     let master = Master::start(&plan, &mut processes)?;
     let status = state.listen()?;
     poller.add(&status, Token::new(STATUS, 0), Interest::Input)?;
-    let exporter = Exporter::start(metrics, state_directory)?;
+    let exporter = Exporter::start(metrics, state_directory, plan.keeps_tenants_apart)?;
     let mut supervisor = Supervisor {
         metrics_url: exporter.url.clone(),
         side: if site.is_some_and(Site::is_dpu) { "dpu" } else { "host" },
         plan,
         processes,
         orchestrator,
+        watchdog: Watchdog::default(),
+        cpu_shares: cpu_shares.as_ref(),
         master,
         reloads: Reloads::new(manifest, read_again),
         url,
@@ -162,14 +192,21 @@ impl Supervisor<'_> {
         self.longest_deadline().max(if self.is_part { PART_START_LIMIT } else { START_LIMIT })
     }
 
-    /// Notices what has died, and starts what is due.
+    /// Notices what has died or hangs, and starts what is due.
     fn tend(&mut self) {
+        let mut hung = Vec::new();
         for (index, process) in self.processes.iter_mut().enumerate() {
             process.tend(&self.poller, Token::new(PROCESS, index));
             for (function, notice) in process.notices.drain(..) {
                 self.orchestrator.hear(function, notice);
             }
+            hung.append(&mut process.hung);
         }
+        hung.sort_by_key(|(function, replica, _)| (*function, *replica));
+        hung.dedup();
+        hung.into_iter()
+            .for_each(|(function, replica, hang)| self.replace_hung(function, replica, hang));
+        self.watch();
         let patience = self.start_limit();
         self.orchestrator.tend(&self.poller, patience);
     }
@@ -182,7 +219,10 @@ impl Supervisor<'_> {
             let timeout = if self.started {
                 self.master.iter_mut().for_each(|it| it.tend(&self.plan, &mut self.processes));
                 let round = self.master.as_ref().and_then(Master::next_round);
-                let round = round.into_iter().chain(self.orchestrator.next_due());
+                let round = round
+                    .into_iter()
+                    .chain(self.orchestrator.next_due())
+                    .chain([self.watchdog.next_round]);
                 let next = self.processes.iter().filter_map(Process::starts_at).chain(round).min();
                 next.map(|next| next.saturating_duration_since(Instant::now()))
             } else {

@@ -3,15 +3,7 @@
 use offpath_control::lifeline::Order;
 use offpath_metrics::{Metric, Page};
 
-use crate::Supervisor;
-
-/// In user and kernel mode.
-fn cpu_seconds(pid: u32) -> Option<f64> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-    let ticks: u64 = times.map(str::parse::<u64>).sum::<Result<_, _>>().ok()?;
-    Some(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
-}
+use crate::{Supervisor, procfs};
 
 impl Supervisor<'_> {
     /// What a daemon that is stopped or starting would have said is left out.
@@ -45,8 +37,8 @@ impl Supervisor<'_> {
                 [("node", &*it.node), ("process", &it.name), ("role", &role), ("side", self.side)];
             page.add(Metric::ProcessUp, &labels, u8::from(it.pid.is_some()));
             page.add(Metric::Restarts, &labels, it.restarts);
-            if let Some(seconds) = it.pid.and_then(cpu_seconds) {
-                page.add(Metric::ProcessCpu, &labels, seconds);
+            if let Some(stat) = it.pid.and_then(procfs::stat) {
+                page.add(Metric::ProcessCpu, &labels, stat.cpu_seconds);
             }
         }
         page.to_string()

@@ -1,6 +1,7 @@
 //! Finds what this machine lacks before anything starts, so that it is said once and clearly.
 
 use std::io;
+use std::process::Stdio;
 
 use offpath_channel::{ChannelKind, comch};
 use offpath_doca::Exporter;
@@ -8,8 +9,9 @@ use offpath_manifest::{FabricKind, Network, Plan};
 use offpath_wire::NodeId;
 use serde::Serialize;
 
-use crate::Site;
 use crate::process::Role;
+use crate::sandbox::Isolation;
+use crate::{Site, roster};
 
 pub(crate) fn check(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
     for node in 0..plan.nodes.len() as NodeId {
@@ -23,10 +25,28 @@ pub(crate) fn check(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
             offpath_fabric::check(&network, &pools, plan.nodes.len(), plan.largest_payload())?;
         }
     }
+    let is_here = |node| site.is_none_or(|site| site.runs(plan, Role::Function, node));
+    if plan.keeps_tenants_apart
+        && plan.functions.iter().any(|it| it.spec.lambda.is_none() && is_here(it.node))
+    {
+        check_isolation()?;
+    }
     if site.is_none_or(|site| !site.is_split() && site.hosted_node().is_some()) {
         plan.network.channel.pair()?;
     }
     site.filter(|site| site.is_split()).map_or(Ok(()), |site| check_bluefield(plan, site))
+}
+
+fn check_isolation() -> io::Result<()> {
+    let mut command = roster::own_executable("").map_err(io::Error::other)?;
+    let answer = command.arg("isolation").stderr(Stdio::inherit()).output()?;
+    let Some(obstacle) = serde_json::from_slice::<Isolation>(&answer.stdout)?.obstacle else {
+        return Ok(());
+    };
+    Err(io::Error::other(format!(
+        "this machine cannot keep tenants apart: {obstacle}; if they need not be, put \
+         `tenants_trust_each_other = true` at the top of the manifest"
+    )))
 }
 
 /// What a host or its DPU needs of DOCA, apart from the fabric.

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use offpath_control::duty::{Load, WorkerId};
-use offpath_control::elastic::Notice;
-use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline, Order, Report, Weight};
+use offpath_control::elastic::{Notice, REPLICA_VARIABLE, ReplicaId};
+use offpath_control::lifeline::{Boot, Census, Hang, Keepsake, Lifeline, Order, Report, Weight};
 use offpath_manifest::Manifest;
 use offpath_os::poll::{Interest, Poller, Token};
 use offpath_os::socket::Connection;
@@ -36,6 +38,13 @@ pub enum Role {
     Lambdas,
 }
 
+impl Role {
+    /// How messages name a process.
+    pub(crate) fn label(self, name: &str) -> String {
+        format!("{}{name}", if self == Self::Function { "function " } else { "" })
+    }
+}
+
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
@@ -53,6 +62,12 @@ struct Life {
     pidfd: OwnedFd,
     lifeline: Option<Connection>,
     born: Instant,
+    /// What a function's instances know this life by.
+    replica: ReplicaId,
+    /// Calls of [`Process::probe`] since a daemon last answered one. `None` until it first has,
+    /// since its start may wait for other machines.
+    silent_for: Option<u32>,
+    owes_answer: bool,
 }
 
 enum State {
@@ -76,14 +91,14 @@ pub(crate) struct Process {
     pub owes_load: bool,
     /// What an agent has passed on for the orchestrator.
     pub notices: Vec<(FunctionId, Notice)>,
+    pub hung: Vec<(FunctionId, ReplicaId, Hang)>,
     command: Command,
     state: State,
 }
 
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let prefix = if self.role == Role::Function { "function " } else { "" };
-        write!(f, "{prefix}{}", self.name)
+        f.write_str(&self.role.label(&self.name))
     }
 }
 
@@ -107,8 +122,21 @@ impl Process {
             Role::Agent | Role::Engine | Role::Lambdas => State::StartsAt(Instant::now()),
             Role::Function | Role::Container | Role::Gateway => State::Held,
         };
-        let (restarts, failures, load, owes_load, notices) = Default::default();
-        Self { name, role, node, job, restarts, failures, load, owes_load, notices, command, state }
+        let (restarts, failures, load, owes_load, notices, hung) = Default::default();
+        Self {
+            name,
+            role,
+            node,
+            job,
+            restarts,
+            failures,
+            load,
+            owes_load,
+            notices,
+            hung,
+            command,
+            state,
+        }
     }
 
     /// Which of the gateway's workers it is, if it is one.
@@ -132,6 +160,21 @@ impl Process {
         self.life().map(|life| life.child.id())
     }
 
+    pub fn replica(&self) -> Option<ReplicaId> {
+        self.life().map(|life| life.replica)
+    }
+
+    /// Asks a daemon for a sign of life. Returns for how many such calls it has given none.
+    pub fn probe(&mut self) -> Option<u32> {
+        let State::Alive(life) = &mut self.state else { return None };
+        // One that is stopped must not find its lifeline full of these.
+        if !life.owes_answer {
+            life.owes_answer = life.lifeline.as_ref()?.try_send(&Order::Probe, &[]).is_ok();
+        }
+        life.silent_for = life.silent_for.map(|calls| calls + 1);
+        life.silent_for
+    }
+
     pub fn starts_at(&self) -> Option<Instant> {
         if let State::StartsAt(when) = self.state { Some(when) } else { None }
     }
@@ -153,7 +196,7 @@ impl Process {
         while self.read_report().is_some() {}
         if has_ended && let Some((status, age)) = self.bury() {
             if status.success() && self.role == Role::Function {
-                return;
+                return offpath_os::say!("{self} has finished ({status}), and stays down");
             }
             offpath_os::say!("{self} ended ({status}); restarting it");
             self.schedule_restart(age);
@@ -175,6 +218,9 @@ impl Process {
     }
 
     fn spawn(&mut self, poller: &Poller, token: Token) -> io::Result<Life> {
+        static LAST_REPLICA: AtomicU32 = AtomicU32::new(0);
+        let replica = LAST_REPLICA.fetch_add(1, Relaxed) % (ReplicaId::MAX - 1) + 1;
+        self.command.env(REPLICA_VARIABLE, replica.to_string());
         let mut lifeline = None;
         if let Job::Daemon { .. } = self.job {
             let (ours, theirs) = Connection::pair()?;
@@ -195,7 +241,15 @@ impl Process {
             Ok(pidfd)
         })();
         match watched {
-            Ok(pidfd) => Ok(Life { child, pidfd, lifeline, born: Instant::now() }),
+            Ok(pidfd) => Ok(Life {
+                child,
+                pidfd,
+                lifeline,
+                born: Instant::now(),
+                replica,
+                silent_for: None,
+                owes_answer: false,
+            }),
             Err(error) => child.kill().and_then(|()| child.wait()).and(Err(error)),
         }
     }
@@ -235,6 +289,12 @@ impl Process {
             }
             Report::Load(load) => (self.load, self.owes_load) = (Some(*load), false),
             Report::Notice(function, notice) => self.notices.push((*function, *notice)),
+            Report::Hung(function, replica, hang) => self.hung.push((*function, *replica, *hang)),
+            Report::Alive => {
+                if let State::Alive(life) = &mut self.state {
+                    (life.silent_for, life.owes_answer) = (Some(0), false);
+                }
+            }
             Report::Reloaded(..) => {}
         }
         Some(report)

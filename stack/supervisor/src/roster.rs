@@ -1,27 +1,27 @@
 //! From a plan to the processes that make it up, and the sockets that they will listen on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, Result};
 use offpath_control::ClusterKey;
-use offpath_control::attach::{AGENT_VARIABLE, TOKEN_VARIABLE};
 use offpath_control::duty::{SHARED_BYTES, WorkerId};
-use offpath_control::elastic::{INIT_VARIABLE, REPLICA_VARIABLE};
 use offpath_control::lifeline::{Addresses, Boot, Keepsake, Secrets};
-use offpath_manifest::{FabricKind, FunctionPlan, Manifest, Plan, Start, find_program};
+use offpath_manifest::{FabricKind, Manifest, Plan};
 use offpath_os::socket::Listener;
 use offpath_wire::{FunctionId, NodeId};
 
+use crate::output::Output;
 use crate::process::{Job, Process, Role};
-use crate::{Site, lambdas, rdma};
+use crate::program::{Bounds, Program, Surroundings};
+use crate::{Site, lambdas};
 
 /// A predecessor's gateway holds the port for a moment after that supervisor is killed.
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
@@ -58,7 +58,7 @@ fn offpathd(subcommand: &str, wrapper: &str) -> Result<Command> {
     Ok(command)
 }
 
-fn own_executable(wrapper: &str) -> Result<Command> {
+pub(crate) fn own_executable(wrapper: &str) -> Result<Command> {
     let mut wrapper = wrapper.split_whitespace();
     // This very executable, even if a rebuild has replaced its file since.
     let mut command = Command::new(wrapper.clone().next().unwrap_or("/proc/self/exe"));
@@ -124,7 +124,7 @@ pub(crate) struct Roster {
     /// Daemons first.
     pub processes: Vec<Process>,
     /// The functions that are left to the orchestrator.
-    pub elastic: Vec<(FunctionId, Command)>,
+    pub elastic: Vec<(FunctionId, Program)>,
     /// The gateway's.
     pub url: Option<String>,
 }
@@ -133,7 +133,13 @@ pub(crate) fn replica_name(function: &str, number: u32, most: u32) -> String {
     if most == 1 { function.into() } else { format!("{function}.{number}") }
 }
 
-pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan, site: Option<&Site>) -> Result<Roster> {
+pub(crate) fn draw_up(
+    manifest: &Manifest,
+    plan: &Plan,
+    site: Option<&Site>,
+    bounds: Bounds,
+    output: &mut Output,
+) -> Result<Roster> {
     let runs = |role, node: NodeId| site.is_none_or(|site| site.runs(plan, role, node));
     let (mut daemons, mut addresses, mut url) = (Vec::new(), Vec::new(), None);
     let mut secrets = Secrets::default();
@@ -195,20 +201,20 @@ pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan, site: Option<&Site>) -> 
         };
         processes.push(Process::new(name, role, node, Job::Daemon { boot, kept }, command));
     }
-    let mut barred = plan.secret_files();
-    barred.extend(site.and_then(|site| site.key_file.as_deref()));
-    barred.extend(boot.windows.values().map(PathBuf::as_path));
+    let mut secrets = plan.secret_files();
+    secrets.extend(site.and_then(|site| site.key_file.as_deref()));
+    secrets.extend(boot.windows.values().map(PathBuf::as_path));
+    let surroundings = Surroundings { plan, boot: &boot, secrets, bounds };
     let mut elastic = Vec::new();
     let programs = (0..).zip(&plan.functions).filter(|(_, it)| it.spec.lambda.is_none());
     for (id, function) in programs.filter(|it| runs(Role::Function, it.1.node)) {
-        let command = || function_command(id, plan, &boot, &barred);
         if function.spec.is_elastic() {
-            elastic.push((id, command()?));
+            elastic.push((id, surroundings.program(id, &function.name, output)?));
             continue;
         }
         for replica in 1..=function.spec.replicas {
             let name = replica_name(&function.name, replica, function.spec.replicas);
-            let command = command()?;
+            let command = surroundings.program(id, &name, output)?.command;
             processes.push(Process::new(
                 name,
                 Role::Function,
@@ -218,6 +224,7 @@ pub(crate) fn draw_up(manifest: &Manifest, plan: &Plan, site: Option<&Site>) -> 
             ));
         }
     }
+    output.relay()?;
     Ok(Roster { processes, elastic, url })
 }
 
@@ -250,38 +257,4 @@ pub(crate) fn another_worker(
     let job = Job::Daemon { boot: Box::new(Boot { node, worker, ..(**boot).clone() }), kept };
     let command = offpathd(&role.to_string(), &env::var(WRAPPER_VARIABLE).unwrap_or_default())?;
     Ok(Process::new(Plan::numbered(&role.to_string(), worker), role, node, job, command))
-}
-
-fn function_command(
-    id: FunctionId,
-    plan: &Plan,
-    boot: &Boot<Manifest>,
-    barred: &BTreeSet<&Path>,
-) -> Result<Command> {
-    let FunctionPlan { name, tenant, node, spec, .. } = &plan.functions[usize::from(id)];
-    let program = find_program(spec).with_context(|| format!("function {name} has no program"))?;
-    let mut command = match spec.start {
-        Start::Process => offpathd("confine", "")?,
-        // Its parent is the container's keeper, which sees to its end.
-        _ => {
-            let mut command = own_executable("")?;
-            command.arg("confine");
-            command
-        }
-    };
-    for file in barred.iter().map(PathBuf::from).chain(rdma::barred(plan, *tenant)) {
-        command.arg("--bar").arg(file);
-    }
-    command.arg("--").arg(program).args(&spec.command[1..]).current_dir(&spec.directory);
-    // Through the wrapper's arguments they would be public, and in its environment they could load
-    // code into it before it is confined.
-    command.envs(spec.env.iter().map(|(key, value)| (crate::sandbox::deferred(key), value)));
-    if let Some(folder) = env::current_exe()?.parent() {
-        command.env("OFFPATH_BIN_DIR", folder);
-    }
-    command.env(AGENT_VARIABLE, &boot.addresses[usize::from(*node)].agent);
-    command.env(TOKEN_VARIABLE, boot.key.token(*node, *tenant, id).to_string());
-    command.env_remove(INIT_VARIABLE).env_remove(REPLICA_VARIABLE);
-    rdma::equip(&mut command, spec)?;
-    Ok(command)
 }

@@ -122,7 +122,7 @@ impl Supervisor<'_> {
         self.summarise(&censuses)
     }
 
-    pub(crate) fn summarise(&self, censuses: &[Option<Census>]) -> Status {
+    pub(crate) fn process_list(&self) -> Vec<ProcessStatus> {
         let process = |process: &Process| ProcessStatus {
             name: process.name.clone(),
             role: process.role,
@@ -130,6 +130,10 @@ impl Supervisor<'_> {
             pid: process.pid(),
             restarts: process.restarts,
         };
+        self.processes.iter().map(process).chain(self.orchestrator.processes(&self.plan)).collect()
+    }
+
+    pub(crate) fn summarise(&self, censuses: &[Option<Census>]) -> Status {
         let mut pools = Vec::new();
         for node in 0..self.plan.nodes.len() as NodeId {
             if self.processes.iter().any(|process| process.node == node) {
@@ -150,15 +154,11 @@ impl Supervisor<'_> {
             url: self.url.clone(),
             metrics: self.metrics_url.clone(),
             ready: self.started
+                && !self.watchdog.has_stopped_ones()
                 && self.missing(censuses).is_empty()
                 && self.orchestrator.missing().is_none(),
             elastic: self.orchestrator.functions(),
-            processes: self
-                .processes
-                .iter()
-                .map(process)
-                .chain(self.orchestrator.processes(&self.plan))
-                .collect(),
+            processes: self.process_list(),
             pools,
             weights: self.plan.tenants.iter().map(|it| (it.name.clone(), it.weight)).collect(),
         }

@@ -15,7 +15,8 @@ pub struct BufferRef {
     pub generation: u16,
 }
 
-/// A pool is one line of header, an ownership word for each buffer, then the buffers.
+/// A pool is one line of header, a line for each instance's lease, an ownership word for each
+/// buffer, then the buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub buffers: u32,
@@ -23,7 +24,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub const HEADER_WORDS: usize = 8;
+    /// The most processes that can attach to one pool.
+    pub const INSTANCES: usize = 128;
+    pub const LINE_WORDS: usize = LINE as usize / 8;
+    pub const HEADER_WORDS: usize = (1 + Self::INSTANCES) * Self::LINE_WORDS;
 
     fn first_buffer(self) -> u64 {
         ((Self::HEADER_WORDS as u64 + u64::from(self.buffers)) * 8).next_multiple_of(PAGE)

@@ -7,14 +7,16 @@ mod calls;
 mod descriptor;
 mod header;
 mod layout;
+mod liveness;
 
 pub use calls::{CallId, Calls, MAX_CALLS, slot_of};
 pub use descriptor::{Descriptor, MAX_TTL, Ttl};
 pub use header::{Address, Grant, Header};
 pub use layout::{BufferRef, Layout, MAX_BUFFER_SIZE, MAX_BUFFERS};
+pub use liveness::Liveness;
 
 /// Checked when a channel opens, and carried by every [`Header`].
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 
 pub type TenantId = u16;
 pub type FunctionId = u16;
@@ -142,14 +144,19 @@ pub enum Kind {
     Leave = 15,
     /// Engine to instance: send this back once you are idle. Engine to agent: replica `id` is.
     Retire = 16,
+    /// To an instance at which a call has expired. It answers with `Alive`.
+    Probe = 17,
+    Alive = 18,
+    /// Engine to agent: instance `id` of tenant `peer` has left a probe unanswered for `len` seconds.
+    Silent = 19,
 }
 
 impl Kind {
     fn decode(code: u8) -> Result<Self, Malformed> {
         use Kind::*;
-        const ALL: [Kind; 16] = [
+        const ALL: [Kind; 19] = [
             Request, Message, Reply, Done, Credit, Want, Post, Release, Audit, Lock, Locked,
-            Copied, Scale, Join, Leave, Retire,
+            Copied, Scale, Join, Leave, Retire, Probe, Alive, Silent,
         ];
         ALL.get(usize::from(code).wrapping_sub(1)).copied().ok_or(Malformed::Kind(code))
     }

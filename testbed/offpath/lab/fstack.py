@@ -161,7 +161,7 @@ class Rig(ExitStack):
         super().__init__()
         self.target, self.obstacle = target, _obstacle(target)
         #: By URL.
-        self._pollers: dict[str, int] = {}
+        self._pollers: dict[str, list[int]] = {}
 
     def __enter__(self) -> "Rig":
         if not self.obstacle:
@@ -173,8 +173,9 @@ class Rig(ExitStack):
 
     def turn(self, service: Service) -> Service:
         """Pauses every process on F-Stack but that of `service`, which need have none."""
-        for url, pid in self._pollers.items():
-            _signal(pid, signal.SIGCONT if url == service.url else signal.SIGSTOP)
+        for url, pids in self._pollers.items():
+            for pid in pids:
+                _signal(pid, signal.SIGCONT if url == service.url else signal.SIGSTOP)
         return service
 
     def deploy_behind(self, name: str, manifest: Manifest) -> Service:
@@ -188,7 +189,8 @@ class Rig(ExitStack):
         tap, config = self._new_tap(name)
         gateway = {**manifest.get("gateway", {}), "fstack": {"config": config}}
         service = self._deploy(name, {**manifest, "gateway": gateway}, tap.address)
-        return self._connect(tap, service, service.pids["gateway"][0])
+        # A supervisor that ran on would replace its paused gateway.
+        return self._connect(tap, service, [*service.pids["gateway"], *service.pids["supervisor"]])
 
     def behind_nginx(self, name: str, service: Service) -> Service:
         """F-Stack's nginx, with both its sides on F-Stack. `service` must listen on 0.0.0.0."""
@@ -199,7 +201,7 @@ class Rig(ExitStack):
         pid = self.target.start(name, ["stdbuf", "--output=L", *command])
         self.target.await_output(name, r"(Successed to register) dpdk interface")
         proxy = Service(f"http://{tap.address}", {"proxy": [pid]})
-        return service.behind(self._connect(tap, proxy, pid))
+        return service.behind(self._connect(tap, proxy, [pid]))
 
     def _deploy(self, name: str, manifest: Manifest, listen: str) -> Service:
         assert isinstance(self.target, Local)
@@ -211,9 +213,10 @@ class Rig(ExitStack):
         self.callback(tap.clean_up)
         return tap, self.target.write(f"{name}.ini", tap.config())
 
-    def _connect(self, tap: Tap, service: Service, poller: int) -> Service:
-        self._pollers[service.url] = poller
+    def _connect(self, tap: Tap, service: Service, pollers: list[int]) -> Service:
+        self._pollers[service.url] = pollers
         # A stopped process would not hear that it is to end.
-        self.callback(_signal, poller, signal.SIGCONT)
+        for pid in pollers:
+            self.callback(_signal, pid, signal.SIGCONT)
         tap.plug()
         return service

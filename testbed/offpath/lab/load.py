@@ -90,6 +90,8 @@ def app(tenants: Mapping[str, Tenant], **network: str) -> Manifest:
         functions[f"{tenant}-server"] = {"tenant": tenant, "node": "worker2", "command": server}
     return {
         "nodes": ["worker1", "worker2"],
+        # They compete for the link alone, with no weights on their CPU time.
+        "tenants_trust_each_other": True,
         "network": network,
         "tenants": {name: tenant.settings() for name, tenant in tenants.items()},
         "functions": functions,

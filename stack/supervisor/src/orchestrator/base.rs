@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::process::Command;
 use std::time::Instant;
 
 use offpath_container::Bundle;
@@ -11,6 +10,7 @@ use offpath_os::poll::{Interest, Poller};
 use offpath_os::socket::{Connection, Received};
 
 use super::launch::{Launched, TOKEN};
+use crate::program::Program;
 
 pub(super) struct Base {
     pub launched: Launched,
@@ -21,7 +21,7 @@ pub(super) struct Base {
 
 impl Base {
     /// `init` is the program that is to become INIT, if there is one.
-    pub fn start(bundle: &Bundle, init: Option<&Command>, poller: &Poller) -> io::Result<Self> {
+    pub fn start(bundle: &Bundle, init: Option<&Program>, poller: &Poller) -> io::Result<Self> {
         let (ours, theirs) = Connection::pair()?;
         let launched = Launched::cold(bundle, init.map(|it| (it, theirs.as_fd())), poller);
         let init = init.map(|_| ours);

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use offpath_container::Bundle;
@@ -20,6 +20,7 @@ use super::launch::Launched;
 use super::replica::{Body, CLEARING, Phase, Replica};
 use crate::ATTACH_HINT;
 use crate::process::pause_after;
+use crate::program::Program;
 
 /// A place for one process at a time.
 pub(super) struct Slot<T> {
@@ -47,7 +48,7 @@ impl<T> Slot<T> {
 
 pub(super) struct Fleet {
     pub function: FunctionPlan,
-    command: Command,
+    program: Program,
     /// `None` if its replicas are plain processes.
     bundle: Option<Bundle>,
     /// `None` unless they are warm or forked.
@@ -66,13 +67,13 @@ pub(super) struct Fleet {
 }
 
 impl Fleet {
-    pub fn new(function: &FunctionPlan, mut command: Command, bundle: Option<Bundle>) -> Self {
+    pub fn new(function: &FunctionPlan, mut program: Program, bundle: Option<Bundle>) -> Self {
         let (name, scaling) = (&function.name, function.spec.scaling());
         let base = match function.spec.replica_start() {
             Start::Process | Start::Cold => None,
             Start::Warm => Some(Slot::new(format!("{name}.container"))),
             Start::Fork => {
-                command.env(INIT_VARIABLE, "1");
+                program.command.env(INIT_VARIABLE, "1");
                 Some(Slot::new(format!("{name}.init")))
             }
         };
@@ -86,7 +87,7 @@ impl Fleet {
             starts: 0,
             retirements: 0,
             start_times: Latency::default(),
-            command,
+            program,
             bundle,
             base,
             patience: Duration::ZERO,
@@ -191,7 +192,7 @@ impl Fleet {
             launched.bury(self.bundle.as_ref());
         }
         self.function.spec.start = Start::Warm;
-        self.command.env_remove(INIT_VARIABLE);
+        self.program.command.env_remove(INIT_VARIABLE);
     }
 
     /// The kernel ends a container's other processes with its first.
@@ -237,6 +238,7 @@ impl Fleet {
         let what = match outcome {
             _ if replica.is_retired => return slot.failures = 0,
             Ok(status) if status.success() && self.function.spec.scale.is_none() => {
+                say!("function {} has finished ({status}), and stays down", slot.name);
                 return slot.is_finished = true;
             }
             Ok(status) => format!("ended ({status}); restarting it"),
@@ -252,7 +254,7 @@ impl Fleet {
         else {
             return;
         };
-        let init = (self.function.spec.replica_start() == Start::Fork).then_some(&self.command);
+        let init = (self.function.spec.replica_start() == Start::Fork).then_some(&self.program);
         match Base::start(bundle, init, poller) {
             Ok(base) => slot.occupant = Some(base),
             Err(error) => {
@@ -276,10 +278,10 @@ impl Fleet {
     fn launch(&mut self, id: ReplicaId, poller: &Poller) -> io::Result<Body> {
         let start = self.function.spec.replica_start();
         if start != Start::Fork {
-            self.command.env(REPLICA_VARIABLE, id.to_string());
+            self.program.command.env(REPLICA_VARIABLE, id.to_string());
         }
         let Some(bundle) = &self.bundle else {
-            return Launched::plain(&mut self.command, poller).map(Body::Launched);
+            return Launched::plain(&mut self.program.command, poller).map(Body::Launched);
         };
         let launched = match self.running_base() {
             Some(base) if start == Start::Fork => {
@@ -287,11 +289,11 @@ impl Fleet {
             }
             Some(base) => {
                 let container = base.launched.container.as_ref().expect("a base has its own");
-                Launched::warm(bundle, container, &self.command, poller)
+                Launched::warm(bundle, container, &self.program, poller)
             }
             None => {
                 let nothing = File::open("/dev/null")?;
-                Launched::cold(bundle, Some((&self.command, nothing.as_fd())), poller)
+                Launched::cold(bundle, Some((&self.program, nothing.as_fd())), poller)
             }
         };
         launched.map(Body::Launched)

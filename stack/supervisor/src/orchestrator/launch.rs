@@ -12,6 +12,7 @@ use offpath_os::poll::{Interest, Poller, Token};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
 
 use crate::process::is_readable_by;
+use crate::program::Program;
 
 /// Any event only has the supervisor look at everything again.
 pub(super) const TOKEN: Token = Token::new(crate::PROCESS, 0);
@@ -50,14 +51,15 @@ impl Launched {
     /// Makes a container for `program` and its standard input, or else an idle one.
     pub fn cold(
         bundle: &Bundle,
-        program: Option<(&Command, BorrowedFd)>,
+        program: Option<(&Program, BorrowedFd)>,
         poller: &Poller,
     ) -> io::Result<Self> {
         let (mut runtime, container) = bundle.run();
         let tether = match program {
-            Some((program, input)) => {
-                Tether::tie(&mut runtime, Some((&Task::like(program)?, input)))
-            }
+            Some((program, input)) => Tether::tie(
+                &mut runtime,
+                Some((&Task::like(&program.command)?, program.streams(input))),
+            ),
             None => Tether::tie(&mut runtime, None),
         };
         let launched = Self::spawn(&mut runtime, Some(tether?), poller)?;
@@ -67,11 +69,12 @@ impl Launched {
     pub fn warm(
         bundle: &Bundle,
         container: &Container,
-        program: &Command,
+        program: &Program,
         poller: &Poller,
     ) -> io::Result<Self> {
         let (mut runtime, nothing) = (bundle.exec(container), File::open("/dev/null")?);
-        let tether = Tether::tie(&mut runtime, Some((&Task::like(program)?, nothing.as_fd())))?;
+        let (task, streams) = (Task::like(&program.command)?, program.streams(nothing.as_fd()));
+        let tether = Tether::tie(&mut runtime, Some((&task, streams)))?;
         Self::spawn(&mut runtime, Some(tether), poller)
     }
 

@@ -8,22 +8,22 @@ mod fleet;
 mod launch;
 mod replica;
 mod report;
-mod view;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fleet::Fleet;
 use offpath_container::{Bundle, Runtime};
-use offpath_control::elastic::Notice;
-use offpath_manifest::{Plan, Start};
+use offpath_control::elastic::{Notice, ReplicaId};
+use offpath_manifest::Plan;
 use offpath_os::poll::Poller;
 use offpath_wire::FunctionId;
 use replica::Phase;
 pub use report::ElasticStatus;
+
+use crate::program::Program;
 
 /// In the state directory.
 const FOLDER: &str = "offpath-containers";
@@ -36,26 +36,27 @@ pub(crate) struct Orchestrator {
 }
 
 impl Orchestrator {
-    /// `commands` runs each of this machine's elastic functions, confined.
+    /// `programs` are those of this machine's elastic functions.
     pub fn new(
         plan: &Plan,
-        commands: Vec<(FunctionId, Command)>,
+        programs: Vec<(FunctionId, Program)>,
         state_directory: &Path,
     ) -> Result<Self> {
         let (mut fleets, mut runtime) = (BTreeMap::new(), None);
-        for (id, command) in commands {
+        for (id, program) in programs {
             let function = &plan.functions[usize::from(id)];
-            let mut contain = || {
+            let contain = |view| {
                 let runtime = match &mut runtime {
                     Some(runtime) => runtime,
                     none => none.insert(Runtime::open(&state_directory.join(FOLDER))?),
                 };
-                Bundle::write(runtime, &function.name, &view::of(function, plan, &command))
+                Bundle::write(runtime, &function.name, view)
+                    .map(|it| it.within(program.control_group.clone()))
             };
-            let bundle = (function.spec.start != Start::Process).then(&mut contain).transpose();
+            let bundle = program.container.as_ref().map(contain).transpose();
             let bundle =
                 bundle.with_context(|| format!("function {} needs a container", function.name))?;
-            fleets.insert(id, Fleet::new(function, command, bundle));
+            fleets.insert(id, Fleet::new(function, program, bundle));
         }
         Ok(Self { fleets, is_released: false, _runtime: runtime })
     }
@@ -66,6 +67,13 @@ impl Orchestrator {
 
     pub fn hear(&mut self, function: FunctionId, notice: Notice) {
         self.fleets.get_mut(&function).into_iter().for_each(|fleet| fleet.hear(notice));
+    }
+
+    /// A replica's name and process.
+    pub fn find(&self, function: FunctionId, id: ReplicaId) -> Option<(&str, u32)> {
+        self.fleets.get(&function)?.slots.iter().find_map(|slot| {
+            Some((&*slot.name, slot.occupant.as_ref().filter(|it| it.id == id)?.pid()?))
+        })
     }
 
     /// A process gets `patience` to attach.

@@ -10,11 +10,13 @@ RESERVED = 2 * MIB
 #: Linux adds device memory in sections of this size.
 SECTION = 128 * MIB
 PAGE = 4096
+#: A pool's first line, and one for the lease of each instance.
+HEADER = 129 * 64
 
 
 def size_for(buffers: int, buffer_size: int) -> int:
     """The room that a pool takes: its buffers, their states and the free list."""
-    return buffers * (buffer_size + 128) + (buffers + 8) * 8 + PAGE
+    return buffers * (buffer_size + 128) + buffers * 8 + HEADER + PAGE
 
 
 def _information_block(index: int, size: int) -> bytes:
