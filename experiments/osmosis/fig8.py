@@ -85,6 +85,7 @@ EXPERIMENT = Experiment(
     title="The schedulers' size in gates",
     source=f"{PAPER}, §6.1.",
     link=LINK,
+    revision=2,
     method=METHOD,
     needs=["yosys"],
     fidelity="simulated",

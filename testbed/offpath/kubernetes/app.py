@@ -73,7 +73,8 @@ class App:
         self._placement = place(file, inventory.file)
         self._seats = PurePosixPath("/run/offpath-seats", name)
         # The supervisor runs only our own stand-ins. Pods keep the real functions apart.
-        lent = deepcopy(self._manifest) | {"tenants_trust_each_other": True}
+        lent = deepcopy(self._manifest)
+        lent["tenants_trust_each_other"] = True
         for function, spec in lent["functions"].items():
             command = ["offpath-k8s", "lend-seat", f"/seats/{function}"]
             spec |= {"command": command, "directory": "/", "env": {}}
