@@ -316,7 +316,12 @@ def test_an_app_starts_straight_after_a_kill_while_its_container_was_starting(st
         while not (killed.state / "offpath-containers").exists():
             assert killed.process.poll() is None, killed.log
         time.sleep(turn * 7 % 60 / 1000)
+        killed.process.send_signal(signal.SIGSTOP)
+        children = Path(
+            f"/proc/{killed.process.pid}/task/{killed.process.pid}/children"
+        ).read_text()
         killed.process.kill()
         killed.process.wait()
         with App(stage, app, state=killed.state, **OWN_USER) as successor:
             assert successor.request("/", b"served").body == b"served"
+        eventually(lambda pids=children: not any(map(is_running, pids.split())))

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Runtime;
-use crate::runtime::delete;
+use crate::runtime::{delete, share};
 use crate::view::{Mount, PRIVATE_FOLDER, SCRATCH, View};
 
 /// What a container has of its own, in place of an image's.
@@ -209,7 +209,9 @@ impl Bundle {
         // Either would have the runtime take part in systemd's protocols.
         command.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS");
         // A signal that is meant for the caller must not end it before it has cleared up.
-        command.process_group(0).stdout(Stdio::null());
+        command.process_group(0);
+        // It prints nothing there, so that descriptor can hold the lock for as long as it runs.
+        command.stdout(share(&self.state).map_or_else(|_| Stdio::null(), Stdio::from));
         command
     }
 

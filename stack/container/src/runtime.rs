@@ -1,7 +1,7 @@
 //! The OCI runtime, and the folder that holds its bundles and its state.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -26,6 +26,12 @@ pub(crate) fn delete(program: &Path, state: &Path, id: &OsStr) -> io::Result<()>
     let mut command = Command::new(program);
     command.arg("--root").arg(state).args(["delete", "--force"]).arg(id);
     command.stdin(Stdio::null()).stderr(Stdio::null()).status().map(drop)
+}
+
+/// What a runtime must keep open, so that nobody clears `state` under it.
+pub(crate) fn share(state: &Path) -> io::Result<File> {
+    let folder = File::open(state)?;
+    folder.lock_shared().map(|()| folder)
 }
 
 impl Runtime {
@@ -54,7 +60,7 @@ impl Runtime {
         let runtime = Self { program: Self::find()?, folder: std::path::absolute(folder)? };
         let made = runtime
             .clear()
-            .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(folder));
+            .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(runtime.state()));
         made.with_context(|| format!("cannot keep containers in {}", folder.display()))?;
         Ok(runtime)
     }
@@ -63,25 +69,20 @@ impl Runtime {
         self.folder.join("state")
     }
 
-    /// The runtimes of a predecessor that was killed may still be writing here. They end by
-    /// themselves, once they find their tether cut.
-    fn clear(&self) -> io::Result<()> {
+    /// The runtimes of a predecessor that was killed end by themselves, once they find their tether
+    /// cut. One whose state is taken away before that would wait for ever.
+    fn await_runtimes(&self) {
+        let Ok(state) = File::open(self.state()) else { return };
         let give_up = Instant::now() + STRAGGLING;
-        loop {
-            match self.try_clear() {
-                Err(error)
-                    if error.kind() == io::ErrorKind::DirectoryNotEmpty
-                        && Instant::now() < give_up =>
-                {
-                    thread::sleep(RETRY)
-                }
-                other => return other,
-            }
+        while matches!(state.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < give_up
+        {
+            thread::sleep(RETRY);
         }
     }
 
     /// A container is left only if its runtime was killed, and is then no more than empty cgroups.
-    fn try_clear(&self) -> io::Result<()> {
+    fn clear(&self) -> io::Result<()> {
+        self.await_runtimes();
         for container in self.state().read_dir().into_iter().flatten().flatten() {
             delete(&self.program, &self.state(), &container.file_name())?;
         }
