@@ -139,7 +139,11 @@ def _changes(id_: str, a: Run, b: Run, by_point: bool) -> Iterator[Change]:
         for point in filter(after.__contains__, before):
             groups[tuple(point[columns.axes.index(axis)] for axis in kept)].append(point)
         for group in sorted(groups, key=lambda it: [(isinstance(x, str), x) for x in it]):
-            sides = [_by_repeat(values, groups[group]) for values in (before, after)]
+            # Where a timeline ends differs from repeat to repeat.
+            repeats = {it: len(before[it]) + len(after[it]) for it in groups[group]}
+            most = max(repeats.values())
+            points = [it for it, count in repeats.items() if count == most]
+            sides = [_by_repeat(values, points) for values in (before, after)]
             if all(sides):
                 change = _change(id_, dict(zip(kept, group, strict=True)), measure, *sides)
                 if measure != ERRORS or change.a or change.b:
