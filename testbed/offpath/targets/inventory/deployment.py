@@ -64,7 +64,7 @@ class Deployment(SpreadApp):
         serving = {machine.name for machine in self._session.serving()}
         seats = self.placement["nodes"].values()
         if busy := [it["dpu"] for it in seats if it["dpu"] in serving and it["windows"]]:
-            cure = "remove it by running `offpath deploy` with no app"
+            cure = "remove it with `offpath deploy --remove-app`"
             raise OffpathError(f"the deployed app may be using the windows of {busy[0]}; {cure}")
         taken = {(it["host"], window) for it in seats for window in it["windows"].values()}
         self._session.taken |= taken

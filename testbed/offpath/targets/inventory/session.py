@@ -66,7 +66,7 @@ class Session:
 
     def warn_of_service(self) -> None:
         if names := ", ".join(machine.name for machine in self.serving()):
-            cure = "`offpath deploy` with no app removes it"
+            cure = "`offpath deploy --remove-app` removes it"
             print(f"offpath: the deployed app also runs on {names}; {cure}", file=sys.stderr)
 
     def reserve_ports(self, count: int) -> range:
