@@ -266,6 +266,18 @@ def test_deploy_does_not_cut_off_the_port_that_it_comes_through(cluster):
 
 
 @pytest.mark.full
+def test_the_service_keeps_tenants_apart(cluster):
+    script = "! ls /var/lib/offpath-data && exec offpath-echo"
+    functions = {it: {"tenant": it, "command": ["sh", "-c", script]} for it in "ab"}
+    app = {"tenants": {"a": {}, "b": {}}, "functions": functions}
+    app["routes"] = [{"path": "/", "function": "a"}]
+    (cluster.home / "app/two.toml").write_text(tomli_w.dumps(app))
+    cluster.deploy(cluster.with_app(), "--app", cluster.home / "app/two.toml")
+    assert cluster.get(f"{GATEWAY}/?apart") == "apart"
+    cluster.deploy(cluster.with_app())
+
+
+@pytest.mark.full
 def test_a_deployed_app_stays_until_it_is_removed_by_name(cluster):
     cluster.deploy(cluster.inventory(), "--only=worker1-dpu")
     assert cluster["worker1-dpu"].path("/var/lib/offpath/app/app.toml").exists()
