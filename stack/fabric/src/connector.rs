@@ -82,6 +82,15 @@ impl<M: Medium> Connector<M> {
         self.links.try_recv().ok()
     }
 
+    /// Makes the owner's poller wake once `time` has passed.
+    pub fn wake_after(&self, time: Duration) {
+        let shared = Arc::downgrade(&self.shared);
+        thread::spawn(move || {
+            thread::sleep(time);
+            shared.upgrade().inspect(|shared| shared.alarm.ring());
+        });
+    }
+
     /// Tries until it succeeds, if this is the side that dials.
     pub fn reconnect(&self, peer: NodeId) {
         if peer <= self.shared.node {

@@ -19,12 +19,15 @@ pub(crate) type Ticket = [u8; 18];
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Invitation {
     pub address: SocketAddr,
+    /// Follows each header, to tell this link's unfinished messages from those of others. Never 0.
+    pub mark: u64,
     secret: [u8; 16],
 }
 
 impl Invitation {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, secret: offpath_os::random() }
+        let mark = u64::from_ne_bytes(offpath_os::random()) | 1;
+        Self { address, mark, secret: offpath_os::random() }
     }
 
     /// Goes with a request to RDMA CM, and shows that it is from the peer that proved the key.

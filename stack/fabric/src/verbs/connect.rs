@@ -18,6 +18,7 @@ use crate::tcp::{SILENCE, Tcp};
 /// The connected queue pairs of one link.
 pub(super) struct Pairs {
     pub lanes: Vec<(Lane, QueuePair)>,
+    pub mark: u64,
     /// The peer's.
     pub windows: Vec<Window>,
     /// `None` on the link from a node to itself.
@@ -85,7 +86,7 @@ impl Dialling {
             dialler.finish()
         };
         let (windows, socket) = (theirs.windows, Some(connection.into()));
-        Ok(Pairs { lanes, windows, socket, far_ends: None, _connections })
+        Ok(Pairs { lanes, mark: invitation.mark, windows, socket, far_ends: None, _connections })
     }
 }
 

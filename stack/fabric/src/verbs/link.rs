@@ -79,7 +79,7 @@ impl Link {
             self.batches[lane].extend(Some(write).filter(|_| header.len > 0));
             header.buffer.index = slot.index;
         }
-        let parts = [nic.write_header(self.peer, number, &header), bytes];
+        let parts = [nic.write_header(self.peer, number, &header, self.pairs.mark), bytes];
         self.batches[lane].push(request(Operation::Send(number), parts));
         true
     }

@@ -31,8 +31,7 @@ const ALERTS: u32 = ALARM - 2;
 
 /// An ample bound on the memory that is pinned for headers and queues.
 pub(crate) const OWN_MEMORY: u64 = 4 << 20;
-/// A failed queue pair may still hold a receive buffer, which would be lost if it were destroyed
-/// before it had flushed that.
+/// How long a failed queue pair is kept, to flush the receive buffer that it may still hold.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) fn find_port(network: &Network, preferred: Option<IpAddr>) -> io::Result<Port> {
@@ -73,6 +72,8 @@ pub(crate) struct Verbs {
     newcomers: Vec<(NodeId, Pairs)>,
     failed: Vec<(NodeId, io::Error)>,
     flushing: Vec<(Instant, Pairs)>,
+    /// The marks of links that are past flushing, and may have left a buffer half filled.
+    destroyed: Vec<u64>,
     activity: Activity,
     /// A send that waits for a queue pair to go idle. Nothing overtakes it, so none starves.
     parked: Option<(NodeId, Outgoing)>,
@@ -102,6 +103,7 @@ impl Verbs {
             newcomers: Vec::new(),
             failed: Vec::new(),
             flushing: Vec::new(),
+            destroyed: Vec::new(),
             activity: Activity { active: 0, cap: network.active_queue_pairs.into() },
             parked: None,
             polled: Vec::new(),
@@ -131,6 +133,7 @@ impl Verbs {
         self.peers.retain(|_, owner| *owner != peer);
         let pairs = link.close(&mut self.registry, &mut self.activity, out);
         self.flushing.push((Instant::now() + FLUSH_TIME, pairs));
+        self.connector.wake_after(FLUSH_TIME);
         let parked = self.parked.take_if(|(to, _)| *to == peer);
         out.extend(parked.and_then(|(_, it)| it.payload).map(Completion::Sent));
         out.push(Completion::Disconnected(peer));
@@ -189,9 +192,13 @@ impl Fabric for Verbs {
     fn poll(&mut self, out: &mut Vec<Completion>) {
         let mut polled = std::mem::take(&mut self.polled);
         survive(self.nic.completions.poll(&mut polled));
+        if polled.is_empty() {
+            self.destroyed.drain(..).for_each(|mark| self.registry.recover(mark));
+        }
         polled.drain(..).for_each(|done| self.complete(done, out));
         self.polled = polled;
-        self.flushing.retain(|(until, _)| Instant::now() < *until);
+        let flushed = self.flushing.extract_if(.., |(until, _)| *until <= Instant::now());
+        self.destroyed.extend(flushed.map(|(_, pairs)| pairs.mark));
         for (peer, error) in std::mem::take(&mut self.failed) {
             if self.disconnect(peer, out) {
                 if error.kind() != io::ErrorKind::UnexpectedEof {
@@ -220,7 +227,10 @@ impl Fabric for Verbs {
             survive(self.nic.completions.arm());
             survive(self.nic.completions.poll(&mut self.polled));
         }
-        self.polled.is_empty() && self.failed.is_empty() && self.newcomers.is_empty()
+        self.polled.is_empty()
+            && self.failed.is_empty()
+            && self.newcomers.is_empty()
+            && self.destroyed.is_empty()
     }
 
     fn disarm(&mut self) {}

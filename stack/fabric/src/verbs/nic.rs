@@ -15,8 +15,9 @@ use crate::one_sided::LANDING;
 use crate::rdma::{Lane, Window};
 use crate::{Region, SEND_DEPTH, Setup, Span};
 
-/// A header has a cache line to itself.
+/// A header and its link's mark have a cache line to themselves.
 const SLOT_BYTES: usize = 64;
+pub(super) const MARK_BYTES: u32 = 8;
 /// A write and its header are two requests.
 pub(super) const PAIR_DEPTH: usize = 2 * SEND_DEPTH;
 /// The smallest receive queue that is worth running with.
@@ -104,11 +105,15 @@ impl Nic {
     }
 
     pub fn header_range(&self, slot: usize) -> Sge {
-        self.headers.range((slot * SLOT_BYTES) as u64, Header::SIZE as u32)
+        self.headers.range((slot * SLOT_BYTES) as u64, Header::SIZE as u32 + MARK_BYTES)
     }
 
     fn header_words(&self, slot: usize) -> &[AtomicU64] {
         &self.headers.mapping()[slot * SLOT_BYTES / 8..][..Header::SIZE / 8]
+    }
+
+    pub fn mark(&self, slot: usize) -> &AtomicU64 {
+        &self.headers.mapping()[(slot * SLOT_BYTES + Header::SIZE) / 8]
     }
 
     pub fn read_header(&self, slot: usize) -> Result<Header, Malformed> {
@@ -117,11 +122,12 @@ impl Nic {
     }
 
     /// Puts the header of a link's send `number` where the NIC can read it.
-    pub fn write_header(&self, peer: NodeId, number: u32, header: &Header) -> Sge {
+    pub fn write_header(&self, peer: NodeId, number: u32, header: &Header, mark: u64) -> Sge {
         let slot = usize::from(peer) * SEND_DEPTH + number as usize % SEND_DEPTH;
         for (word, value) in self.header_words(slot).iter().zip(header.to_words()) {
             word.store(value, Relaxed);
         }
+        self.mark(slot).store(mark, Relaxed);
         self.header_range(slot)
     }
 }

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use offpath_verbs::{Completion, Receive};
 use offpath_wire::{Header, Malformed};
 
-use super::nic::Nic;
+use super::nic::{MARK_BYTES, Nic};
 use crate::Span;
 
 /// Marks the id of a receive, which is its header's slot. A failed completion has no opcode.
@@ -58,9 +59,24 @@ impl Registry {
     /// If `done` is a receive, even one that failed, frees its slot and returns what it held.
     pub fn take(&mut self, done: &Completion) -> Option<Received> {
         let slot = (done.id & IS_RECEIVE != 0).then_some((done.id ^ IS_RECEIVE) as usize)?;
+        let (into, len) = (self.vacate(slot), done.len.saturating_sub(MARK_BYTES));
+        Some(Received { header: self.nic.read_header(slot), into, len })
+    }
+
+    fn vacate(&mut self, slot: usize) -> Option<Span> {
         let into = self.posted[slot].take();
         self.change(self.nic.queue_of(into.map(|span| span.region))).vacant.push(slot);
-        Some(Received { header: self.nic.read_header(slot), into, len: done.len })
+        into
+    }
+
+    /// Posts again the buffers that a link had begun to fill. Its queue pairs must be destroyed,
+    /// and their completions taken. Soft-RoCE in Linux 6.12 never flushes such a receive.
+    pub fn recover(&mut self, mark: u64) {
+        for slot in 0..self.posted.len() {
+            if self.posted[slot].is_some() && self.nic.mark(slot).load(Relaxed) == mark {
+                self.vacate(slot).into_iter().for_each(|span| self.post(span));
+            }
+        }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -70,6 +86,7 @@ impl Registry {
                 && let Some(slot) = stock.vacant.pop()
             {
                 self.posted[slot] = stock.unposted.pop();
+                self.nic.mark(slot).store(0, Relaxed);
                 let parts = [self.nic.header_range(slot), self.nic.range(self.posted[slot])];
                 self.batch.push(Receive { id: IS_RECEIVE | slot as u64, parts });
             }

@@ -62,3 +62,9 @@ fn a_queue_pair_in_error_is_replaced_and_loses_no_buffer() {
         suite::a_fault_is_survived(rig::Rig::new((Verbs, OffPath, transfer)));
     }
 }
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn a_buffer_that_a_failed_queue_pair_was_filling_is_posted_again() {
+    suite::a_fault_in_the_middle_of_a_payload_is_survived(rig::Rig::new((Verbs, OffPath, Send)));
+}

@@ -64,8 +64,8 @@ fn stream(nodes: &mut [Node; 2], from: usize, to: usize, sizes: &[u32]) {
 
 pub fn payloads_arrive_intact_and_in_order_also_on_the_loopback(mut rig: Rig) {
     rig.layout.buffer_size = 256 << 10;
-    // Around each MTU of RDMA, for the payload alone and with its header, and tcp's own thresholds.
-    let mtus = [256, 512, 1024, 2048, 4096].map(|mtu| [mtu, mtu - Header::SIZE as u32]);
+    // Around each MTU of RDMA, for the payload alone and with what precedes it, and tcp's thresholds.
+    let mtus = [256, 512, 1024, 2048, 4096].map(|mtu| [mtu, mtu - Header::SIZE as u32 - 8]);
     let edges = mtus.as_flattened().iter().chain(&[1, 16_384, 65_536]);
     let mut sizes: Vec<_> = edges.flat_map(|edge| [edge - 1, *edge, edge + 1]).collect();
     sizes.push(rig.layout.buffer_size);
@@ -125,8 +125,31 @@ pub fn a_fault_is_survived(mut rig: Rig) {
         nodes.iter_mut().for_each(|node| node.seen.clear());
         stream(&mut nodes, 0, 1, &[64; 10]);
     }
-    // Every buffer that is still posted can be filled.
+    every_posted_buffer_can_be_filled(&mut nodes);
+}
+
+pub fn a_fault_in_the_middle_of_a_payload_is_survived(mut rig: Rig) {
+    rig.layout.buffer_size = 2 << 20;
+    let mut nodes = rig.pair();
+    stream(&mut nodes, 0, 1, &[64]);
+    // The second has begun to arrive when the first is whole.
+    [64, 2 << 20].into_iter().for_each(|len| _ = nodes[0].send(1, 0, 0, len));
+    run_until(&mut nodes, |nodes| !nodes[1].received().is_empty());
+    nodes[1].fabric.inject_fault();
+    run_until(&mut nodes, |nodes| nodes[0].seen.contains(&Connected(1)) && are_linked(nodes));
+    for node in &mut nodes {
+        for completion in std::mem::take(&mut node.seen) {
+            if let Sent(span) | Received { into: Some(span), .. } = completion {
+                drop(node.claim(span, 0));
+            }
+        }
+    }
+    stream(&mut nodes, 0, 1, &[64]);
+    every_posted_buffer_can_be_filled(&mut nodes);
+}
+
+fn every_posted_buffer_can_be_filled(nodes: &mut [Node; 2]) {
     (0..4).for_each(|id| _ = nodes[0].send(1, 0, id, 1));
-    run_until(&mut nodes, |nodes| nodes[1].received().len() == 4);
+    run_until(nodes, |nodes| nodes[1].received().len() == 4);
     assert!(nodes[1].received().iter().all(|(_, into)| into.is_some()));
 }
