@@ -20,6 +20,7 @@ in {
     iommu.enable = mkDefault true;
     k3s.enable = mkDefault (cfg.facts.control != null && !isOnlyClient);
     network.enable = mkDefault true;
+    openFirewall = mkDefault true;
     rdma = {
       enable = mkDefault true;
       softRoce.enable = mkDefault true;
@@ -27,12 +28,8 @@ in {
     ssh.enable = mkDefault true;
   };
 
-  networking = {
-    # After a machine's own name, and before NixOS's default.
-    hostName = lib.mkOverride 1100 "offpath-${cfg.role}";
-    # Its rules would be on the path of every packet that an experiment times.
-    firewall.enable = mkDefault false;
-  };
+  # After a machine's own name, and before NixOS's default.
+  networking.hostName = lib.mkOverride 1100 "offpath-${cfg.role}";
 
   users = {
     mutableUsers = mkDefault false;

@@ -18,6 +18,26 @@
       ${lib.concatMapStringsSep " " (file: lib.escapeShellArg "--experiment=${file}") cfg.experiments}
   '';
 
+  inbox = "127.0.0.1:9091";
+  # As `scrape_job` in the inbox's source has it.
+  inboxJob = {
+    job_name = "offpath-inbox";
+    scrape_interval = "1s";
+    metrics_path = "/samples";
+    honor_labels = true;
+    static_configs = [{targets = [inbox];}];
+    metric_relabel_configs =
+      lib.mapAttrsToList (name: regex: {
+        inherit regex;
+        source_labels = [name];
+        target_label = name;
+        replacement = "";
+      }) {
+        job = "offpath-inbox";
+        instance = inbox;
+      };
+  };
+
   apps = {
     file_sd_configs = map (user: {files = ["${rendezvous}/${user}/targets/*.json"];}) cfg.users;
     static_configs =
@@ -57,7 +77,7 @@ in {
       default = [];
       example = ["alice"];
       description = ''
-        Those whose apps on this machine are found and scraped. Every user's runs are shown anyway.
+        Those whose runs are shown, besides root's, and whose apps on this machine are scraped.
       '';
     };
 
@@ -79,10 +99,10 @@ in {
   config = lib.mkIf cfg.enable {
     services.prometheus = {
       enable = true;
-      # It takes samples from whoever can reach it.
+      # It answers whoever can reach it.
       listenAddress = lib.mkDefault "127.0.0.1";
-      extraFlags = ["--web.enable-remote-write-receiver" "--web.cors.origin=offpath.invalid"];
-      scrapeConfigs = map (job: job // apps) (lib.importTOML ../dashboards/prometheus.toml).scrape_configs;
+      extraFlags = ["--web.cors.origin=offpath.invalid"];
+      scrapeConfigs = map (job: job // apps) (lib.importTOML ../dashboards/prometheus.toml).scrape_configs ++ [inboxJob];
     };
 
     services.grafana = {
@@ -106,6 +126,18 @@ in {
     };
 
     systemd = {
+      services.offpath-inbox = {
+        description = "Takes runs' samples for Offpath's dashboards";
+        wantedBy = ["multi-user.target"];
+        serviceConfig = {
+          ExecStart = "${lib.getExe pkgs.python3} -I ${../testbed/offpath/dashboard/inbox.py} ${toString cfg.users}";
+          # Prometheus's, which may therefore fetch the samples.
+          User = "prometheus";
+          ProtectSystem = "strict";
+          Restart = "on-failure";
+        };
+      };
+
       services.grafana = {
         environment = {
           OFFPATH_DASHBOARDS = "${dashboards}";
@@ -127,7 +159,7 @@ in {
     };
 
     environment = {
-      etc."offpath/prometheus".text = prometheusUrl;
+      etc."offpath/prometheus".text = "http://${inbox}/samples";
       extraInit = ''
         if [ -d "${rendezvous}/''${USER:-}/targets" ]; then
           export OFFPATH_DASHBOARD_DIR="${rendezvous}/$USER"

@@ -3,6 +3,7 @@
     ./dashboard.nix
     ./doca.nix
     ./dpdk.nix
+    ./firewall.nix
     ./fstack.nix
     ./heteropod.nix
     ./hugepages.nix

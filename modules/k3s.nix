@@ -101,6 +101,7 @@ in {
       firewall = lib.mkIf cfg.openFirewall {
         allowedTCPPorts = [10250] ++ lib.optional cfg.k3s.isServer 6443;
         allowedUDPPorts = [8472];
+        trustedInterfaces = ["cni0" "flannel.1"];
       };
     };
   };

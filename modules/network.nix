@@ -4,8 +4,7 @@
   ...
 }: let
   cfg = config.services.offpath;
-  inherit (cfg.facts) inventory isDpu served;
-  cluster = inventory.cluster or null;
+  inherit (cfg.facts) isDpu served;
 
   shared = files: lib.listToAttrs (map (source: lib.nameValuePair "systemd/network/${baseNameOf source}" {inherit source;}) files);
 
@@ -19,50 +18,22 @@
       linkConfig = {RequiredForOnline = "no";} // lib.optionalAttrs (port.mtu != null) {MTUBytes = toString port.mtu;};
     };
 in {
-  options.services.offpath = {
-    network.enable = lib.mkEnableOption "systemd-networkd, with the inventory's addresses, and DHCP on every other port";
+  options.services.offpath.network.enable = lib.mkEnableOption "systemd-networkd, with the inventory's addresses, and DHCP on every other port";
 
-    openFirewall = lib.mkEnableOption ''
-      the firewall's ports for the fabric, the metrics, k3s and experiments. The gateway's is the app's
-      to choose, and stays closed'';
+  config = lib.mkIf cfg.network.enable {
+    networking = {
+      useNetworkd = true;
+      useDHCP = false;
+    };
+    environment.etc = shared ([../pkgs/systemd/image/80-offpath-dhcp.network]
+      ++ lib.optionals isDpu [
+        ../pkgs/systemd/bluefield/10-offpath-tmfifo.link
+        ../pkgs/systemd/bluefield/20-offpath-tmfifo.network
+        ../pkgs/systemd/bluefield/20-offpath-eswitch.network
+      ]);
+    systemd.network = {
+      wait-online.anyInterface = true;
+      networks = lib.mkIf (cfg.machine != null) (lib.mapAttrs' network (served.${cfg.machine}.ports or {}));
+    };
   };
-
-  config = lib.mkMerge [
-    (lib.mkIf cfg.network.enable {
-      networking = {
-        useNetworkd = true;
-        useDHCP = false;
-      };
-      environment.etc = shared ([../pkgs/systemd/image/80-offpath-dhcp.network]
-        ++ lib.optionals isDpu [
-          ../pkgs/systemd/bluefield/10-offpath-tmfifo.link
-          ../pkgs/systemd/bluefield/20-offpath-tmfifo.network
-          ../pkgs/systemd/bluefield/20-offpath-eswitch.network
-        ]);
-      systemd.network = {
-        wait-online.anyInterface = true;
-        networks = lib.mkIf (cfg.machine != null) (lib.mapAttrs' network (served.${cfg.machine}.ports or {}));
-      };
-    })
-
-    (lib.mkIf cfg.openFirewall {
-      assertions = [
-        {
-          assertion = cluster != null;
-          message = "services.offpath.openFirewall takes its ports from services.offpath.inventory, which is not set.";
-        }
-      ];
-      networking.firewall = lib.mkIf (cluster != null) {
-        allowedTCPPorts = lib.range cluster.port (lib.min 65535 (cluster.port + 3)) ++ [cluster.metrics_port];
-        allowedTCPPortRanges = [
-          {
-            from = 20000;
-            to = 29999;
-          }
-        ];
-        # Soft-RoCE's.
-        allowedUDPPorts = [4791];
-      };
-    })
-  ];
 }

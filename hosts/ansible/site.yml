@@ -12,6 +12,8 @@
     - role: machine
     - role: network
     - role: secrets
+    - role: drain
+      when: offpath_is_running and offpath_has_gateway
     - role: app
       when: offpath_serves
     - role: service

@@ -75,6 +75,14 @@ def test_slow_handlers_are_left_alone(stage, up):
     assert restarts(app) == {}
 
 
+def test_an_async_handler_that_waits_for_ever_is_cancelled_and_its_buffer_freed(stage, up):
+    app = up(hurried(stage.evaluators({"f": {}})))
+    assert app.request("/hurried", "asyncio.Event().wait()").status == 504
+    eventually(lambda: "cancelling a handler" in app.log)
+    app.assert_idle()
+    assert restarts(app) == {}
+
+
 @pytest.mark.full
 def test_a_function_that_blocks_outside_its_handlers_is_replaced(stage, up):
     app = up(hurried(stage.evaluators({"f": {}})))

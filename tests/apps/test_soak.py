@@ -1,10 +1,13 @@
-"""The app that uses everything, while its processes are killed and stopped at random."""
+"""The app that uses everything, while its processes are killed, stopped and blocked at random."""
 
 import os
 import random
+import re
 import signal
 import time
+from collections import defaultdict
 from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -35,6 +38,12 @@ def app(stage, up, runc, tmp_path):
         manifest = apps.check(stage.example("together"))
         notices = servers.nginx_origin(target, "notices")
         manifest["functions"]["notice"]["env"] = {"NOTICES": notices.address}
+        blockable = stage.evaluators(
+            {"blockable": {"tenant": "shop", "node": "back", "replicas": 2}}
+        )
+        manifest["functions"] |= blockable["functions"]
+        hurried = {"path": "/hurried", "function": "blockable", "deadline": "1s"}
+        manifest["routes"] += [*blockable["routes"], hurried]
         yield up(manifest, as_nobody=False)
 
 
@@ -62,26 +71,40 @@ def at_rest(app):
     }
 
 
+def block(app):
+    """Returns the process whose handler will never return."""
+    mark = time.monotonic_ns()
+    source = f"print({mark}, os.getpid()) or time.sleep(1e6)"
+    assert app.request("/hurried", source).status == 504
+    pid = int(eventually(lambda: re.search(rf"{mark} (\d+)", app.log))[1])
+    assert pid not in {app.evaluate("blockable", "os.getpid()") for _ in range(4)}
+    return pid
+
+
 @pytest.mark.parametrize(
     "seconds", [15, pytest.param(600, marks=[pytest.mark.full, pytest.mark.timeout(800)])]
 )
-def test_random_kills_cause_no_wrong_reply_and_leak_nothing(app, seconds):
-    chance, before, kills = random.Random(seconds), at_rest(app), 0
+def test_random_faults_cause_no_wrong_reply_and_leak_nothing(app, seconds):
+    chance, before = random.Random(seconds), at_rest(app)
+    #: By fault and process, the seconds until a client had been through the whole app again.
+    outages = defaultdict(list)
+    faults = cycle([signal.SIGKILL, signal.SIGSTOP, None, signal.SIGKILL])
     with Load(app, Customer).running("/order?cake=1", seconds + 60) as load:
         end = time.monotonic() + seconds
         while time.monotonic() < end:
             time.sleep(chance.uniform(1, 3))
             name, pid = chance.choice(sorted(it for it in app.pids().items() if it[1]))
-            number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGSTOP])
-            print(number.name, name)
-            # An elastic replica may have retired meanwhile.
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
-                kills += 1
-            eventually(lambda: not is_running(pid))  # noqa: B023
+            if number := next(faults):
+                # An elastic replica may have retired meanwhile.
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+                outages[number.name, name].append(round(load.await_service(20), 3))
+            else:
+                pid = block(app)
+            eventually(lambda: not is_running(pid) and app.status()["ready"])  # noqa: B023
             load.await_service(20)
     after = at_rest(app)
-    print(f"{kills} kills, from {before} to {after}")
-    assert kills >= seconds / 8
+    print(*sorted(outages.items()), f"from {before} to {after}", sep="\n")
+    assert sum(map(len, outages.values())) >= seconds / 12
     assert after.pop("kib") == pytest.approx(before.pop("kib"), rel=0.1)
     assert after == before

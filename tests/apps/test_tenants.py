@@ -1,6 +1,7 @@
 """Tenants are kept from each other's files, variables, processes, metrics and CPU time."""
 
 import os
+import signal
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -194,6 +195,32 @@ def test_a_lone_tenant_cannot_reach_a_secret_or_change_the_manifest(stage, up, a
             write(it.with_name("saved"), it.read_text()).replace(it)
     assert app.evaluate("f", "Path('data/new').write_text(Path('data/old').read_text())") == 6
     assert data.with_name("new").read_text() == "marker"
+
+
+@pytest.mark.parametrize("as_nobody", USERS)
+def test_with_no_secret_a_function_writes_beside_the_manifest_but_not_into_it(stage, up, as_nobody):
+    (top := stage.folder()).chmod(0o777)
+    write(top / "real/beside")
+    (top / "link").symlink_to("real")
+    manifest = stage.evaluators({"f": {}})
+    app = up(file := save(manifest, top / "link/app.toml"), as_nobody=as_nobody)
+    tries = [*changes(file), f"os.rename('{top}/real', '{top}/moved')"]
+    assert got_through(app, "f", tries) == []
+    assert app.evaluate("f", f"Path('new').touch() or os.rename('new', '{top}/new')") is None
+    assert (top / "new").exists()
+
+    tokens = write(top / "real/tokens", TOKEN)
+    manifest["routes"].append({"path": "/private", "function": "f", "tokens": "tokens"})
+    save(manifest, top / "real/saved").replace(file)
+    app.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "reloaded" in app.log)
+    assert got_through(app, "f", tries) == []
+    for _ in "the function that was running", "its successor":
+        eventually(lambda: app.evaluate("f", "Path('tokens').read_text()") == "")
+        got_through(app, "f", changes(tokens))
+        assert tokens.read_text() == TOKEN
+        os.kill(pid := app.pids()["f"], signal.SIGKILL)
+        eventually(lambda: app.pids()["f"] not in {None, pid} and app.status()["ready"])
 
 
 def test_a_volume_does_not_open_the_manifest_to_changes(stage, up):

@@ -5,12 +5,16 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from harness import ROOT, eventually, is_running, offpath
+from offpath.live import delivery
+from offpath.live.remote_write import Point
 from viewer import Dashboard, get
 
 STAND_IN = f"""#!{sys.executable}
@@ -119,7 +123,30 @@ def test_without_grafana_the_rest_starts_and_a_second_dashboard_is_refused(tmp_p
         second = offpath("dashboard", *Dashboard.ANY_PORTS, env=Dashboard.environment(tmp_path))
         assert second.returncode == 1
         assert "already running" in second.stderr
-        assert dashboard.prometheus.url in (tmp_path / "rendezvous/prometheus").read_text()
+        assert (tmp_path / "rendezvous/prometheus").read_text().split()[0] == str(
+            dashboard.process.pid
+        )
+
+
+@pytest.mark.root
+def test_only_the_dashboard_s_user_can_write_samples_and_they_arrive_as_they_are(tmp_path):
+    labels = {"__name__": "written", "instance": "mine", "text": 'a "b" \\n\n} 1 é'}
+    points = [Point(tuple(labels.items()), it, int(time.time()) * 1000 + it) for it in range(3)]
+    with Dashboard(tmp_path) as dashboard:
+        inbox = (tmp_path / "rendezvous/prometheus").read_text().split()[1]
+        with pytest.raises(
+            delivery.RefusedError, match="remote write receiver needs to be enabled"
+        ):
+            delivery.send(dashboard.prometheus.url, points)
+        forge = ["curl", "-s", "-HOffpath-Samples: 1", "--data-binary", "forged 1\n", inbox]
+        assert "may not write" in subprocess.check_output(forge, user="nobody", text=True)
+        assert get(inbox.removesuffix("/samples"), "/samples", "forged 1\n").status == 403
+        delivery.send(inbox, points)
+        [found] = eventually(
+            lambda: dashboard.prometheus.ask("query", query="written[1m]")["result"], 30
+        )
+        assert (found["metric"], [it[1] for it in found["values"]]) == (labels, ["0", "1", "2"])
+        assert dashboard.prometheus.now("forged") == []
 
 
 @pytest.mark.parametrize("option", ["--port", "--prometheus-port"])

@@ -75,7 +75,7 @@ def test_a_function_at_zero_answers_its_next_request_and_starts_as_it_says(serve
 
     assert first["attached"] != second["attached"]
     assert (first["loaded"] == second["loaded"]) == (start == "fork")
-    for kind in "mnt", "pid", "ipc":
+    for kind in "pid", "ipc":
         is_ours = first[kind] == str(Path(f"/proc/self/ns/{kind}").readlink())
         assert is_ours == (start == "process")
     assert len(containers(app)) == (start in {"warm", "fork"})

@@ -12,6 +12,7 @@ import re
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -45,6 +46,12 @@ async def handle(request):
     return Response(f"{open('greeting').read()} {os.uname().nodename} {os.getuid() > 0} {verdict}")
 
 Function().serve(handle)
+"""
+SLOW = """\
+import subprocess
+from offpath.function import Function, Response
+
+Function().serve(lambda it: subprocess.call(["sleep", it.http().query]) or Response("slept"))
 """
 
 
@@ -93,6 +100,16 @@ class Cluster(Hosts):
             },
         }
 
+    def open_window(self, name):
+        """To the user of that worker's part, as udev does with a devdax device."""
+        windows = self.nodes[name]["dpu"]["windows"]
+        window = int(windows[0].rpartition("/")[2])
+        user, group = (int(self[name].shell(f"id {it} offpath")) for it in ("-u", "-g"))
+        holder = subprocess.Popen(["sleep", "inf"], pass_fds=[window], user=user, group=group)
+        self.enter_context(holder)
+        self.callback(holder.kill)
+        windows[0] = f"/outside/{holder.pid}/fd/{window}"
+
     def inventory(self, nodes=None, **cluster):
         nodes = nodes or self.nodes
         ssh = {"identity": "app/identity", "config": "/dev/null"}
@@ -116,7 +133,7 @@ class Cluster(Hosts):
         return {name: int(count) for name, count in recap}
 
     def get(self, url, machine="client"):
-        code = f"import urllib.request as r; print(r.urlopen('{url}', timeout=20).read().decode())"
+        code = f"import urllib.request as r; print(r.urlopen('{url}', timeout=50).read().decode())"
         return self[machine].shell(f'python3 -c "{code}"')
 
     def leftovers(self):
@@ -143,6 +160,10 @@ def cluster(tmp_path_factory):
         }
         (cluster.home / "app/probe.toml").write_text(tomli_w.dumps(app))
         (cluster.home / "app/probe.py").write_text(PROBE)
+        slow = {"functions": {"slow": {"command": ["python3", "slow.py"]}}}
+        slow["routes"] = [{"path": "/", "function": "slow", "deadline": "60s"}]
+        (cluster.home / "app/slow.toml").write_text(tomli_w.dumps(slow))
+        (cluster.home / "app/slow.py").write_text(SLOW)
         (cluster.home / "app/greeting").write_text("{{ hello }}")
         cluster.first_changes = cluster.deploy(cluster.with_app())
         cluster.first = cluster.last
@@ -155,6 +176,8 @@ def idle(cluster):
     for name in SERVING:
         cluster[name].shell("systemctl stop offpath.service")
     assert eventually(lambda: not cluster.leftovers())
+    for name in "worker1", "worker2":
+        cluster.open_window(name)
     return cluster
 
 
@@ -165,6 +188,11 @@ def test_deploy_provisions_stock_machines_and_images_and_the_app_serves(cluster)
     # Node `a` gets the worker that is left, and its function neither root nor the cluster key.
     assert cluster.get(GATEWAY) == "{{ hello }} worker2 True barred"
     assert 'node="ingress"' in cluster.get("http://10.99.0.13:7409/metrics")
+    listening = cluster["ingress"].shell("ss --no-header --listening --tcp --numeric").split()
+    assert {it for it in listening if it.endswith((":8080", ":7409"))} == {
+        "10.99.2.13:8080",
+        "10.99.0.13:7409",
+    }
     assert cluster["client"].shell("command -v wrk")
     assert cluster["ingress"].shell("systemctl is-enabled nginx", check=False) == "disabled"
     assert cluster["worker1"].shell("systemctl is-enabled offpath.service") == "enabled"
@@ -199,6 +227,8 @@ def test_secrets_are_private_and_only_where_they_are_needed(cluster):
         "greeting",
         "probe.py",
         "probe.toml",
+        "slow.py",
+        "slow.toml",
     ]
 
 
@@ -275,6 +305,16 @@ def test_the_service_keeps_tenants_apart(cluster):
     cluster.deploy(cluster.with_app(), "--app", cluster.home / "app/two.toml")
     assert cluster.get(f"{GATEWAY}/?apart") == "apart"
     cluster.deploy(cluster.with_app())
+
+
+@pytest.mark.full
+def test_a_new_app_is_deployed_only_once_the_old_one_has_answered(cluster):
+    cluster.deploy(cluster.with_app(), "--app", cluster.home / "app/slow.toml")
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(cluster.get, f"{GATEWAY}/?40")
+        eventually(lambda: "sleep 40" in cluster["worker1"].commands())
+        cluster.deploy(cluster.with_app())
+        assert reply.result() == "slept"
 
 
 @pytest.mark.full
@@ -406,9 +446,19 @@ def test_up_serves_answers_and_leaves_nothing_after_ctrl_c(idle, tmp_path):
             "function": "worker1",
             "engine": "worker1-dpu",
         }
+        [function] = [it["pid"] for it in status["processes"] if it["role"] == "function"]
+        assert idle["worker1"].shell(f"stat --format=%U /proc/{function}/") == "offpath"
         os.killpg(up.pid, signal.SIGINT)
         assert up.wait() == 0
     assert not idle.leftovers()
+
+
+def test_up_answers_an_open_request_before_it_stops(idle):
+    with serving(idle, idle.home / "app/slow.toml") as up, ThreadPoolExecutor() as pool:
+        reply = pool.submit(idle.get, f"{GATEWAY}/?6")
+        eventually(lambda: "sleep 6" in idle["worker1"].commands())
+        os.killpg(up.pid, signal.SIGINT)
+        assert (reply.result(), up.wait()) == ("slept", 0)
 
 
 @pytest.mark.full
@@ -416,7 +466,8 @@ def test_two_servers_are_enough(idle):
     nodes = {name: idle.nodes[name] for name in ("worker1", "worker2")}
     nodes["worker1"] = nodes["worker1"] | {"roles": ["worker", "ingress"]}
     with serving(idle, ROOT / "examples/boutique/app.toml", nodes, "http://10.99.0.11:8080"):
-        assert "/product/KETTLE" in idle.get("http://10.99.1.11:8080/", "worker2")
+        assert "/product/KETTLE" in idle.get("http://10.99.0.11:8080/", "worker2")
+        assert "0.0.0.0:8080" not in idle["worker1"].shell("ss --listening --tcp --numeric")
     assert eventually(lambda: not idle.leftovers())
 
 

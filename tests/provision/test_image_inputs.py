@@ -124,7 +124,7 @@ def services_of(role, folder, file=NADINO, **options):
 def test_the_control_node_scrapes_every_machine_that_serves(tmp_path):
     config = services_of("client", tmp_path).find("etc/prometheus/offpath.yml")
     subprocess.run([installation.which("promtool"), "check", "config", config], check=True)
-    [job] = json.loads(config.read_text())["scrape_configs"]
+    job, _inbox = json.loads(config.read_text())["scrape_configs"]
     addresses = ["192.0.2.11", "192.0.2.12", "192.0.2.13", "198.51.100.21", "198.51.100.22"]
     assert sorted(job["static_configs"][0]["targets"]) == [f"{it}:7409" for it in addresses]
 

@@ -129,6 +129,21 @@ def test_an_engine_is_on_a_bluefield_only_with_doca(write, cluster, network, dpu
     assert found["gateway"] == {"machine": "ingress", "listen": "203.0.113.13:8080"}
 
 
+def test_a_loopback_gateway_takes_one_address_and_no_tokens_in_the_clear(write, tmp_path):
+    tables = nadino()
+    del tables["nodes"]["ingress"]["external"]
+    inventory = write(tomli_w.dumps(tables))
+    assert place(BOUTIQUE, inventory)["gateway"]["listen"] == "192.0.2.13:8080"
+
+    app = {"functions": {"f": {"command": ["true"]}}}
+    app["routes"] = [{"path": "/", "function": "f", "tokens": "tokens"}]
+    (file := tmp_path / "guarded.toml").write_text(tomli_w.dumps(app))
+    with pytest.raises(UsageError, match=r"would send to 192\.0\.2\.13:8080 in the clear"):
+        place(file, inventory)
+    file.write_text(tomli_w.dumps(app | {"gateway": {"proxies": ["192.0.2.1"]}}))
+    assert place(file, inventory)["gateway"]["machine"] == "ingress"
+
+
 @pytest.mark.parametrize(
     ("fabric", "change", "cause"),
     [

@@ -24,6 +24,8 @@ STARTS = ["cold", "warm", "fork"]
 PORT = 7481
 PATIENCE_S = 200
 
+KEYED = ["env", f"OFFPATH_STORE_KEY={'5a' * 32}"]
+
 
 class GuestApp:
     """A whole app in one guest, which answers on this machine."""
@@ -31,7 +33,7 @@ class GuestApp:
     def __init__(self, vm, place, file):
         self.guest, port = vm.cluster.guest(place), vm.cluster.new_port()
         self.address = vm.reserve_address()
-        command = ["offpathd", "up", str(file), "--listen", f"{OUTSIDE_ADDRESS}:{port}"]
+        command = [*KEYED, "offpathd", "up", str(file), "--listen", f"{OUTSIDE_ADDRESS}:{port}"]
         self.job = Job(self.guest, command, vm.cluster.logs / f"app-{port}.log")
         self.guest.forward(self.address, port)
 
@@ -77,7 +79,7 @@ def start_app(vm, place, name, functions):
 
 
 def start_store(vm, place, port):
-    command = ["python3", "-m", "offpath.function.store", "--port", str(port)]
+    command = [*KEYED, "python3", "-m", "offpath.function.store", "--port", str(port)]
     vm.start(f"store-{port}-{place.node}", command, place=place)
     return f"store-{port}-{place.node}"
 
@@ -240,3 +242,14 @@ def test_the_example_keeps_notes_and_echoes(rdma_guests):
         assert app.request("/notes/256", method="GET").status == 404
         assert app.request("/notes/7", bytes(4095), "PUT").status == 413
         assert app.request("/echo", b"there and back").body == b"there and back"
+
+
+def test_a_store_refuses_a_caller_with_another_key_and_does_not_start_without_one(
+    rdma_guests, pair
+):
+    guest = rdma_guests.cluster.guest(PLACES[0])
+    call = f"offpath-shared-qp serve --socket=@stranger --peer={store_at(PLACES[1])}"
+    status, said = guest.attempt(f"OFFPATH_STORE_KEY={'00' * 32} {call} 2>&1")
+    assert (status, "give both sides the same OFFPATH_STORE_KEY" in said) == (1, True)
+    status, said = guest.attempt("offpath-shared-qp peer 2>&1")
+    assert (status, "OFFPATH_STORE_KEY is not set" in said) == (1, True)

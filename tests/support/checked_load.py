@@ -54,6 +54,7 @@ class Load:
     def __init__(self, app, visitor):
         self.app, self.visitor = app, visitor
         self.outcomes, self.faults, self.stop = Counter(), [], threading.Event()
+        self.visits = []
         #: When the latest visit that went well began, by client.
         self.good = dict.fromkeys(range(6), 0.0)
 
@@ -75,6 +76,7 @@ class Load:
                 began = time.monotonic()
                 try:
                     visitor.visit(ask)
+                    self.visits.append((began, time.monotonic()))
                     self.good[number] = began
                 except (RefusedError, ConnectionError, http.client.IncompleteRead):
                     connection.close()
@@ -105,9 +107,12 @@ class Load:
         assert self.faults == []
 
     def await_service(self, seconds):
+        """Until every client has made a visit that went well. Returns how soon the first ended."""
         since = time.monotonic()
+        self.visits.clear()
         eventually(lambda: self.faults or min(self.good.values()) > since, seconds)
         assert self.faults == []
+        return min(ended for began, ended in self.visits if began > since) - since
 
 
 def kill_each(app, load, groups, within=20):

@@ -12,6 +12,7 @@ mod supply;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use doca::Exports;
@@ -67,11 +68,12 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
     let dpu_listener = lifeline.take(Keepsake::DpuListener).ok();
     let stores = open_stores(&plan, node, &windows, &mut lifeline)?;
+    let lobby = |fd: OwnedFd, class| Lobby::new(fd.into(), &key, node, &poller, class);
     let mut agent = Agent {
         exports: if dpu_listener.is_some() { Exports::open(&plan, &stores)? } else { None },
         stores,
-        dpu_lobby: dpu_listener.map(|it| Lobby::new(it.into(), &poller, DPU_LOBBY)).transpose()?,
-        lobby: Lobby::new(lifeline.take(Keepsake::Listener)?.into(), &poller, LOBBY)?,
+        dpu_lobby: dpu_listener.map(|it| lobby(it, DPU_LOBBY)).transpose()?,
+        lobby: lobby(lifeline.take(Keepsake::Listener)?, LOBBY)?,
         engine_address: addresses[usize::from(node)].engine.clone(),
         members: Slab::new(),
         engine: None,
@@ -173,16 +175,9 @@ impl Agent {
             return;
         };
         let outcome = match credential {
-            Credential::Token(token) if is_local && self.key.accepts_token(self.node, &token) => {
-                self.admit(&connection, token)
-            }
-            Credential::Engine { proof, fresh } if self.key.accepts_engine(self.node, &proof) => {
-                self.link_engine(&connection, fresh)
-            }
-            Credential::Engine { .. } => Err(io::Error::other(
-                "it has another cluster key or node; give a host and its DPU the same of both",
-            )),
-            _ => Err(io::Error::other("the token is not for this node of this deployment")),
+            Credential::Token(token) if is_local => self.admit(&connection, token),
+            Credential::Engine { fresh, .. } => self.link_engine(&connection, fresh),
+            _ => Err(io::Error::other("an agent takes only an engine, or a token on its own host")),
         };
         if let Err(error) = outcome {
             refuse(&connection, error.to_string());

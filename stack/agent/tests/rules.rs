@@ -164,7 +164,9 @@ fn a_token_buys_its_own_tenant_s_pool_and_a_ticket_for_the_engine() {
     let mut supervisor = Supervisor::start("");
     let (member, stranger) = (supervisor.attach(FIXED), supervisor.attach(STRANGER));
     let ticket = member.welcome.ticket;
-    assert!(supervisor.boot.key.accepts_ticket(0, &ticket));
+    let key = &supervisor.boot.key;
+    let genuine = key.ticket(0, &key.token(0, ticket.tenant, ticket.function), ticket.instance);
+    assert!(ticket == genuine);
     assert_eq!((ticket.tenant, ticket.function), FIXED);
     assert_eq!(member.welcome.functions, ["elastic", "fixed", "stranger"]);
 

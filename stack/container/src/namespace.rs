@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use offpath_os::mounts::{make_read_only, unshare};
 use rustix::fs::{CWD, FileType, fstat};
 use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount, move_mount, open_tree};
+use rustix::thread::UnshareFlags;
 
 use crate::view::{Mount, Mounts, SCRATCH};
 
@@ -56,7 +57,7 @@ impl Mounts {
     /// neither leave the root nor make a user namespace, which the kernel refuses after `chroot`.
     pub fn enter(mut self) -> Result<()> {
         let directory = env::current_dir()?;
-        unshare().context("cannot make a mount namespace")?;
+        unshare(UnshareFlags::NEWIPC).context("cannot make a mount namespace")?;
         let own = DEVICES.into_iter().chain(["/proc"]);
         self.0.extend(own.map(|at| (at.into(), Mount::ReadOnly(at.into()))));
         let mut steps = Vec::new();

@@ -8,14 +8,16 @@ use offpath_channel::{Channel, ChannelKind, End, Handle, comch};
 use offpath_os::pace::Wait;
 use offpath_os::poll::{self, Event, Interest, Poller, Watched};
 use offpath_os::socket::{Connection, Received};
-use offpath_wire::{FunctionId, InstanceId, Layout, TenantId, VERSION};
+use offpath_wire::{FunctionId, InstanceId, Layout, TenantId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Proof, Ticket, Token};
+use crate::Ticket;
+use crate::hello::Introduction;
+pub use crate::hello::{Credential, Hello};
 
 /// The variable that holds the address of a function's agent.
 pub const AGENT_VARIABLE: &str = "OFFPATH_AGENT";
-/// The variable that holds its [`Token`].
+/// The variable that holds its [`Token`](crate::Token).
 pub const TOKEN_VARIABLE: &str = "OFFPATH_TOKEN";
 /// Set where the kernel cannot confine functions, so that each must hide its own memory.
 pub const HIDE_VARIABLE: &str = "OFFPATH_HIDE_MEMORY";
@@ -23,26 +25,11 @@ pub const HIDE_VARIABLE: &str = "OFFPATH_HIDE_MEMORY";
 /// How long a blocking attach waits for each answer. An emulated DPU can take many seconds.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// The first message on every connection.
-#[derive(Serialize, Deserialize)]
-pub struct Hello {
-    pub version: u8,
-    pub credential: Credential,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Credential {
-    /// A function, to its agent.
-    Token(Token),
-    /// A function, to its engine.
-    Ticket(Ticket),
-    /// An engine, to its agent. A `fresh` one holds no buffers yet.
-    Engine { proof: Proof, fresh: bool },
-}
-
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Refused(String),
+    /// To a caller on another kernel, before all else.
+    Accepted,
     /// To a function, with its pool's descriptor.
     Welcome(Welcome),
     /// To a function, at any time, with a direct channel to another instance in its pool.
@@ -78,19 +65,18 @@ pub struct Welcome {
     pub functions: Vec<String>,
 }
 
-/// Connects and says hello, without waiting for the answer.
+/// Connects and shows the credential. The daemon's answers follow.
 pub fn knock(address: &str, credential: Credential) -> io::Result<Connection> {
     let connection = Connection::connect(address)?;
     connection.set_timeout(PATIENCE)?;
-    connection.send(&Hello { version: VERSION, credential }, &[])?;
+    Introduction::new(&connection, credential).advance(&connection, true)?;
     Ok(connection)
 }
 
 /// A request for a channel, from a loop that must not block.
 pub struct Knock {
     connection: Watched<Connection>,
-    /// Until there is a connection to send it on.
-    hello: Option<Hello>,
+    introduction: Introduction,
 }
 
 impl Knock {
@@ -102,19 +88,13 @@ impl Knock {
         token: poll::Token,
     ) -> io::Result<Self> {
         let connection = poller.watch(Connection::connect(address)?, token, Interest::BothEdges)?;
-        Ok(Self { connection, hello: Some(Hello { version: VERSION, credential }) })
+        Ok(Self { introduction: Introduction::new(&connection, credential), connection })
     }
 
     /// The channel, once it has come. After any error but `PermissionDenied`, knock again.
     pub fn notify(&mut self, event: Event) -> io::Result<Option<End>> {
-        if let Some(hello) = &self.hello {
-            match self.connection.try_send(hello, &[]) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-                sent => sent?,
-            }
-            self.hello = None;
-        }
-        match self.connection.try_recv()? {
+        let is_introduced = self.introduction.advance(&self.connection, false)?;
+        match if is_introduced { self.connection.try_recv()? } else { None } {
             Some(answer) => expect_channel(&self.connection, answer).map(Some),
             None if event.hung_up => Err(io::ErrorKind::UnexpectedEof.into()),
             None => Ok(None),

@@ -8,8 +8,12 @@ use hmac::{Hmac, KeyInit, Mac};
 use offpath_wire::{FunctionId, InstanceId, NodeId, TenantId};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
+use subtle::ConstantTimeEq;
 
 use crate::elastic::{NO_REPLICA, ReplicaId};
+
+/// Holds the key that an RDMA store and its callers prove to each other.
+pub const STORE_KEY_VARIABLE: &str = "OFFPATH_STORE_KEY";
 
 /// The secret that the daemons of one deployment share. Functions never see it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,11 +27,11 @@ pub struct Proof(#[serde(with = "hex")] pub [u8; 32]);
 pub struct Token {
     pub tenant: TenantId,
     pub function: FunctionId,
-    proof: Proof,
+    pub(crate) proof: Proof,
 }
 
 /// The agent's word to the engine that an instance belongs to a function.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
     pub tenant: TenantId,
     pub function: FunctionId,
@@ -35,7 +39,7 @@ pub struct Ticket {
     /// The instance's own word. A false one misleads only about its own function.
     #[serde(default)]
     pub replica: ReplicaId,
-    proof: Proof,
+    pub(crate) proof: Proof,
 }
 
 fn claim(node: NodeId, tenant: TenantId, function: FunctionId, instance: InstanceId) -> Vec<u8> {
@@ -66,27 +70,19 @@ impl ClusterKey {
         Token { tenant, function, proof: self.prove("token", &claim(node, tenant, function, 0)) }
     }
 
-    pub fn accepts_token(&self, node: NodeId, token: &Token) -> bool {
-        self.verify("token", &claim(node, token.tenant, token.function, 0), &token.proof)
-    }
-
     pub fn ticket(&self, node: NodeId, token: &Token, instance: InstanceId) -> Ticket {
         let Token { tenant, function, .. } = *token;
         let proof = self.prove("ticket", &claim(node, tenant, function, instance));
         Ticket { tenant, function, instance, replica: NO_REPLICA, proof }
     }
 
-    pub fn accepts_ticket(&self, node: NodeId, ticket: &Ticket) -> bool {
-        let claim = claim(node, ticket.tenant, ticket.function, ticket.instance);
-        self.verify("ticket", &claim, &ticket.proof)
+    /// The same on every machine of an app.
+    pub fn store_key(&self, tenant: TenantId) -> Self {
+        self.prove("store", &tenant.to_le_bytes()).into()
     }
 
     pub fn engine_proof(&self, node: NodeId) -> Proof {
         self.prove("engine", &node.to_le_bytes())
-    }
-
-    pub fn accepts_engine(&self, node: NodeId, proof: &Proof) -> bool {
-        self.verify("engine", &node.to_le_bytes(), proof)
     }
 }
 
@@ -110,24 +106,31 @@ impl FromStr for Token {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl fmt::Display for ClusterKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
 
-    #[test]
-    fn a_credential_holds_only_for_what_it_names() {
-        let key = ClusterKey::generate();
-        let token: Token = key.token(1, 2, 3).to_string().parse().unwrap();
-        assert!(key.accepts_token(1, &token));
-        assert!(!key.accepts_token(0, &token));
-        assert!(!key.accepts_token(1, &Token { tenant: 0, ..token }));
-        assert!(!key.accepts_token(1, &Token { function: 0, ..token }));
-        assert!(!ClusterKey::generate().accepts_token(1, &token));
-        assert!(!key.accepts_engine(1, &token.proof));
+impl FromStr for ClusterKey {
+    type Err = &'static str;
 
-        let ticket = key.ticket(1, &token, 0);
-        assert!(key.accepts_ticket(1, &ticket));
-        assert!(!key.accepts_ticket(1, &Ticket { instance: 1, ..ticket }));
-        assert!(!key.accepts_ticket(1, &Ticket { proof: token.proof, ..ticket }));
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let why = "is not 64 hexadecimal digits; `openssl rand -hex 32` makes one";
+        hex::FromHex::from_hex(text.trim()).map(Self).map_err(|_| why)
+    }
+}
+
+/// A key for those who know the proof, and need not know the key that made it.
+impl From<Proof> for ClusterKey {
+    fn from(proof: Proof) -> Self {
+        Self(proof.0)
+    }
+}
+
+/// In constant time.
+impl PartialEq for Proof {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ct_eq(&other.0).into()
     }
 }

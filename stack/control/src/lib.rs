@@ -10,11 +10,12 @@
 pub mod attach;
 pub mod duty;
 pub mod elastic;
+mod hello;
 mod key;
 pub mod lifeline;
 mod lobby;
 pub mod parcel;
 pub mod partner;
 
-pub use key::{ClusterKey, Proof, Ticket, Token};
+pub use key::{ClusterKey, Proof, STORE_KEY_VARIABLE, Ticket, Token};
 pub use lobby::Lobby;

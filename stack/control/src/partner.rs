@@ -24,11 +24,10 @@ pub fn read_key(file: &Path) -> Result<ClusterKey, String> {
     let mut text = String::new();
     let read = File::open(file).and_then(|it| it.take(MAX_KEY_FILE).read_to_string(&mut text));
     read.map_err(|error| fault(format!("cannot be read: {error}")))?;
-    serde_json::from_value(text.trim_start_matches('\u{feff}').trim().into())
-        .map_err(|_| fault("is not 64 hexadecimal digits; `openssl rand -hex 32` makes one".into()))
+    text.trim_start_matches('\u{feff}').parse().map_err(|why: &str| fault(why.into()))
 }
 
-/// Each proves the key to the other. `names` are ours and theirs, and must differ, so that neither
+/// Each proves the key to the other, and what follows is encrypted. `names` are ours and theirs, and must differ, so that neither
 /// can hand a proof back. `patience` stays on the connection as its timeout.
 pub fn authenticate(
     connection: &Connection,
@@ -47,6 +46,15 @@ pub fn authenticate(
     connection.send(&key.prove(names[0], &[ours.nonce, theirs.nonce].concat()), &[])?;
     if !key.verify(names[1], &[theirs.nonce, ours.nonce].concat(), &connection.recv()?.0) {
         return Err(io::Error::other("it has another cluster key; give both the same one"));
+    }
+    if connection.is_remote() {
+        let from = |name, nonces: [[u8; 16]; 2]| {
+            key.prove(&format!("messages of {name}"), nonces.as_flattened()).0
+        };
+        connection.encrypt(
+            from(names[0], [ours.nonce, theirs.nonce]),
+            from(names[1], [theirs.nonce, ours.nonce]),
+        );
     }
     Ok(())
 }

@@ -20,9 +20,9 @@ use custody::Custody;
 use elastic::Fleets;
 use instances::Instances;
 use offpath_channel::comch;
+use offpath_control::Lobby;
 use offpath_control::attach::{Credential, refuse};
 use offpath_control::lifeline::{Boot, Census, Keepsake, Lifeline, Order};
-use offpath_control::{ClusterKey, Lobby};
 use offpath_fabric::Setup;
 use offpath_manifest::{Manifest, Network, Plan};
 use offpath_metrics::{Metric, Page, seconds};
@@ -45,7 +45,6 @@ struct Engine {
     plan: Plan,
     node: NodeId,
     side: &'static str,
-    key: ClusterKey,
     poller: Poller,
     lifeline: Lifeline,
     lobby: Lobby,
@@ -84,7 +83,7 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
         class: FABRIC,
     };
     let transport = Transport::new(&plan, node, offpath_fabric::open(&plan.network, setup)?);
-    let lobby = Lobby::new(lifeline.take(Keepsake::Listener)?.into(), &poller, LOBBY)?;
+    let lobby = Lobby::new(lifeline.take(Keepsake::Listener)?.into(), &key, node, &poller, LOBBY)?;
     poller.add(&lifeline, Token::new(LIFELINE, 0), Interest::Input)?;
     let wait = plan.wait(plan.network.wait, cores);
     let pacer = Pacer::new(wait, transport.is_on_sockets() || plan.network.channel.is_on_sockets());
@@ -98,7 +97,6 @@ pub fn run(mut lifeline: Lifeline, boot: Boot<Manifest>) -> io::Result<()> {
         plan,
         node,
         side,
-        key,
         poller,
         lifeline,
         lobby,
@@ -181,9 +179,7 @@ impl Engine {
                 }
             }
             LOBBY => match self.lobby.notify(&self.poller, event.token) {
-                Some((connection, Credential::Ticket(ticket)))
-                    if self.key.accepts_ticket(self.node, &ticket) =>
-                {
+                Some((connection, Credential::Ticket(ticket))) => {
                     let (kind, comch) = (self.plan.network.channel, self.comch.as_ref());
                     match self.instances.attach(&connection, ticket, kind, comch, &self.poller) {
                         Ok(place) => self.welcome(place, &ticket),

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::ptr::null;
 use std::time::Duration;
 
-use offpath_init::{Lease, Pool, Region, Store, User, Work};
+use offpath_init::{Lease, Pool, Region, Store, User, Work, store_key};
 
 use crate::{Out, lend};
 
@@ -153,7 +153,8 @@ pub unsafe extern "C" fn offpath_store_open(
 ) -> Why {
     // SAFETY: the caller passes NULL or a terminated string.
     let device = (!device.is_null()).then(|| unsafe { CStr::from_ptr(device) }.to_string_lossy());
-    deliver(Store::open(device.as_deref(), port, length).map(Box::new), store)
+    let opened = store_key().and_then(|key| Store::open(device.as_deref(), port, length, key));
+    deliver(opened.map(Box::new), store)
 }
 
 #[unsafe(no_mangle)]

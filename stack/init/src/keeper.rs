@@ -21,7 +21,8 @@ pub(crate) fn keep(pool: &Arc<Shared>, row: usize) {
     let nic = pool.nic.get().expect("keepers start once the device is open");
     let mut pause = FIRST_PAUSE;
     while !pool.state().is_closed {
-        match Kit::new(&nic.device, &nic.peers).and_then(|kit| lend(pool, nic, row, kit)) {
+        match Kit::new(&nic.device, &nic.peers, &nic.key).and_then(|kit| lend(pool, nic, row, kit))
+        {
             Ok(()) => pause = FIRST_PAUSE,
             Err(error) => {
                 pool.state().trouble = Some(error.to_string());

@@ -14,7 +14,7 @@ use offpath_verbs::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Welcome, ready};
+use crate::{Greeting, Key, Welcome, ready};
 
 pub const REGION_BYTES: usize = 32 << 10;
 /// The most requests, sends and receives together, that a pair may have whose end is not yet seen.
@@ -87,14 +87,17 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    fn connect(device: &Arc<Device>, peer: SocketAddr) -> io::Result<Self> {
+    fn connect(device: &Arc<Device>, peer: SocketAddr, key: &Key) -> io::Result<Self> {
         let completions = CompletionQueue::new(device, DEPTH)?;
         let mut pair = QueuePair::with_own_receives(&completions, DEPTH)?;
         let (mut dialler, mtu) = (Dialler::new(device, peer)?, device.mtu()?);
-        let answer = dialler.call(&mut pair, &mtu.to_le_bytes(), mtu).map_err(|error| {
-            io::Error::other(format!("cannot connect to the RDMA peer {peer}: {error}"))
-        })?;
-        let (number, welcome) = (pair.number(), Welcome::decode(&answer));
+        let greeting = Greeting::new(mtu, 0);
+        let answer =
+            dialler.call(&mut pair, &greeting.encode(key, peer), mtu).map_err(|error| {
+                let hint = Greeting::hint();
+                io::Error::other(format!("cannot connect to the RDMA peer {peer}: {error}; {hint}"))
+            })?;
+        let (number, welcome) = (pair.number(), greeting.welcome(key, &answer)?);
         if let Some(theirs) = welcome.map(|it| it.mtu).filter(|theirs| *theirs < mtu) {
             let cure = "give both ports the same";
             let problem = format!("the RDMA peer {peer} has an MTU of {theirs}, not {mtu}; {cure}");
@@ -173,10 +176,10 @@ pub(crate) struct Kit {
 }
 
 impl Kit {
-    pub fn new(device: &Arc<Device>, peers: &[SocketAddr]) -> io::Result<Self> {
+    pub fn new(device: &Arc<Device>, peers: &[SocketAddr], key: &Key) -> io::Result<Self> {
         let memory = shm::create("offpath-region", REGION_BYTES)?;
         let (pinned, region) = register(device, &memory, REGION_BYTES)?;
-        let links = peers.iter().map(|peer| Link::connect(device, *peer));
+        let links = peers.iter().map(|peer| Link::connect(device, *peer, key));
         Ok(Self { links: links.collect::<io::Result<_>>()?, _pinned: pinned, region, memory })
     }
 

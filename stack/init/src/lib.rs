@@ -18,6 +18,7 @@
 //! replaces it. So the thread that forks never calls a verb.
 #![forbid(unsafe_code)]
 
+mod greeting;
 mod keeper;
 mod kit;
 mod lease;
@@ -29,12 +30,13 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+pub use greeting::{Greeting, Key, Welcome, store_key};
 pub use kit::{DEPTH, Done, Kind, REGION_BYTES, Region, Work};
 pub use lease::{Lease, Pair};
 use offpath_verbs::{NoPort, Port};
 pub use pool::{Pool, Settings, User};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-pub use store::{Store, Welcome};
+pub use store::Store;
 
 /// The cures that [`NoPort`] names are the fabric's, and two of them would not help a handler.
 fn find_port(device: Option<&str>) -> io::Result<Port> {

@@ -9,9 +9,9 @@ use offpath_verbs::Device;
 use rustix::event::{EventfdFlags, eventfd};
 use serde::Deserialize;
 
-use crate::find_port;
 use crate::lease::{Lease, Offer, Path};
 use crate::tables::Tables;
+use crate::{Key, find_port, store_key};
 
 /// A function's `rdma` table in the manifest.
 #[derive(Clone, Debug, Deserialize)]
@@ -47,6 +47,7 @@ pub(crate) struct State {
 pub(crate) struct Nic {
     pub device: Arc<Device>,
     pub peers: Vec<SocketAddr>,
+    pub key: Key,
 }
 
 pub(crate) struct Shared {
@@ -91,8 +92,8 @@ impl Shared {
         let port = find_port(settings.device.as_deref())?;
         let peers = settings.peers.iter().map(|peer| locate(peer, port.address));
         let peers = peers.collect::<io::Result<_>>()?;
-        let device = Device::open(port)?;
-        let nic = self.nic.get_or_init(|| Nic { device, peers });
+        let (device, key) = (Device::open(port)?, store_key()?);
+        let nic = self.nic.get_or_init(|| Nic { device, peers, key });
         // The spares follow the first kit, which a request may be waiting for.
         self.grow(1);
         if user == User::Init {

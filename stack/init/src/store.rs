@@ -1,4 +1,4 @@
-//! A peer for handlers: memory that every caller may read and write, and an echo for sends.
+//! A peer for handlers: memory that callers with its key may read and write, and an echo for sends.
 
 use std::collections::HashMap;
 use std::io;
@@ -11,10 +11,11 @@ use offpath_os::shm::{self, Mapping};
 use offpath_os::socket::Connection;
 use offpath_verbs::cm::{Caller, Listener, Visit};
 use offpath_verbs::{
-    Access, Completion, CompletionQueue, Device, Operation, QueuePair, Receive, Registered, Remote,
-    Send, Sge,
+    Access, Completion, CompletionQueue, Device, Operation, QueuePair, Receive, Registered, Send,
+    Sge,
 };
 
+use crate::greeting::{Admission, Key, Welcome};
 use crate::kit::register;
 use crate::{REGION_BYTES, find_port, ready};
 
@@ -25,42 +26,6 @@ const MOST_SLOTS: u64 = 512;
 const SMALL_SLOT_BYTES: usize = 4096;
 /// Of all callers together.
 const ALL_SLOTS: u64 = 8192;
-const MAGIC: [u8; 4] = *b"OPS1";
-
-/// What a store tells a caller as it accepts: `OPS1`, then these fields in little-endian order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Welcome {
-    pub key: u32,
-    pub address: u64,
-    pub length: u64,
-    /// Of the store's end of the connection.
-    pub mtu: u32,
-}
-
-impl Welcome {
-    fn encode(self) -> Vec<u8> {
-        let (key, mtu) = (self.key.to_le_bytes(), self.mtu.to_le_bytes());
-        [&MAGIC[..], &key, &self.address.to_le_bytes(), &self.length.to_le_bytes(), &mtu].concat()
-    }
-
-    /// From what [`Dialler::call`](offpath_verbs::cm::Dialler::call) returns.
-    pub fn decode(answer: &[u8]) -> Option<Self> {
-        let (key, rest) = answer.strip_prefix(&MAGIC)?.split_first_chunk()?;
-        let (address, rest) = rest.split_first_chunk()?;
-        let (length, rest) = rest.split_first_chunk()?;
-        Some(Self {
-            key: u32::from_le_bytes(*key),
-            address: u64::from_le_bytes(*address),
-            length: u64::from_le_bytes(*length),
-            mtu: u32::from_le_bytes(*rest.first_chunk()?),
-        })
-    }
-
-    /// The store's first byte.
-    pub fn remote(self) -> Remote {
-        Remote { address: self.address, key: self.key }
-    }
-}
 
 struct Slots {
     memory: Registered,
@@ -93,19 +58,19 @@ struct Server {
     listener: Listener,
     completions: Arc<CompletionQueue>,
     device: Arc<Device>,
+    admission: Admission,
     welcome: Welcome,
     _pinned: Registered,
 }
 
 impl Server {
-    /// A greeting is the caller's MTU and the slots that it wants, as little-endian `u32`s. Zero
-    /// leaves either to the store.
     fn admit(&mut self, caller: Caller, greeting: &[u8]) -> io::Result<()> {
-        let words = greeting.as_chunks().0;
-        let wish = |at: usize| words.get(at).map(|it| u32::from_le_bytes(*it)).filter(|it| *it > 0);
-        let mtu = self.device.mtu()?.min(wish(0).unwrap_or(u32::MAX));
-        let (count, bytes) =
-            wish(1).map_or((SLOTS, REGION_BYTES), |count| (count.into(), SMALL_SLOT_BYTES));
+        let greeting = self.admission.check(greeting)?;
+        let mtu = self.device.mtu()?.min(greeting.mtu);
+        let (count, bytes) = match greeting.slots {
+            0 => (SLOTS, REGION_BYTES),
+            count => (count.into(), SMALL_SLOT_BYTES),
+        };
         let taken: u64 = self.guests.values().map(|guest| guest.slots.count).sum();
         let room = MOST_SLOTS.min(ALL_SLOTS - taken);
         if count > room {
@@ -118,7 +83,7 @@ impl Server {
         let mut pair = QueuePair::with_own_receives(&self.completions, count as u32)?;
         self.serial += 1;
         let receives: Vec<_> = (0..count).map(|slot| receive(&slots, self.serial, slot)).collect();
-        let answer = Welcome { mtu, ..self.welcome }.encode();
+        let answer = self.admission.answer(&greeting, Welcome { mtu, ..self.welcome });
         self.listener.accept(caller, &mut pair, mtu, &answer, |it| it.post_receives(&receives))?;
         self.guests.insert(self.serial, Guest { pair, slots, caller });
         Ok(())
@@ -178,7 +143,7 @@ impl Server {
     }
 }
 
-/// It serves, on a thread of its own, whoever can reach its port, until it is dropped.
+/// It serves, on a thread of its own, whoever proves its key, until it is dropped.
 pub struct Store {
     memory: OwnedFd,
     address: SocketAddr,
@@ -188,18 +153,24 @@ pub struct Store {
 
 impl Store {
     /// Listens on the RDMA address of `device`, or of any. Port 0 is any that is free.
-    pub fn open(device: Option<&str>, port: u16, length: usize) -> io::Result<Self> {
+    pub fn open(device: Option<&str>, port: u16, length: usize, key: Key) -> io::Result<Self> {
         let device = Device::open(find_port(device)?)?;
         let memory = shm::create("offpath-store", length)?;
         let (pinned, region) = register(&device, &memory, length)?;
-        let (key, address) = (region.rkey, region.address);
+        let listener = Listener::bind(&device, port)?;
         let mut server = Server {
             guests: HashMap::new(),
             serial: 0,
-            listener: Listener::bind(&device, port)?,
+            admission: Admission::new(key, listener.address()),
+            listener,
             // Twice what its guests can have, as those that have left may have some there too.
             completions: CompletionQueue::new(&device, 2 * ALL_SLOTS as u32)?,
-            welcome: Welcome { key, address, length: length as u64, mtu: 0 },
+            welcome: Welcome {
+                key: region.rkey,
+                address: region.address,
+                length: length as u64,
+                mtu: 0,
+            },
             device,
             _pinned: pinned,
         };
@@ -226,19 +197,5 @@ impl Drop for Store {
     fn drop(&mut self) {
         let _ = rustix::net::shutdown(&self.stop, rustix::net::Shutdown::Both);
         self.thread.take().map(JoinHandle::join);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_welcome_survives_padding_and_other_answers_are_none() {
-        let welcome = Welcome { key: 7, address: 1 << 40, length: 1 << 33, mtu: 1024 };
-        let bytes = welcome.encode();
-        assert_eq!(Welcome::decode(&[&bytes[..], &[0; 100]].concat()), Some(welcome));
-        assert_eq!(Welcome::decode(&bytes[..bytes.len() - 1]), None);
-        assert_eq!(Welcome::decode(&[0; 196]), None);
     }
 }

@@ -19,7 +19,7 @@ use crate::daemon::Event;
 use crate::door;
 use crate::terms::{Pair, Port, Side};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const PATIENCE: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LAST_RETRY: Duration = Duration::from_millis(500);

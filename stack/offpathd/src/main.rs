@@ -68,6 +68,8 @@ enum Command {
     #[command(hide = true)]
     Confine(sandbox::Confinement),
     #[command(hide = true)]
+    Pin(sandbox::Pinning),
+    #[command(hide = true)]
     Sweep { mark: u64, group: Option<PathBuf> },
 }
 
@@ -156,6 +158,7 @@ fn run(command: Command) -> Result<()> {
         Command::Engine(child) => child.run("engine", offpath_engine::run),
         Command::Gateway(child) => child.run("gateway", offpath_gateway::run),
         Command::Confine(confinement) => match confinement.exec()? {},
+        Command::Pin(pinning) => pinning.run(),
         Command::Sweep { mark, group } => sweeper::run(mark, group.as_deref()),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -29,6 +30,9 @@ pub struct Options {
     /// Holds the cluster key, as 64 hexadecimal digits; `-` is standard input
     #[arg(long, value_name = "FILE", requires = "inventory")]
     key_file: Option<PathBuf>,
+    /// This machine's own IP address, for what would listen on its `address` in the inventory
+    #[arg(long, value_name = "IP", env = "OFFPATH_ADDRESS")]
+    address: Option<IpAddr>,
 }
 
 /// Its files are read once, so a manifest that is read again is placed as it was before.
@@ -80,9 +84,11 @@ impl Options {
         else {
             return Ok(Part::Whole);
         };
-        let inventory = Inventory::load(&inventory)?;
+        let mut inventory = Inventory::load(&inventory)?;
+        let machine = read_machine(&name, &inventory).map_err(refusal("machine's name", &name))?;
+        self.address.into_iter().for_each(|ip| inventory.set_address(&machine, ip));
         Ok(Part::Placed {
-            machine: read_machine(&name, &inventory).map_err(refusal("machine's name", &name))?,
+            machine,
             key: read_key(&key).map_err(refusal("cluster key", &key))?,
             key_file: (!is_stdin(&key)).then(|| std::path::absolute(key)).transpose()?,
             inventory,
@@ -113,7 +119,7 @@ impl Part {
     /// Where to serve `/metrics`, unless the command line says.
     pub fn metrics_address(&self) -> String {
         match self {
-            Self::Placed { inventory, .. } => inventory.metrics_address(),
+            Self::Placed { inventory, machine, .. } => inventory.metrics_address(machine),
             _ => "127.0.0.1:0".into(),
         }
     }

@@ -24,6 +24,7 @@ macro_rules! wraps_fd {
 }
 
 pub mod bpf;
+mod cipher;
 pub mod clock;
 pub mod fork;
 pub mod inheritance;

@@ -8,11 +8,11 @@ use rustix::mount::{MountAttrFlags, MountPropagationFlags, mount_change};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-/// Gives this process, which must have one thread, its own mounts and IPC objects. Without the
-/// privilege for that it gets a user namespace too, in which it keeps its ids.
-pub fn unshare() -> io::Result<()> {
+/// Gives this process, which must have one thread, its own mounts and those `others`. Without
+/// the privilege for that it gets a user namespace too, in which it keeps its ids.
+pub fn unshare(others: UnshareFlags) -> io::Result<()> {
     // SAFETY: the table of descriptors stays shared.
-    let enter = |more| unsafe { unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | more) };
+    let enter = |more| unsafe { unshare_unsafe(UnshareFlags::NEWNS | others | more) };
     if enter(UnshareFlags::empty()).is_err() {
         let (user, group) = (geteuid().as_raw(), getegid().as_raw());
         enter(UnshareFlags::NEWUSER)?;

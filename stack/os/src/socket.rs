@@ -1,12 +1,14 @@
 //! Control connections: JSON messages, with descriptors attached, on Unix packet sockets.
 //!
 //! An address is a path, or `@name` for the abstract namespace. `IP:PORT` reaches another kernel,
-//! such as a DPU's, by TCP. There each message follows its length, and has no descriptors.
+//! such as a DPU's, by TCP. There each message follows its length, has no descriptors, and can
+//! be [encrypted](Connection::encrypt).
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use rustix::io::{Errno, retry_on_intr};
@@ -17,6 +19,8 @@ use rustix::net::{
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::cipher::Cipher;
 
 const MAX_FDS: usize = 4;
 const BACKLOG: i32 = 1024;
@@ -65,7 +69,7 @@ impl Listener {
 
     /// Never blocks.
     pub fn accept(&self) -> io::Result<Connection> {
-        Ok(Connection(net::accept_with(&self.0, SocketFlags::CLOEXEC)?))
+        Ok(net::accept_with(&self.0, SocketFlags::CLOEXEC)?.into())
     }
 }
 
@@ -73,7 +77,10 @@ impl Listener {
 pub type Received<T> = (T, Vec<OwnedFd>);
 
 #[derive(Debug)]
-pub struct Connection(OwnedFd);
+pub struct Connection(OwnedFd, OnceLock<Box<[Mutex<Cipher>; 2]>>);
+
+const SENDING: usize = 0;
+const RECEIVING: usize = 1;
 
 impl Connection {
     /// Never blocks: a full backlog is `WouldBlock`. Over TCP, the first send waits for the peer
@@ -94,7 +101,7 @@ impl Connection {
             net::connect(&fd, &parse(address)?)?;
         }
         rustix::io::ioctl_fionbio(&fd, false)?;
-        Ok(Self(fd))
+        Ok(fd.into())
     }
 
     pub fn pair() -> io::Result<(Self, Self)> {
@@ -104,7 +111,7 @@ impl Connection {
             SocketFlags::CLOEXEC,
             None,
         )?;
-        Ok((Self(one), Self(other)))
+        Ok((one.into(), other.into()))
     }
 
     /// Bounds [`send`](Self::send) and [`recv`](Self::recv), which then fail with `WouldBlock`.
@@ -116,6 +123,16 @@ impl Connection {
     /// Whether the peer may be on another kernel, which descriptors cannot reach.
     pub fn is_remote(&self) -> bool {
         is_stream(&self.0)
+    }
+
+    /// From the next message on, of a connection that [is remote](Self::is_remote).
+    pub fn encrypt(&self, sending_key: [u8; 32], receiving_key: [u8; 32]) {
+        let ciphers = [sending_key, receiving_key].map(|key| Mutex::new(Cipher::new(key)));
+        self.1.set(Box::new(ciphers)).expect("a connection gets its keys once");
+    }
+
+    fn cipher(&self, direction: usize) -> Option<MutexGuard<'_, Cipher>> {
+        Some(self.1.get()?[direction].lock().expect("no holder panics"))
     }
 
     /// The user id of the process at the other end.
@@ -155,6 +172,10 @@ impl Connection {
         flags: SendFlags,
     ) -> io::Result<()> {
         let mut bytes = serde_json::to_vec(message)?;
+        let mut cipher = self.cipher(SENDING);
+        if let Some(cipher) = &cipher {
+            bytes = cipher.encrypt(&bytes);
+        }
         if self.is_remote() {
             let len = u16::try_from(bytes.len()).ok().filter(|_| fds.is_empty());
             let len =
@@ -168,7 +189,9 @@ impl Connection {
         }
         let flags = flags | SendFlags::NOSIGNAL;
         let send = || net::sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut control, flags);
-        if retry_on_intr(send)? < bytes.len() {
+        let sent = retry_on_intr(send)?;
+        cipher.iter_mut().for_each(|cipher| cipher.number += 1);
+        if sent < bytes.len() {
             return Err(io::Error::other("the peer took only part of a message"));
         }
         Ok(())
@@ -189,7 +212,8 @@ impl Connection {
         let mut bytes = vec![0; PREFIX + usize::from(u16::from_le_bytes(prefix))];
         fill(&mut bytes, RecvFlags::PEEK)?;
         fill(&mut bytes, RecvFlags::empty())?;
-        Ok(bytes.split_off(PREFIX))
+        let Some(mut cipher) = self.cipher(RECEIVING) else { return Ok(bytes.split_off(PREFIX)) };
+        cipher.decrypt(&bytes[PREFIX..]).inspect(|_| cipher.number += 1)
     }
 
     fn recv_with<T: DeserializeOwned>(&self, flags: RecvFlags) -> io::Result<Received<T>> {
@@ -217,4 +241,21 @@ impl Connection {
 }
 
 wraps_fd!(Listener);
-wraps_fd!(Connection);
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Connection {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd, OnceLock::new())
+    }
+}
+
+impl From<Connection> for OwnedFd {
+    fn from(connection: Connection) -> Self {
+        connection.0
+    }
+}

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use offpath_init::{REGION_BYTES, Welcome};
+use offpath_init::{Greeting, REGION_BYTES, Welcome, store_key};
 use offpath_os::pace::{Pacer, Wait};
 use offpath_os::shm::{self, Mapping};
 use offpath_verbs::cm::{Connections, Dialler};
@@ -46,13 +46,15 @@ impl Link {
         let mut pair = QueuePair::with_own_receives(&completions, depth)?;
         let mut dialler = Dialler::new(device, address)?;
         // The peer posts a receive again only once its echo has been acknowledged.
-        let greeting = [mtu, 2 * depth].map(u32::to_le_bytes);
-        let answer = dialler.call(&mut pair, greeting.as_flattened(), mtu);
-        let answer =
-            answer.with_context(|| format!("cannot connect to the RDMA peer {address}"))?;
+        let (greeting, key) = (Greeting::new(mtu, 2 * depth), store_key()?);
+        let answer = dialler.call(&mut pair, &greeting.encode(&key, address), mtu);
+        let answer = answer.with_context(|| {
+            format!("cannot connect to the RDMA peer {address} ({})", Greeting::hint())
+        })?;
         let cure = "start one with `offpath-shared-qp peer`";
-        let peer =
-            Welcome::decode(&answer).with_context(|| format!("{address} is no store; {cure}"))?;
+        let peer = greeting
+            .welcome(&key, &answer)?
+            .with_context(|| format!("{address} is no store; {cure}"))?;
         ensure!(
             peer.mtu == mtu,
             "{address} has an MTU of {}, not {mtu}; give both the same",

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use offpath_init::Store;
+use offpath_init::{Store, store_key};
 
 const PEER_BYTES: usize = 4 << 20;
 
@@ -38,7 +38,7 @@ enum Command {
 }
 
 fn be_peer(port: u16) -> Result<()> {
-    let store = Store::open(None, port, PEER_BYTES)?;
+    let store = Store::open(None, port, PEER_BYTES, store_key()?)?;
     println!("listening on {}", store.address());
     loop {
         std::thread::park();

@@ -85,6 +85,7 @@ struct Supervisor<'a> {
     processes: Vec<Process>,
     orchestrator: Orchestrator,
     watchdog: Watchdog,
+    pins: sandbox::Pins,
     cpu_shares: Option<&'a CpuShares>,
     /// `None` if this machine runs no gateway.
     master: Option<Master>,
@@ -152,6 +153,7 @@ pub fn up(
         processes,
         orchestrator,
         watchdog: Watchdog::default(),
+        pins: sandbox::Pins::new(places.manifest_file)?,
         cpu_shares: cpu_shares.as_ref(),
         master,
         reloads: Reloads::new(manifest, read_again),

@@ -10,6 +10,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use offpath_container::{PRIVATE_FOLDER, View, needs};
+use offpath_control::STORE_KEY_VARIABLE;
 use offpath_control::attach::{AGENT_VARIABLE, TOKEN_VARIABLE};
 use offpath_control::elastic::{INIT_VARIABLE, REPLICA_VARIABLE};
 use offpath_control::lifeline::Boot;
@@ -139,6 +140,14 @@ impl Surroundings<'_> {
         command.env(AGENT_VARIABLE, &self.boot.addresses[usize::from(*node)].agent);
         command.env(TOKEN_VARIABLE, self.boot.key.token(*node, *tenant, id).to_string());
         command.env_remove(INIT_VARIABLE).env_remove(REPLICA_VARIABLE);
+        command.env_remove(STORE_KEY_VARIABLE);
+        if self.plan.tenant(*tenant).direct_rdma || !self.plan.keeps_tenants_apart {
+            let is_ours = !self.plan.keeps_tenants_apart
+                || spec.pass_env.iter().any(|it| it == STORE_KEY_VARIABLE);
+            let chosen = env::var_os(STORE_KEY_VARIABLE).filter(|_| is_ours);
+            let own = || self.boot.key.store_key(*tenant).to_string().into();
+            command.env(STORE_KEY_VARIABLE, chosen.unwrap_or_else(own));
+        }
         rdma::equip(command, spec)
     }
 
@@ -179,6 +188,10 @@ impl Surroundings<'_> {
     ) -> io::Result<()> {
         let manifest = self.bounds.places.manifest_file;
         let manifest = manifest.is_file().then(|| std::path::absolute(manifest)).transpose()?;
+        if let (Some(manifest), None) = (&manifest, view) {
+            let state_directory = std::path::absolute(self.bounds.places.state_directory)?;
+            command.arg("--pin").args([manifest, &state_directory]);
+        }
         let mut barred = Vec::from_iter(self.secrets.iter().map(PathBuf::from));
         barred.extend(rdma::barred(self.plan, function.tenant));
         let mut sealed = Vec::new();

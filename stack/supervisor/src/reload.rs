@@ -1,6 +1,8 @@
 //! Reads the manifest again, and gives its routes to the gateway while that serves.
 
 use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -10,6 +12,7 @@ use offpath_manifest::{Manifest, Plan};
 use serde_json::Value;
 
 use crate::desk::Refusal;
+use crate::process::Role;
 use crate::{Supervisor, lambdas};
 
 /// A worker that takes longer is stopped or starting, and will find the order when it goes on.
@@ -98,6 +101,11 @@ impl Supervisor<'_> {
         outcome.map_err(|error| Refusal(format!("not reloaded; the old routes stay: {error:#}")))
     }
 
+    pub(crate) fn renew_pins(&mut self) -> Option<JoinHandle<()>> {
+        let functions = self.process_list().into_iter().filter(|it| it.role == Role::Function);
+        self.pins.renew(functions.filter_map(|it| it.pid))
+    }
+
     fn try_reload(&mut self) -> Result<()> {
         let manifest = (self.reloads.read)()?;
         let plan = check(&self.reloads.first, &manifest)?;
@@ -113,10 +121,9 @@ impl Supervisor<'_> {
             all.for_each(|index| drop(self.reroute(index, &last, &before)));
             return Err(error);
         }
-        for file in plan.secret_files().difference(&self.plan.secret_files()) {
-            let file = file.display();
-            offpath_os::say!("until the app is restarted, functions may be able to read {file}");
-        }
+        let (known, named) = (self.plan.secret_files(), plan.secret_files());
+        self.pins.late_secrets.extend(named.difference(&known).map(PathBuf::from));
+        self.renew_pins().map(JoinHandle::join);
         self.plan = self.plan.rerouted(plan);
         let last = std::mem::replace(&mut self.reloads.last, manifest.clone());
         // A weight that the file has not changed stays as `offpath weight` may have set it.

@@ -55,6 +55,7 @@ impl Supervisor<'_> {
             self.watchdog.next_round = Instant::now() + ROUND;
             self.kill_the_stopped();
             self.probe_daemons();
+            self.renew_pins();
         }
     }
 

@@ -54,7 +54,7 @@ enum Command {
     Drop,
     /// One round of the profiler's own workload.
     #[command(hide = true)]
-    Connect { device: String, peer: SocketAddr, seed: u64 },
+    Connect { device: String, peer: SocketAddr, key: offpath_init::Key, seed: u64 },
 }
 
 fn folder() -> Result<Folder> {
@@ -85,8 +85,8 @@ fn run(command: Command) -> Result<String> {
         Command::Exec { trace, command } => exec(trace, &command),
         Command::Status { json } => status::describe(&folder()?, json),
         Command::Drop => clear(&folder()?).map(|()| String::new()),
-        Command::Connect { device, peer, seed } => {
-            workload::connect(&device, peer, seed).map(|()| String::new())
+        Command::Connect { device, peer, key, seed } => {
+            workload::connect(&device, peer, &key, seed).map(|()| String::new())
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use offpath_init::{DEPTH, REGION_BYTES, Store};
+use offpath_init::{DEPTH, Greeting, Key, REGION_BYTES, Store};
 use offpath_os::shm::{self, Mapping};
 use offpath_verbs::cm::Dialler;
 use offpath_verbs::{Access, CompletionQueue, Device, NoPort, Port, QueuePair, Registered};
@@ -14,6 +14,8 @@ use crate::BadInput;
 /// The end that each round connects to, on the same device.
 pub struct Peer {
     store: Store,
+    /// It may be seen in a command line, since this store never holds anything.
+    key: Key,
     device: String,
 }
 
@@ -29,20 +31,23 @@ impl Peer {
             }
             other => other.into(),
         })?;
-        Ok(Self { store: Store::open(Some(&port.device), 0, REGION_BYTES)?, device: port.device })
+        let key = Key::generate();
+        let store = Store::open(Some(&port.device), 0, REGION_BYTES, key.clone())?;
+        Ok(Self { store, key, device: port.device })
     }
 
     /// What runs [`connect`] in a new process.
     pub fn command(&self, seed: u64) -> Result<Vec<OsString>> {
         let (address, seed) = (self.store.address().to_string(), seed.to_string());
-        let arguments = ["connect", &self.device, &address, &seed].map(OsString::from);
+        let arguments =
+            ["connect", &self.device, &address, &self.key.to_string(), &seed].map(OsString::from);
         Ok([std::env::current_exe()?.into()].into_iter().chain(arguments).collect())
     }
 }
 
 /// The steps that do not depend on each other come in an order that `seed` decides, so that a result
 /// which depends on the order is not taken for a constant.
-pub fn connect(device: &str, peer: SocketAddr, seed: u64) -> Result<()> {
+pub fn connect(device: &str, peer: SocketAddr, key: &Key, seed: u64) -> Result<()> {
     enum Step {
         Register,
         MakeQueues,
@@ -65,5 +70,6 @@ pub fn connect(device: &str, peer: SocketAddr, seed: u64) -> Result<()> {
             Step::QueryPort => mtu = device.mtu()?,
         }
     }
-    Ok(Dialler::new(&device, peer)?.connect(&mut pairs[0], &mtu.to_le_bytes(), mtu)?)
+    let greeting = Greeting::new(mtu, 0).encode(key, peer);
+    Ok(Dialler::new(&device, peer)?.connect(&mut pairs[0], &greeting, mtu)?)
 }

@@ -89,11 +89,12 @@ class Provisions:
         lacks_files = flavour == STOCK or (flavour == "debian" and architecture in self._programs)
         files = self._files(architecture) if lacks_files else None
         identity = {"inventory.toml": inventory.as_toml(), "machine": f"{machine.name}\n"}
+        address = {"address.env": f"OFFPATH_ADDRESS={found.ssh_ip}\n"}
         wanted = {"cluster-key": machine.serves, "k3s-token": machine.roles != ["client"]}
         secrets = [secret_file(inventory, name) for name, is_due in wanted.items() if is_due]
         inputs = [it.read_bytes() for it in [*secrets, files] if it]
         app_digest = found["app_digest"] if self._app_digest is None else self._app_digest
-        inputs += [text.encode() for text in [*identity.values(), app_digest]]
+        inputs += [text.encode() for text in [*(identity | address).values(), app_digest]]
         # A NixOS system that was built for this node has its name, ports and hugepages already.
         is_built_in = found.has("built_in")
         is_stock_card = flavour == STOCK and machine.table.get("model", "virtual") != "virtual"
@@ -103,7 +104,7 @@ class Provisions:
             "duties": [*machine.roles, *(["client"] if machine is inventory.client else [])],
             "files": files,
             "drop_in": payload.units() / "bluefield/root.conf" if is_stock_card else None,
-            "identity": {} if is_built_in else identity,
+            "identity": address if is_built_in else identity | address,
             "ports": {} if is_built_in else machine.ports,
             "hugepages": 0 if is_built_in else machine.table["hugepages"] // HUGE_PAGE,
             "secrets": secrets,
@@ -112,13 +113,14 @@ class Provisions:
             "digest": _digest(*inputs),
             "hugepages_now": int(found["hugepages"] or 0),
             "app_digest_now": found["app_digest"],
-            "digest_now": found["digest"],
+            "has_changed": _digest(*inputs) != found["digest"],
             "hostname": found["hostname"],
             "addresses": list(found.interfaces),
             "packages": found.every("package"),
             "found": found.every("found"),
             "has_python": found.has("python"),
             "has_networkd": found.has("networkd"),
+            "has_gateway": found.has("gateway"),
             "is_running": found.has("running"),
         }
         return {f"offpath_{name}": value for name, value in variables.items()}

@@ -56,12 +56,13 @@ class Machine:
         port = self.ports.get(network)
         return ip_of(port["address"]) if port else None
 
-    def from_outside(self, url: str) -> str:
+    def from_outside(self, url: str, ssh_ip: str) -> str:
         """The `url` that a server on this node has announced, as others reach it."""
         scheme, _, address = url.partition("://")
         ip, _, port = address.rpartition(":")
-        is_any = ip in {"0.0.0.0", "[::]"}
-        return f"{scheme}://{host_and_port(self.table['address'], port)}" if is_any else url
+        if ip.strip("[]") not in {"0.0.0.0", "::", ssh_ip}:
+            return url
+        return f"{scheme}://{host_and_port(self.table['address'], port)}"
 
 
 def _without_nulls(table: Table) -> Table:

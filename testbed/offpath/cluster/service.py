@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from offpath.cluster import survey
 from offpath.cluster.inventory import Inventory, Machine
 from offpath.cluster.ssh import Login
 from offpath.errors import OffpathError
@@ -43,8 +44,10 @@ class Service:
             causes = "".join(f"\n  {name}: {cause}" for name, cause in found["silent"].items())
             raise OffpathError(f"no machine runs an app; `offpath deploy` installs one{causes}")
         if found["url"]:
-            machine = next(it["machine"] for it in found["processes"] if it["role"] == "gateway")
-            found["url"] = self._inventory.machines[machine].from_outside(found["url"])
+            name = next(it["machine"] for it in found["processes"] if it["role"] == "gateway")
+            machine = self._inventory.machines[name]
+            ssh_ip = survey.take(self._inventory, machine).ssh_ip
+            found["url"] = machine.from_outside(found["url"], ssh_ip)
         return found
 
     def set_weight(self, tenant: str, weight: int) -> None:

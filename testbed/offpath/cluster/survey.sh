@@ -23,6 +23,7 @@ flag offpathd has offpathd
 flag systemd test -d /run/systemd/system
 flag networkd systemctl is-active systemd-networkd.service
 flag running systemctl is-active offpath.service
+flag gateway grep -qsx offpath-gateway /proc/[0-9]*/comm
 flag built_in test -L /etc/offpath/machine
 ip -oneline address show | while read -r _ name _ address _; do echo "address $address $name"; done
 for file in /etc/systemd/network/10-offpath-* /etc/sysctl.d/90-offpath-* /var/lib/offpath/app; do

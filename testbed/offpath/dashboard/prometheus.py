@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offpath import installation
-from offpath.dashboard import provisioning
+from offpath.dashboard import inbox, provisioning
 from offpath.dashboard.servers import LOOPBACK, Server
 from offpath.errors import OffpathError, UsageError
 from offpath.live import rendezvous
@@ -26,7 +26,7 @@ def _target(address: str) -> str:
     return f"{found[1]}:{int(found[2])}"
 
 
-def server(folder: Path, port: int, scraped: Sequence[str] = ()) -> Server:
+def server(folder: Path, port: int, inbox_port: int, scraped: Sequence[str] = ()) -> Server:
     """It reads the addresses in `scraped` besides the apps that announce themselves."""
     program = installation.which("prometheus")
     if not program:
@@ -35,6 +35,7 @@ def server(folder: Path, port: int, scraped: Sequence[str] = ()) -> Server:
     for job in settings["scrape_configs"]:
         job["file_sd_configs"] = [{"files": ["targets/*.json"], "refresh_interval": "5s"}]
         job["static_configs"] = [{"targets": sorted(set(map(_target, scraped)))}]
+    settings["scrape_configs"].append(inbox.scrape_job(inbox_port))
     (folder / "prometheus.yml").write_text(json.dumps(settings))
     # Prometheus would take characters of the real path for a pattern.
     (folder / "targets").symlink_to(rendezvous.targets())
@@ -44,7 +45,6 @@ def server(folder: Path, port: int, scraped: Sequence[str] = ()) -> Server:
         f"--storage.tsdb.path={folder / 'prometheus'}",
         f"--storage.tsdb.retention.size={MOST_STORED}",
         f"--web.listen-address={LOOPBACK}:{port}",
-        "--web.enable-remote-write-receiver",
         # By default any page open in a browser on this machine could read it.
         "--web.cors.origin=offpath.invalid",
     ]

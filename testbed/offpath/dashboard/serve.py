@@ -5,6 +5,8 @@ import os
 import select
 import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +14,8 @@ from pathlib import Path
 from offpath import live
 from offpath.dashboard import prometheus, provisioning
 from offpath.dashboard.grafana import Grafana
-from offpath.dashboard.servers import Servers
+from offpath.dashboard.inbox import Inbox
+from offpath.dashboard.servers import POLL_S, Servers
 from offpath.errors import OffpathError, UsageError
 from offpath.live import rendezvous
 from offpath.results.store import Run
@@ -49,13 +52,26 @@ def _find_grafana() -> Grafana | None:
         return None
 
 
-def _replay(runs: Sequence[Path]) -> None:
+@contextmanager
+def _inbox() -> Iterator[Inbox]:
+    with Inbox(0) as inbox:
+        threading.Thread(target=inbox.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield inbox
+        finally:
+            inbox.shutdown()
+
+
+def _replay(runs: Sequence[Path], inbox: Inbox, servers: Servers) -> None:
     # They are for this dashboard, wherever new runs are told to send their samples.
     if elsewhere := os.environ.pop("OFFPATH_PROMETHEUS", None):
         _say(f"OFFPATH_PROMETHEUS is set, so new runs go to {elsewhere}; unset it to see them here")
     for directory in runs:
         if not live.replay(directory):
             raise OffpathError(f"Prometheus did not take all of {directory}")
+        while inbox.backlog:
+            servers.check()
+            time.sleep(POLL_S)
         _say(f"showing {directory}")
 
 
@@ -85,18 +101,19 @@ def serve(
         Run.open(directory)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), _alone(), Servers() as servers:
+    with suppress(KeyboardInterrupt), _alone(), _inbox() as inbox, Servers() as servers:
         dashboards = servers.folder / "dashboards"
         provisioning.export(dashboards, experiment_files)
         prometheus_port = servers.reserve(prometheus_port, "--prometheus-port")
-        wanted = [source := prometheus.server(servers.folder, prometheus_port, scraped)]
+        source = prometheus.server(servers.folder, prometheus_port, inbox.server_port, scraped)
+        wanted = [source]
         if grafana := _find_grafana():
             port = servers.reserve(port, "--port")
             wanted.append(grafana.server(servers.folder, port, dashboards, source.url))
         for server in wanted:
             servers.start(server)
-        with rendezvous.publish(source.url):
-            _replay(runs)
+        with rendezvous.publish(inbox.url):
+            _replay(runs, inbox, servers)
             stop = _stop_requests()
             print("\n".join(f"{it.name}: {it.url}" for it in wanted), flush=True)
             while not select.select([stop], [], [], WATCH_S)[0]:

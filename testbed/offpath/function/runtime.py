@@ -5,6 +5,7 @@ import ctypes
 import inspect
 import itertools
 import math
+import sys
 import time
 import traceback
 from collections import deque
@@ -27,6 +28,8 @@ _SLICE_MS = 200
 #: Events taken in one turn, before asyncio's other work gets its own.
 _BATCH = 256
 _LONGEST_S = 3600
+#: How long a handler may go on beyond its deadline, as the agent has it for one that blocks.
+_GRACE_S = 2
 
 #: The deadline of the request whose handler is running.
 _inherited: ContextVar[float | None] = ContextVar("offpath deadline", default=None)
@@ -178,14 +181,38 @@ class Function(Attachment):
     async def serve_async(self, handler: Handler) -> NoReturn:
         """`serve`, on a loop that is already running."""
         self._join_loop()
-        running: set[asyncio.Task[None]] = set()
+        running = _Running()
         while not self._stopped:
             self._arrived.clear()
             while self._requests:
-                running.add(task := asyncio.create_task(_handle(handler, self._requests.popleft())))
-                task.add_done_callback(running.discard)
+                running.start(handler, self._requests.popleft())
             await self._arrived.wait()
         raise self._stopped
+
+
+class _Running:
+    """Handlers' tasks. One that waits for ever would keep its buffer, so it is cancelled."""
+
+    def __init__(self) -> None:
+        self._limits: dict[asyncio.Task[None], float] = {}
+        self._is_watching = False
+
+    def start(self, handler: Handler, request: Request) -> None:
+        task = asyncio.create_task(_handle(handler, request))
+        self._limits[task] = request.deadline + (_GRACE_S if request.wants_reply else _LONGEST_S)
+        task.add_done_callback(self._limits.pop)
+        if not self._is_watching:
+            self._watch()
+
+    def _watch(self) -> None:
+        now = time.monotonic()
+        for task in [task for task, limit in self._limits.items() if limit < now]:
+            self._limits[task] = math.inf
+            print("offpath: cancelling a handler that is beyond its deadline", file=sys.stderr)
+            task.cancel()
+        self._is_watching = bool(self._limits)
+        if self._is_watching:
+            asyncio.get_running_loop().call_later(_GRACE_S / 4, self._watch)
 
 
 async def _handle(handler: Handler, request: Request) -> None:
@@ -204,6 +231,10 @@ async def _handle(handler: Handler, request: Request) -> None:
             request.fail(error.status if isinstance(error, CallError) else Status.FAILED)
         # Its frames may hold buffers, which should not wait for the garbage collector.
         traceback.clear_frames(error.__traceback__)
+    except asyncio.CancelledError as error:
+        traceback.clear_frames(error.__traceback__)
+        request.payload.free()
+        raise
     finally:
         request._responder.close()
         request._function._turn_soon()

@@ -1,6 +1,6 @@
 """A peer for handlers: memory that they read and write, and an echo for their sends.
 
-`python3 -m offpath.function.store` runs one. It serves whoever can reach its RDMA port.
+`python3 -m offpath.function.store` runs one. It serves callers that have its OFFPATH_STORE_KEY.
 """
 
 import argparse

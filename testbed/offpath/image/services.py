@@ -11,6 +11,7 @@ from pathlib import Path
 
 from offpath import installation
 from offpath.cluster.inventory import Inventory, Machine, host_and_port
+from offpath.dashboard import inbox
 from offpath.image import heteropod, payload
 from offpath.image.order import Order
 from offpath.image.tree import Tree
@@ -85,9 +86,13 @@ def _prometheus(tree: Tree, inventory: Inventory | None) -> None:
         targets = [host_and_port(_reachable_at(it), port) for it in serving]
         for job in config["scrape_configs"]:
             job["static_configs"] = [{"targets": targets, "labels": labels}]
+    config["scrape_configs"].append(inbox.scrape_job())
+    tree.copy(Path(inbox.__file__), "usr/share/offpath/inbox.py")
+    logins = {it.table["ssh_user"] for it in inventory.with_role("control")} if inventory else set()
+    tree.write("etc/offpath/inbox.env", f"USERS={' '.join(logins)}\n")
     tree.write("etc/prometheus/offpath.yml", json.dumps(config, indent=2))
     tree.overlay(sources() / "prometheus")
-    tree.enable("offpath-prometheus.service")
+    tree.enable("offpath-inbox.service", "offpath-prometheus.service")
     tree.mask("prometheus.service")
 
 

@@ -65,10 +65,11 @@ class App:
     ) -> "App":
         """Each function is a scheme and a start. Their peer is at `other`."""
         name, address = f"handlers{place.node + 1}", target.reserve_address(place)
-        target.start(f"{name}-peer", [verbs.BASELINE, "peer"], place=other)
+        keyed = verbs.with_store_key(target, name)
+        target.start(f"{name}-peer", [*keyed, verbs.BASELINE, "peer"], place=other)
         peer = target.await_output(f"{name}-peer", r"listening on (\S+)")
         broker = f"@offpath-shared-qp-{peer}"
-        serve = [verbs.BASELINE, "serve", f"--socket={broker}", f"--peer={peer}"]
+        serve = [*keyed, verbs.BASELINE, "serve", f"--socket={broker}", f"--peer={peer}"]
         target.start(f"{name}-broker", serve, place=place)
 
         specs = {"-".join(it): _function(*it, peer, broker) for it in functions}
@@ -85,7 +86,8 @@ class App:
         # A container cannot write to the host's cache.
         target.run([*env, verbs.PROFILER, "profile", "--rounds=2"], place=place)
         target.await_output(f"{name}-broker", "(ready)")
-        target.start(name, [*env, "offpathd", "up", file, f"--listen={address}"], place=place)
+        up = ["offpathd", "up", file, f"--listen={address}"]
+        target.start(name, [*keyed, *env, *up], place=place)
         target.await_output(name, "(offpath: serving)")
         return cls(target, place, [*env, "python3", _copy(target, "handlers_client.py"), address])
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -65,6 +66,12 @@ def profile(target: Target, **options: object) -> dict[str, list[Round]]:
     return rounds
 
 
+def with_store_key(target: Target, name: str) -> list[str]:
+    """What goes before the commands of a store and of its callers, to give them one new key."""
+    file = target.write(f"{name}.key", secrets.token_hex(32))
+    return ["sh", "-c", 'OFFPATH_STORE_KEY=$(cat "$0") exec "$@"', file]
+
+
 @dataclass(frozen=True)
 class Paths:
     """A peer on one worker, and on the other a broker with shared queue pairs to it."""
@@ -72,17 +79,19 @@ class Paths:
     target: Target
     peer: str
     socket: str
+    keyed: Sequence[str]
 
     @classmethod
     def start(cls, target: Target, clients: int = 1) -> "Paths":
         find_devices(target, [CLIENT, SERVER])
-        target.start("peer", [BASELINE, "peer"], place=SERVER)
+        keyed = with_store_key(target, "peer")
+        target.start("peer", [*keyed, BASELINE, "peer"], place=SERVER)
         peer = target.await_output("peer", r"listening on (\S+)")
         socket = f"@offpath-shared-qp-{peer}"
-        serve = [BASELINE, "serve", f"--socket={socket}", f"--peer={peer}"]
+        serve = [*keyed, BASELINE, "serve", f"--socket={socket}", f"--peer={peer}"]
         target.start("broker", [*serve, f"--clients={clients}"], place=CLIENT)
         target.await_output("broker", "(ready)")
-        return cls(target, peer, socket)
+        return cls(target, peer, socket, keyed)
 
     def stop(self) -> None:
         for name in ("broker", "peer"):
@@ -96,7 +105,7 @@ class Paths:
         points: Sequence[tuple[str, int, int]],
     ) -> list[dict[str, Any]]:
         """A point is `direct` or `shared`, its threads, and the requests in each one's batches."""
-        command = [BASELINE, "load", f"--peer={self.peer}", f"--socket={self.socket}"]
+        command = [*self.keyed, BASELINE, "load", f"--peer={self.peer}", f"--socket={self.socket}"]
         command += [f"--operation={operation}", f"--size={size}", f"--seconds={seconds}"]
         command += [":".join(map(str, point)) for point in points]
         return [json.loads(line) for line in self.target.run(command, place=CLIENT).splitlines()]

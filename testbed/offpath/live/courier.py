@@ -6,7 +6,7 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from offpath.live import remote_write, rendezvous
+from offpath.live import delivery, rendezvous
 from offpath.live.remote_write import Labels, Point
 
 INTERVAL_S = 0.25
@@ -56,8 +56,8 @@ class Courier:
             while self._waiting and len(self._batch) < BATCH:
                 self._batch.append(self._waiting.popleft())
             try:
-                remote_write.send(url, map(self._dated, self._batch))
-            except remote_write.RefusedError as error:
+                delivery.send(url, map(self._dated, self._batch))
+            except delivery.RefusedError as error:
                 if not self._has_complained:
                     print(f"offpath: Prometheus at {url} refuses samples: {error}", file=sys.stderr)
                 self._has_complained = True

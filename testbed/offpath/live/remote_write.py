@@ -1,16 +1,13 @@
 """Prometheus's remote-write protocol, version 1.0, of which a sender needs very little."""
 
-import http.client
 import struct
 from collections.abc import Iterable
-from contextlib import closing
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from offpath import __version__
 
-TIMEOUT_S = 2.0
-_HEADERS = {
+PATH = "/api/v1/write"
+HEADERS = {
     "Content-Encoding": "snappy",
     "Content-Type": "application/x-protobuf",
     "User-Agent": f"offpath/{__version__}",
@@ -28,10 +25,6 @@ class Point:
     labels: Labels
     value: float
     milliseconds: int
-
-
-class RefusedError(Exception):
-    """Sending the same again would not help."""
 
 
 def _varint(number: int) -> bytes:
@@ -61,20 +54,5 @@ def _snappy(data: bytes) -> bytes:
     return _varint(len(data)) + b"".join(literals)
 
 
-def send(url: str, points: Iterable[Point]) -> None:
-    """After an `OSError`, try again later."""
-    try:
-        place = urlsplit(url if "://" in url else f"http://{url}")
-        is_secure = place.scheme == "https"
-        connect = http.client.HTTPSConnection if is_secure else http.client.HTTPConnection
-        with closing(connect(place.netloc, timeout=TIMEOUT_S)) as connection:
-            body = _snappy(b"".join(map(_series, points)))
-            connection.request("POST", f"{place.path.rstrip('/')}/api/v1/write", body, _HEADERS)
-            response = connection.getresponse()
-            answer = f"{response.status} {response.read(200).decode(errors='replace').strip()}"
-    except (http.client.HTTPException, ValueError) as error:
-        raise OSError(f"no HTTP server answers: {error}") from error
-    if response.status >= 500 or response.status == http.HTTPStatus.TOO_MANY_REQUESTS:
-        raise OSError(answer)
-    if response.status >= 300:
-        raise RefusedError(answer)
+def encode(points: Iterable[Point]) -> bytes:
+    return _snappy(b"".join(map(_series, points)))

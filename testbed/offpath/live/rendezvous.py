@@ -8,7 +8,7 @@ from pathlib import Path
 
 from offpath.errors import OffpathError
 
-#: Names a Prometheus that runs as a service.
+#: Names the inbox of a dashboard that runs as a service.
 SYSTEM_FILE = Path("/etc/offpath/prometheus")
 
 
@@ -59,7 +59,7 @@ def announcement(name: str) -> Path | None:
 
 @contextmanager
 def publish(url: str) -> Iterator[None]:
-    """Has runs send their samples to the Prometheus at `url`, while this process lives."""
+    """Has runs send their samples to `url`, while this process lives."""
     file = folder() / "prometheus"
     file.with_suffix(".new").write_text(f"{os.getpid()} {url}\n")
     file.with_suffix(".new").replace(file)

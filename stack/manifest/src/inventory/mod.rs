@@ -6,7 +6,7 @@ mod placement;
 mod subnet;
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
 pub use placement::{Entrance, Placement, Seat};
@@ -273,12 +273,32 @@ impl Inventory {
         })
     }
 
-    /// Where each machine serves `/metrics`.
-    pub fn metrics_address(&self) -> String {
-        let is_scraped = self.with_role(NodeRole::Control).next().is_some();
-        let ip = if is_scraped { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
-        format!("{ip}:{}", self.cluster.metrics_port)
+    /// Takes the place of a machine's `address`, which may be an alias or lie outside a NAT.
+    pub fn set_address(&mut self, machine: &str, ip: IpAddr) {
+        for (name, node) in &mut self.nodes {
+            if name == machine {
+                node.address = ip.to_string();
+            }
+            let dpu = node.dpu.as_mut().filter(|_| dpu_name(name) == machine);
+            dpu.and_then(|it| it.address.as_mut()).into_iter().for_each(|it| *it = ip.to_string());
+        }
     }
+
+    /// Where `machine` serves `/metrics`: where the control node looks, if there is one.
+    pub fn metrics_address(&self, machine: &str) -> String {
+        let of_dpu = |(name, node): (&String, &Node)| {
+            let dpu = node.dpu.as_ref().filter(|_| dpu_name(name) == machine)?;
+            Some(dpu.address.clone().unwrap_or_else(|| dpu.fabric.address.ip.to_string()))
+        };
+        let own = self.nodes.get(machine).map(|node| node.address.clone());
+        let own = own.or_else(|| self.nodes.iter().find_map(of_dpu));
+        let scraped = own.filter(|_| self.with_role(NodeRole::Control).next().is_some());
+        host_and_port(scraped.as_deref().unwrap_or("127.0.0.1"), self.cluster.metrics_port)
+    }
+}
+
+fn host_and_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 fn dpu_name(node: &str) -> String {

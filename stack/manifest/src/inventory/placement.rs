@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use offpath_channel::ChannelKind;
 use serde::Serialize;
 
-use super::{Dpu, Engines, Inventory, Model, Node, NodeRole, dpu_name};
+use super::{Dpu, Engines, Inventory, Model, Node, NodeRole, dpu_name, host_and_port};
 use crate::{FabricKind, Gateway, Manifest, Network, Plan, Problem};
 
 #[derive(Clone, Debug, Serialize)]
@@ -170,12 +170,21 @@ impl Inventory {
         let listen = match (&self.cluster.listen, listen.parse::<SocketAddr>()) {
             (Some(chosen), _) => chosen.clone(),
             (None, Ok(own)) if own.ip() == Ipv4Addr::LOCALHOST => {
-                let external = self.nodes[machine].external.as_ref();
-                let ip = external.map_or(Ipv4Addr::UNSPECIFIED.into(), |port| port.address.ip);
-                SocketAddr::new(ip, own.port()).to_string()
+                let Node { external, address, .. } = &self.nodes[machine];
+                let external = external.as_ref().map(|port| port.address.ip.to_string());
+                host_and_port(external.as_ref().unwrap_or(address), own.port())
             }
             _ => listen.clone(),
         };
+        let is_local = listen.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback());
+        let has_tls = plan.gateway.tls.is_some() || !plan.gateway.proxies.is_empty();
+        if !is_local && !has_tls && plan.routes.iter().any(|route| route.tokens.is_some()) {
+            let cause = format!(
+                "a route has `tokens`, which clients would send to {listen} in the clear; set \
+                 `gateway.tls`, or list a proxy that ends TLS in `gateway.proxies`"
+            );
+            return Err(Problem::at(&["gateway"], cause));
+        }
         Ok(Entrance { machine: machine.clone(), listen })
     }
 }

@@ -5,6 +5,7 @@
 
 mod calls;
 mod files;
+mod pins;
 
 use std::convert::Infallible;
 use std::env;
@@ -20,6 +21,8 @@ use landlock::{
 };
 use offpath_container::{Mounts, View};
 use offpath_control::attach::HIDE_VARIABLE;
+pub use pins::Pinning;
+pub(crate) use pins::Pins;
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, getppid, set_parent_process_death_signal, setrlimit,
 };
@@ -114,6 +117,9 @@ pub struct Confinement {
     /// A file that it cannot change
     #[arg(long)]
     seal: Vec<PathBuf>,
+    /// The manifest and the state directory, to keep the first from changes by a mount
+    #[arg(long, num_args = 2)]
+    pin: Vec<PathBuf>,
     #[arg(last = true)]
     words: Vec<OsString>,
 }
@@ -134,6 +140,10 @@ impl Confinement {
         }
         if let Some(view) = &self.view {
             serde_json::from_str::<Mounts>(view)?.enter()?;
+        }
+        if let [manifest, state_directory] = &self.pin[..] {
+            // A lone tenant runs also where there are no namespaces; `offpath doctor` tells.
+            let _ = pins::pin_own(manifest, state_directory);
         }
         if !confine()?.memory {
             command.env(HIDE_VARIABLE, "1");

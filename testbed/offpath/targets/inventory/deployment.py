@@ -11,6 +11,7 @@ from offpath.cluster.inventory import Table, host_and_port, machines_in, place
 from offpath.cluster.ssh import Unreachable
 from offpath.errors import OffpathError
 from offpath.targets import parts
+from offpath.targets.inventory.keeper import UNPRIVILEGED, USER
 from offpath.targets.inventory.link import Job
 from offpath.targets.inventory.session import Session
 from offpath.targets.jobs import await_output
@@ -89,17 +90,22 @@ class Deployment(SpreadApp):
         machines = self._session.inventory.named(machines_in(self.placement))
         ssh.on_all(machines, lambda it: self._session[it].call("run", command))
 
+    def _runs_functions(self, machine: str) -> bool:
+        return any(it["host"] == machine for it in self.placement["nodes"].values())
+
     def _send(self, folders: Mapping[str, bytes]) -> None:
         for folder, packed in folders.items():
             file = f"{self._folder}.{secrets.token_hex(4)}.tar"
             for machine in machines_in(self.placement):
                 self._session[machine].upload(file, packed)
-            self._on_each("mkdir", "-p", self.path_of(folder))
-            self._on_each("tar", "-xf", file, "-C", self.path_of(folder))
+            # Not as root, since at a reload functions may have left links there.
+            self._on_each(*UNPRIVILEGED, "mkdir", "-p", self.path_of(folder))
+            self._on_each(*UNPRIVILEGED, "tar", "-xf", file, "-C", self.path_of(folder))
             self._on_each("rm", file)
 
     def start(self) -> None:
         session, key = self._session, secrets.token_hex(32)
+        self._on_each("install", "-d", f"--owner={USER}", f"--group={USER}", self.path_of(""))
         self._send(self.folders)
         gateway = (self.placement["gateway"] or {}).get("machine")
         for machine in machines_in(self.placement):
@@ -110,16 +116,20 @@ class Deployment(SpreadApp):
                 "--inventory=" + link.call("write", f"{self._folder}.toml", self._inventory()),
                 "--machine-file=" + link.call("write", f"{self._folder}.machine", machine),
                 "--metrics=" + host_and_port(metrics, self._metrics_port),
+                "--address=" + session.surveys[session.inventory.machines[machine]].ssh_ip,
             ]
+            # DOCA and F-Stack need root, on machines where no function runs.
+            is_root = not self._runs_functions(machine)
             log = session.logs / f"{self.name}@{machine}.log"
-            self._jobs.append(link.start(command, log, secret=key))
+            self._jobs.append(link.start(command, log, secret=key, is_root=is_root))
         self._cleanup.enter_context(closing(Relay(self.name, self.askers)))
 
     def await_ready(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         super().await_ready(meanwhile)
         if gateway := self.placement["gateway"]:
             announced = await_output(self.name, self._jobs, r"offpath: serving (\S+)")
-            self.url = self._session.inventory.machines[gateway["machine"]].from_outside(announced)
+            machine = self._session.inventory.machines[gateway["machine"]]
+            self.url = machine.from_outside(announced, self._session.surveys[machine].ssh_ip)
 
     def reload(self, file: Path) -> None:
         self._place()
@@ -128,8 +138,10 @@ class Deployment(SpreadApp):
         parts.reload(self.askers, undo=lambda: self._send(old))
         self.folders = new
 
-    def stop(self) -> None:
+    def stop(self, drain_s: float = 0) -> None:
         self._cleanup.close()
-        for job in self._jobs:
+        # The gateway answers its open requests as it stops, for which it needs the other parts.
+        gateway = (self.placement["gateway"] or {}).get("machine")
+        for job in sorted(self._jobs, key=lambda it: it.machine != gateway):
             with suppress(Unreachable):
-                job.stop()
+                job.stop(drain_s if job.machine == gateway else 0)

@@ -8,13 +8,16 @@ it may use only the standard library of Python 3.10.
 import base64
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,6 +29,17 @@ SILENCE_S = 20
 #: Where `offpath deploy` puts our programs on Debian, and where Debian keeps nginx.
 FOLDERS = ["/usr/lib/offpath", "/usr/sbin"]
 MOST_NEWS = 1 << 20
+#: That of `offpath.service`.
+USER = "offpath"
+UNPRIVILEGED = [
+    "setpriv",
+    f"--reuid={USER}",
+    f"--regid={USER}",
+    "--init-groups",
+    "--pdeathsig=TERM",
+]
+#: By number, as the service and its drop-ins give them to the daemons. Functions give them up.
+CAPABILITIES = {10: "net_bind_service", 12: "net_admin", 13: "net_raw", 14: "ipc_lock", 39: "bpf"}
 
 
 def _environment() -> dict[str, str]:
@@ -51,6 +65,25 @@ class Keeper(Station):
     def fetch(self, url: str, headers: Mapping[str, str], form: str | None) -> tuple[int, str]:
         status, body = station.fetch(url, headers, form)
         return status, _text(body)
+
+    def start_unprivileged(
+        self, name: str, command: Sequence[str], listens_on: str | None, secret: str
+    ) -> int:
+        for folder in self.state(name), (home := self.scratch / f"{name}.home"):
+            folder.mkdir(mode=0o700)
+            shutil.chown(folder, USER, USER)
+        held = int(Path("/proc/self/status").read_text().partition("CapPrm:")[2].split()[0], 16)
+        kept = "-all" + "".join(f",+{it}" for bit, it in CAPABILITIES.items() if held >> bit & 1)
+        prefix = [*UNPRIVILEGED, f"--inh-caps={kept}", f"--ambient-caps={kept}"]
+        # Root's own variables would lead to folders that are closed to that user.
+        variables = ["env", "-u", "XDG_RUNTIME_DIR", f"HOME={home}", f"USER={USER}"]
+        return self.start(name, [*prefix, *variables, *command], listens_on, secret)
+
+    def drain(self, name: str, seconds: float) -> None:
+        """Asks it to end, and gives it this long."""
+        self.processes[name].terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.processes[name].wait(seconds)
 
     def append(self, name: str, data: str) -> None:
         with (self.scratch / name).open("ab") as file:
@@ -98,6 +131,13 @@ def serve(scratch: str) -> NoReturn:
 
     keeper.scratch.mkdir(mode=0o700)
     try:
+        # An app's part finds its files there by name. A mere client has no such user.
+        with suppress(LookupError):
+            shutil.chown(scratch, group=USER)
+            keeper.scratch.chmod(0o710)
+        os.umask(0o022)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
         for ending in endings:
             signal.signal(ending, _leave)
         signal.alarm(SILENCE_S)

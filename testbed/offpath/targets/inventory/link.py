@@ -125,14 +125,21 @@ class Link:
                     del self._running[name]
 
     def start(
-        self, command: Sequence[str], log: Path, listens_on: str | None = None, secret: str = ""
+        self,
+        command: Sequence[str],
+        log: Path,
+        listens_on: str | None = None,
+        secret: str = "",
+        is_root: bool = True,
     ) -> "Job":
         # An experiment may use a name again.
         job = Job(self, f"{log.stem}.{next(self._numbers)}", log)
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_bytes(b"")
         self._running[job.name] = job
-        job.pid = self.call("start", job.name, command, listens_on, secret)
+        job.pid = self.call(
+            "start" if is_root else "start_unprivileged", job.name, command, listens_on, secret
+        )
         return job
 
     def close(self) -> None:
@@ -167,7 +174,9 @@ class Job(jobs.Job):
         status, output = self._link.call("attempt", ["offpathd", *arguments], None, self.name)
         return status, output
 
-    def stop(self) -> None:
+    def stop(self, drain_s: float = 0) -> None:
+        if drain_s:
+            self._link.call("drain", self.name, drain_s)
         self._link.call("stop", self.name)
         while self.poll() is None:
             pass

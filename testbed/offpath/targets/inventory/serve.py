@@ -12,6 +12,9 @@ from offpath.targets.desk import Desk
 from offpath.targets.inventory.deployment import Deployment
 from offpath.targets.inventory.session import Session
 
+#: As `offpath.service` has it.
+DRAIN_S = 90
+
 
 def serve(inventory: Inventory, file: Path, listen: str | None) -> None:
     """Until SIGINT, SIGTERM or SIGHUP."""
@@ -29,5 +32,5 @@ def serve(inventory: Inventory, file: Path, listen: str | None) -> None:
         session.warn_of_service()
         app = Deployment(session, "app", file, **({"listen": listen} if listen else {}))
         app.folders = {"app": folder}
-        cleanup.callback(app.stop)
+        cleanup.callback(app.stop, DRAIN_S)
         app.attend(desk)

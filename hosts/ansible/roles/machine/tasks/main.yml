@@ -1,5 +1,5 @@
 ---
-- name: Write the inventory and this machine's name
+- name: Write the inventory, and this machine's name and address
   ansible.builtin.copy:
     content: "{{ item.value }}"
     dest: /etc/offpath/{{ item.key }}

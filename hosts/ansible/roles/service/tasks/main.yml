@@ -3,7 +3,7 @@
 - name: Start the app
   when:
     - offpath_app_digest != ''
-    - not offpath_is_running or offpath_digest != offpath_digest_now
+    - not offpath_is_running or offpath_has_changed or drain_gateway is changed
   block:
     - name: Start the service on what has been delivered
       ansible.builtin.systemd_service:
