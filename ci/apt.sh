@@ -93,14 +93,15 @@ unpack() {
   rm -r "$work"
 }
 
-# wrap PROGRAM...: puts unpacked programs on the testbed's PATH.
+# wrap PROGRAM...: puts unpacked programs on the testbed's PATH, from WRAPPED_FROM if that is set.
 wrap() {
   local program
   for program in "$@"; do
+    # shellcheck disable=SC2086
     cat >"$TOOLS/bin/$program" <<WRAPPER
 #!/bin/sh
 root=\$(dirname "\$0")/../root
-LD_LIBRARY_PATH=\$root/usr/lib/$(uname -m)-linux-gnu:\$root/usr/lib exec "\$root/$(cd "$TOOLS/root" && find usr/*bin -name "$program")" "\$@"
+LD_LIBRARY_PATH=\$root/usr/lib/$(uname -m)-linux-gnu:\$root/usr/lib exec "\$root/$(cd "$TOOLS/root" && find ${WRAPPED_FROM:-usr/*bin} -name "$program")" "\$@"
 WRAPPER
     chmod +x "$TOOLS/bin/$program"
   done

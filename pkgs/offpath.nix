@@ -14,6 +14,7 @@
   nginx,
   nodejs-slim,
   openssh,
+  postgresql,
   redis,
   runc,
   sockperf,
@@ -33,7 +34,7 @@
   };
   # The wrapped clang would add this machine's flags to those of RISC-V kernels and lambdas.
   simulation = [llvmPackages.clang-unwrapped llvmPackages.lld stdenv.cc yosys];
-  heteropod = [curl iproute2 memcached nftables nodejs-slim redis sockperf];
+  heteropod = [curl iproute2 memcached nftables nodejs-slim postgresql redis sockperf];
   tools = [ansible dpdk haproxy nginx runc util-linux wrk] ++ simulation ++ heteropod;
 in
   writeShellApplication {

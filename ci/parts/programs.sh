@@ -11,16 +11,15 @@ setup_sockperf() {
 setup_programs() {
   setup_tools
   setup_sockperf
-  local missing=() program
+  local missing=()
   # Debian's Node.js loads parts of itself from /usr/share, so it cannot be merely unpacked.
   has node || missing+=(nodejs)
   has curl || missing+=(curl)
   has ip || missing+=(iproute2)
   ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
-  missing=()
-  for program in redis-server memcached; do has "$program" || missing+=("$program"); done
-  ((${#missing[@]})) || return 0
-  has apt-get || { say "please install ${missing[*]}"; return; }
-  unpack "${missing[@]}"
-  wrap "${missing[@]}"
+  setup_memcached
+  has redis-server && has redis-benchmark && return
+  has apt-get || { say "please install Redis"; return; }
+  unpack redis-server redis-tools
+  wrap redis-server redis-benchmark
 }

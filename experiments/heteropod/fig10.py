@@ -19,7 +19,7 @@ TEXT = "The host runs the app. The DPU runs the proxy. One pod spans the two. No
 APPS = {"assistant": "Assistant (Node.js)", "mapreduce": "MapReduce (Python)"}
 CHAINS = {
     "assistant": Chain(
-        "function.js",
+        "assistant.js",
         ["hear", "understand", "plan", "authorise", "actuate"],
         {"utterance": "Turn on the light in the kitchen"},
         {"speech": "The light will start."},

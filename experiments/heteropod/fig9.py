@@ -23,7 +23,7 @@ PLACEMENTS = {
 }
 SIDES = {name: name.split("-") for name in PLACEMENTS}
 REQUEST = {"utterance": "Turn on the light in the kitchen"}
-EDGE = chains.Chain("function.js", ["echo", "echo"], REQUEST, REQUEST)
+EDGE = chains.Chain("assistant.js", ["echo", "echo"], REQUEST, REQUEST)
 
 METHOD = f"""\
 One Node.js function calls another, which returns the message. The latency is the mean round trip.

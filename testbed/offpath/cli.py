@@ -270,8 +270,8 @@ def bench(
 ) -> None:
     """Measure Offpath beside its peers.
 
-    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, connections, lambdas
-    and starts.
+    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, connections, nginx,
+    redis, memcached, postgres, node, lambdas and starts.
     """
     from offpath import bench, provisions
 

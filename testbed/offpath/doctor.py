@@ -26,6 +26,7 @@ SIMULATION = {
 
 HETEROPOD = {
     "sockperf": "the sockperf benchmark",
+    "pgbench": "the postgres benchmark",
     "node": "heteropod/fig9, fig10 and table1",
     "redis-server": "heteropod/table1",
     "memcached": "heteropod/table1",

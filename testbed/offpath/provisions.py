@@ -16,7 +16,8 @@ PARTS = {
     "metrics": ["prometheus"],
     "netns": ["nft"],
     "sockperf": ["sockperf"],
-    "programs": ["redis-server"],
+    "programs": ["redis-server", "redis-benchmark"],
+    "postgres": ["pgbench"],
     "clang": [],
     "synthesis": [],
 }

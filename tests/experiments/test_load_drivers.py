@@ -176,6 +176,6 @@ def test_the_generator_takes_hetero_socket_s_fast_path(target):
     target.write("page", "x" * 10_000)
     server = [sys.executable, "-m", "http.server", "--protocol=HTTP/1.1", f"--bind={host}", port]
     target.start("server", [*broker.prefix, *server], address)
-    with broker.carrying(at_least=25 * 10_000):
-        report = open_loop.load(target, address, "/page", 50, 1, prefix=broker.prefix)
-    assert report.statuses == {"200": 50}
+    with broker.carrying(at_least=50 * 10_000):
+        report = open_loop.load(target, address, "/page", 200, 1, prefix=broker.prefix)
+    assert report.statuses == {"200": 200}

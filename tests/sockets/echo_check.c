@@ -4,6 +4,7 @@
  */
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #include <arpa/inet.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { DECIMAL = 10, LARGEST = 1 << 20, ROUNDS = 3, PERIOD = 251 };
+enum { DECIMAL = 10, LARGEST = 1 << 20, ROUNDS = 3, PERIOD = 251, WARM_UP = 500 };
 static unsigned char buffer[LARGEST];
 
 static ssize_t need(ssize_t result, const char *what) {
@@ -28,7 +29,7 @@ static _Noreturn void serve(int listener) {
         const int epoll = (int)need(epoll_create1(0), "epoll");
         struct epoll_event event = {.events = EPOLLIN};
         need(epoll_ctl(epoll, EPOLL_CTL_ADD, peer, &event), "epoll");
-        ssize_t got = need(write(peer, "!", 1), "write");
+        ssize_t got = 1;
         while (got > 0 && need(epoll_wait(epoll, &event, 1, -1), "epoll")) {
             got = need(recv(peer, buffer, LARGEST, MSG_DONTWAIT), "recv");
             need(write(peer, buffer, (size_t)got), "write");
@@ -38,21 +39,30 @@ static _Noreturn void serve(int listener) {
     }
 }
 
-static int check(int peer) {
-    need(read(peer, buffer, 1), "read");
-    const pid_t writer = (pid_t)need(fork(), "fork");
+static void *write_stream(void *peer) {
+    static unsigned char output[LARGEST];
     size_t position = 0;
-    for (int round = 0; writer == 0 && round < ROUNDS; round++) {
+    for (int round = 0; round < ROUNDS; round++) {
         for (size_t size = 1; size <= LARGEST; size *= 2) {
             for (size_t index = 0; index < size; index++) {
-                buffer[index] = position++ % PERIOD;
+                output[index] = position++ % PERIOD;
             }
-            need(write(peer, buffer, size), "write");
+            need(write(*(int *)peer, output, size), "write");
         }
     }
-    if (writer == 0) {
-        return shutdown(peer, SHUT_WR);
+    need(shutdown(*(int *)peer, SHUT_WR), "shutdown");
+    return NULL;
+}
+
+static int check(int peer) {
+    /* Enough for the connection to leave the kernel. */
+    for (int round = 0; round < WARM_UP; round++) {
+        need(write(peer, buffer, 1), "write");
+        need(read(peer, buffer, 1), "read");
     }
+    pthread_t writer;
+    need(-pthread_create(&writer, NULL, write_stream, &peer), "pthread_create");
+    size_t position = 0;
     for (ssize_t got = 0; (got = need(read(peer, buffer, LARGEST), "read")) > 0;) {
         for (ssize_t index = 0; index < got; index++) {
             if (buffer[index] != position++ % PERIOD) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from brokers import PROGRAM, Broker, Program, talk
+from brokers import ENOUGH, PATIENT, PROGRAM, Broker, Program, talk
 from harness import NOBODY, eventually, offpath
 from metrics import Page
 from offpath import installation
@@ -24,7 +25,7 @@ LIBRARY = installation.binaries() / "liboffpath_socket.so"
 
 @pytest.fixture
 def broker():
-    with Broker() as broker:
+    with Broker("--stall=1h") as broker:
         yield broker
 
 
@@ -42,9 +43,8 @@ def test_exec_finds_one_broker_for_an_instance_and_it_leaves_with_them(tmp_path)
         talk(client, server)
         assert client("os.wait()") == "ChildProcessError"
         stranger = Program(cleanup, prefix, env=elsewhere)
-        stranger.connect_to(server)
-        talk(stranger, server)
-        assert json.loads(run("status", env=environment).stdout)["bytes"] == 10
+        assert json.loads(run("status", env=environment).stdout)["connections"] == 1
+        stranger.connect_to(server, is_fast=False)
     for each in (environment, elsewhere):
         eventually(lambda each=each: "no broker answers" in run("status", env=each).stderr)
 
@@ -55,7 +55,7 @@ def test_exec_becomes_the_command(tmp_path):
     words = ["--help", "a b", "--", "$HOME"]
     done = offpath("exec", "sh", "-c", script, "sh", *words, env=environment, input="in|")
     *printed, ignored = done.stdout.split("|")
-    assert (done.returncode, printed) == (7, [*words, f"{LIBRARY}:libm.so.6", "in"])
+    assert (done.returncode, printed) == (7, [*words, f"libm.so.6:{LIBRARY}", "in"])
     assert not int(ignored.split()[1], 16) & 1 << signal.SIGPIPE - 1
 
     done = offpath("exec", "--", "no-such-program", env=environment)
@@ -93,46 +93,56 @@ def test_a_broker_takes_over_only_the_address_of_a_dead_one(tmp_path):
         client, server = first.connection()
         first.kill()
         talk(client, server)
-        client.connect_to(server)
-        talk(client, server)
+        client.connect_to(server, is_fast=False)
         with Broker(address=address) as second:
             client.connect_to(server)
-            talk(client, server)
-            assert second.status()["bytes"] == 10
+            assert second.carries(client, server) == 10
             second.process.terminate()
             assert (second.process.wait(), address.exists()) == (0, False)
 
 
-WRITERS = {
-    "blocking": "it.sendall(bytes(size))",
-    "poll": "it.settimeout(99), it.sendall(bytes(size))",
-    "epoll": "send_on_edges(it, size)",
-}
+def test_a_stopped_broker_delays_nobody(broker):
+    client, server = broker.connection()
+    broker.process.send_signal(signal.SIGSTOP)
+    talk(client, server)
+    client.connect_to(server, is_fast=False)
+    client("it.close()")
+    assert server("it.recv(1)") == "b''"
+    done = run("exec", "--broker", broker.address, "--", "echo", "ran", timeout=4)
+    assert (done.stdout, "connections stay on the kernel" in done.stderr) == ("ran\n", True)
+    broker.process.send_signal(signal.SIGCONT)
+    client.connect_to(server)
 
 
-@pytest.mark.parametrize("writer", WRITERS)
-def test_a_client_s_head_start_ends_though_nobody_accepts(broker, writer):
-    client, server = broker.program(), broker.program()
-    port, size = server.listen(), 40 * KIB
-    assert "Error" not in client(f"(size := {size}), (it := dial({port})), {WRITERS[writer]}")
-    assert server(f"len(take(listener.accept()[0], {size}))") == str(size)
+def test_a_short_connection_asks_nothing_of_the_broker(tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as broker, ExitStack() as cleanup:
+        server = Program(cleanup)
+        broker.bind(address := str(tmp_path / "broker"))
+        broker.listen()
+        variables = {"LD_PRELOAD": str(LIBRARY), "OFFPATH_SOCKET_BROKER": address}
+        client, port = Program(cleanup, env=variables), server.listen()
+        for _ in range(50):
+            client(f"(it := dial({port}))"), server("(it := listener.accept()[0])")
+            talk(client, server)
+        assert select.select([broker], [], [], 0)[0] == []
+        client.warm_up(server, is_fast=False)
+        assert select.select([broker], [], [], 0)[0] == [broker]
 
 
-@pytest.mark.parametrize("writer", WRITERS)
-def test_a_client_that_is_ahead_waits_for_shared_memory(broker, writer):
-    client, server = broker.program(), broker.program()
-    port, size = server.listen(), 8 * MIB
+def test_a_connection_that_is_not_read_returns_with_its_bytes_and_comes_back():
+    with Broker() as broker:
+        client, server = broker.connection()
+        client("it.send(b'unread')")
+        eventually(lambda: broker.status()["connections"] == 0)
+        assert server("take(it, 6)") == "b'unread'"
+        client.warm_up(server)
+        assert broker.status()["connections"] == 1
 
-    def bytes_by_the_kernel():
-        before = broker.status()["bytes"]
-        client.begin(f"(size := {size}), (it := dial({port})), {WRITERS[writer]}")
-        server("select.select([listener], [], []), select.select([], [], [], 0.02)")
-        assert server(f"len(take(listener.accept()[0], {size}))") == str(size)
-        assert "Error" not in client.result()
-        return size - (broker.status()["bytes"] - before)
 
-    # A machine can be busy for longer than the client waits.
-    eventually(lambda: bytes_by_the_kernel() == 16 * KIB)
+def test_a_program_with_address_sanitizer_runs(broker, tmp_path):
+    build = ["cc", "-fsanitize=address", "-xc", "-", "-o", tmp_path / "checked"]
+    subprocess.run(build, input="int main(void) { return 7; }", text=True, check=True)
+    assert subprocess.call([*broker.prefix, tmp_path / "checked"]) == 7
 
 
 def test_only_allowed_ports_are_fast():
@@ -144,10 +154,8 @@ def test_only_allowed_ports_are_fast():
         ports = {server: server.listen() for server in (allowed, barred)}
         broker = cleanup.enter_context(Broker("--allow", f"1-2,{ports[allowed]}", address=address))
         client = broker.program()
-        for server, carried in ((barred, 0), (allowed, 10)):
-            client.connect_to(server, ports[server])
-            talk(client, server)
-            assert broker.status()["bytes"] == carried
+        for server in barred, allowed:
+            client.connect_to(server, ports[server], is_fast=server is allowed)
 
 
 def test_prometheus_can_read_the_counts():
@@ -155,39 +163,38 @@ def test_prometheus_can_read_the_counts():
         address = f"127.0.0.1:{free.getsockname()[1]}"
     with Broker("--metrics", address) as broker:
         talk(*broker.connection())
-        page = Page(f"http://{address}/metrics")
-    assert (page.sum("socket_connections"), page.sum("socket_written_bytes_total")) == (1, 10)
+        page, carried = Page(f"http://{address}/metrics"), broker.status()["bytes"]
+    assert (page.sum("socket_connections"), page.sum("socket_written_bytes_total")) == (1, carried)
     check = [installation.which("promtool"), "check", "metrics"]
     subprocess.run(check, input=page.text, text=True, check=True)
 
 
 def test_connections_beyond_the_limit_are_plain_until_one_ends():
     with Broker("--connections", 1) as broker:
-        first, second = broker.connection(), broker.connection()
-        talk(*second)
-        assert {"bytes": 0, "overflows": 2}.items() <= broker.status().items()
+        first, second = broker.connection(), broker.connection(is_fast=False)
+        assert broker.status()["overflows"] >= 2
         for program in first:
             program.kill()
-        second[0].connect_to(second[1])
-        talk(*second)
-        assert broker.status()["bytes"] == 10
+        second[0].warm_up(second[1])
 
 
 def test_the_arena_is_lent_within_quotas_and_comes_back_from_the_dead():
-    with Broker("--arena", "3MiB", "--quota", "2MiB") as broker:
+    with Broker("--arena", "3MiB", "--quota", "2MiB", "--stall=1h") as broker:
         connections = [broker.connection() for _ in range(3)]
-        held = [int(client("fill(it)")) - 64 * KIB for client, _ in connections]
+        filled = [int(client("fill(it)")) for client, _ in connections]
+        # The warm-up has used a little of each one's first block.
+        held = [round(it / KIB - 64) * KIB for it in filled]
         assert (held, broker.status()["lent"]) == ([2 * MIB, MIB, 0], 3 * MIB)
 
         starved, reader = connections[2]
         starved.begin(f"it.sendall(bytes({MIB}))")
-        assert reader(f"len(take(it, {MIB + 64 * KIB}))") == str(MIB + 64 * KIB)
+        assert reader(f"len(take(it, {MIB + filled[2]}))") == str(MIB + filled[2])
         assert starved.result() == "None"
 
         for program in connections[0]:
             program.kill()
         assert broker.status()["lent"] == MIB
-        assert int(starved("fill(it)")) == 2 * MIB + 64 * KIB
+        assert int(starved("fill(it)")) > 2 * MIB
         for program in (*connections[1], *connections[2]):
             program.kill()
         assert broker.status()["memory"] < 64 * KIB
@@ -199,12 +206,15 @@ def test_a_thousand_idle_connections_hold_little_and_never_wake(broker):
     port = server.listen()
     assert client(f"len(ends := [dial({port}) for _ in range(1000)])") == "1000"
     assert server("len(ends := [listener.accept()[0] for _ in range(1000)])") == "1000"
+    server.begin("all(map(follow, ends))")
+    assert (client(f"all(lead(it, {PATIENT}) for it in ends)"), server.result()) == ("True",) * 2
+    before = broker.status()["bytes"]
     server.begin(f"any(end.sendall(take(end, {MIB})) for end in ends)")
     echoes = f"(end.sendall(word) or take(end, {MIB}) == word for end in ends)"
     assert client(f"(word := os.urandom({MIB})) and sum({echoes})") == "1000"
     assert server.result() == "False"
     status = broker.status()
-    assert (status["connections"], status["bytes"]) == (1000, 2000 * MIB)
+    assert (status["connections"], status["bytes"] - before) == (1000, 2000 * MIB)
     assert status["memory"] <= 256 * MIB
 
     server("(poller := select.epoll()) and any(poller.register(it, 1) for it in ends)")
@@ -228,37 +238,34 @@ def test_a_dead_end_is_not_paired_with_a_stranger_at_its_address(broker):
     server, first, stranger = broker.program(), broker.program(), Program(broker)
     port = server.listen()
     source = int(first(f"(it := dial({port})).getsockname()[1]"))
+    first("[it.send(b'.') and select.select([], [], [], 0.001) for _ in range(200)]")
     first("it.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, bytes([1]) + bytes(7))")
     first.kill()
     assert stranger(f"bool(it := dial({port}, {source}))") == "True"
     assert server("len([it := listener.accept()[0] for _ in range(2)])") == "2"
-    talk(server, stranger)
+    server.warm_up(stranger, is_fast=False)
 
 
-def test_a_connection_can_be_passed_to_another_process(broker, tmp_path):
-    (client, server), worker = broker.connection(), broker.program()
-    door, unix = repr(str(tmp_path / "door")), "socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)"
-    worker(f"(door := {unix}).bind({door})")
-    client("it.send(b'early')")
-    server(f"(door := {unix}).connect({door}), socket.send_fds(door, [b'.'], [it.fileno()])")
-    server.kill()
-    worker("(it := socket.socket(fileno=socket.recv_fds(door, 1, 1)[1][0]))")
-    assert worker("take(it, 5)") == "b'early'"
-    talk(client, worker)
-    assert broker.status()["bytes"] == 15
+def test_a_forked_child_s_connection_is_fast_once_its_parent_has_let_go(broker):
+    client, server = broker.program(), broker.program()
+    client(f"(it := dial({server.listen()}))"), server("(it := listener.accept()[0])")
+    server("os.fork() or (follow(it), follow(it), os._exit(0))")
+    assert client(f"lead(it, {ENOUGH})") == "False"
+    server("it.close()")
+    assert client(f"lead(it, {PATIENT})") == "True"
 
 
 def test_a_program_s_standard_streams_can_be_a_connection(broker):
     client, server = broker.connection()
+    client("it.send(b'banana')")
     server.begin("os.dup2(it.fileno(), 0), os.dup2(0, 1), os.execlp('sed', 'sed', 's/a/b/')")
-    client("it.send(b'banana'), it.shutdown(socket.SHUT_WR)")
+    client("it.shutdown(socket.SHUT_WR)")
     assert client("take(it, 99)") == "b'bbnana'"
-    assert broker.status()["bytes"] == 12
 
 
 @pytest.mark.root
-@pytest.mark.parametrize(("options", "carried"), [([], 0), (["--open"], 10)])
-def test_another_user_needs_the_token_or_an_open_broker(stage, options, carried):
+@pytest.mark.parametrize(("options", "is_fast"), [([], False), (["--open"], True)])
+def test_another_user_needs_the_token_or_an_open_broker(stage, options, is_fast):
     library = shutil.copy(LIBRARY, stage.path)
     with Broker(*options) as broker:
         client, server = broker.connection()
@@ -267,15 +274,10 @@ def test_another_user_needs_the_token_or_an_open_broker(stage, options, carried)
         for program in (server, outsider):
             assert program("__import__('encodings.idna') and 1") == "1"
             assert program(f"os.setuid({NOBODY['user']})") == "None"
-        outsider.connect_to(client)
-        talk(outsider, client)
-        assert broker.status()["bytes"] == carried
+        outsider.connect_to(client, is_fast=is_fast)
         is_mapped = "memfd:offpath" in Path(f"/proc/{outsider.process.pid}/maps").read_text()
-        assert is_mapped == bool(carried)
-
+        assert is_mapped == is_fast
         client.connect_to(server)
-        talk(client, server)
-        assert broker.status()["bytes"] == carried + 10
 
 
 @pytest.mark.root
@@ -291,6 +293,6 @@ def test_ends_in_different_namespaces_are_not_paired(tmp_path):
             listener("(listener := socket.create_server(('127.0.0.1', 80)))")
             dialler("(it := dial(80, 5000))")
             listener("(it := listener.accept()[0])")
-        assert broker.status()["connections"] == 0
+        client.warm_up(plain_server, is_fast=False)
+        server.warm_up(plain_client, is_fast=False)
         talk(client, plain_server)
-        talk(server, plain_client)

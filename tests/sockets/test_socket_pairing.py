@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from brokers import MIB, Pair, talk
+from brokers import MIB, Pair
 from harness import ROOT, eventually
 from offpath.targets import Place
 from offpath.targets.vm.cluster import Cluster, Shape, link_address
@@ -25,11 +25,11 @@ def test_ends_on_either_side_share_the_window(pair, sides):
     brokers = pair.both()
     client, server = (brokers[side].program() for side in sides.split())
     client.connect_to(server)
-    talk(client, server)
+    before = brokers["host"].status()["bytes"]
     # More than the window holds, so that each must wake the other.
     client.begin(f"it.sendall(bytes(range(256)) * {MIB // 16})")
     assert server(f"take(it, {16 * MIB}) == bytes(range(256)) * {MIB // 16}") == "True"
-    assert (client.result(), brokers["host"].status()["bytes"]) == ("None", 16 * MIB + 10)
+    assert (client.result(), brokers["host"].status()["bytes"]) == ("None", before + 16 * MIB)
 
     assert int(client("fill(it)")) > MIB
     server.kill()
@@ -46,14 +46,25 @@ def test_losing_a_broker_resets_connections_and_a_new_one_is_found(pair, lost, k
     server.begin("it.recv(1)")
     brokers[lost].kill()
     assert (server.result(), client("it.send(b'.')")) == ("ConnectionResetError",) * 2
-    client.connect_to(server)
-    talk(client, server)
+    client.connect_to(server, is_fast=False)
 
     brokers[lost] = pair.broker(lost)
     eventually(lambda: brokers["dpu"].status()["partner"])
     client.connect_to(server)
-    talk(client, server)
-    assert brokers["host"].status()["bytes"] == 10
+    assert brokers["host"].carries(client, server) == 10
+
+
+@pytest.mark.parametrize("cause", ["stall", "exec"])
+def test_a_connection_between_the_sides_returns_with_its_bytes(pair, cause):
+    brokers = pair.both(stall="50ms" if cause == "stall" else "1h")
+    client, server = brokers["host"].program(), brokers["dpu"].program()
+    client.connect_to(server)
+    client("it.send(b'banana')")
+    if cause == "stall":
+        eventually(lambda: brokers["host"].status()["connections"] == 0)
+    server.begin("os.dup2(it.fileno(), 0), os.dup2(0, 1), os.execlp('sed', 'sed', 's/a/b/')")
+    client("it.shutdown(socket.SHUT_WR)")
+    assert client("take(it, 99)") == "b'bbnana'"
 
 
 def test_a_wrong_key_or_window_is_named(pair):
@@ -79,9 +90,11 @@ def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
         for place, compiler in zip(places, ("cc", "aarch64-linux-gnu-gcc"), strict=True):
             source = ROOT / "tests/sockets/echo_check.c"
             subprocess.run(
-                [compiler, "-O2", "-o", cluster.scratch / place.side, source], check=True
+                [compiler, "-O2", "-pthread", "-o", cluster.scratch / place.side, source],
+                check=True,
             )
             command = f"offpath-socket broker --listen @pod --side {place.side} --quota 256KiB"
+            command += " --stall 1h"
             command += f" --window {cluster.windows[0][0].device} --key-file {key}"
             command += f" --link {link_address(places[1])}:7480"
             brokers[place] = Job(guests[place], command.split(), tmp_path / f"{place.side}.log")
@@ -107,6 +120,6 @@ def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
             eventually(lambda it=guests[server]: ":1B58" in it.shell("cat /proc/net/tcp"), patience)
             failed, output = ask(client, f"{echo_check(client)} {link_address(server)}")
             assert (failed, output.strip()) == (0, str(stream))
-        # The server's greeting may have gone through the kernel.
-        assert status(places[0])["bytes"] >= 4 * stream
-        assert link_bytes() - before < 2 * stream / 20
+        # A connection's last bytes go through the kernel.
+        assert status(places[0])["bytes"] >= 3 * stream
+        assert link_bytes() - before < 2 * stream / 2

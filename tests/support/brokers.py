@@ -14,6 +14,8 @@ from harness import eventually
 from offpath import installation
 
 MIB = 1 << 20
+#: Round trips: to see that a connection stays on the kernel, and to wait for it not to.
+ENOUGH, PATIENT = 2000, 200_000
 PROGRAM = installation.binaries() / "offpath-socket"
 #: Evaluates each line of its input, and prints the value or the name of the exception.
 INTERPRETER = """
@@ -36,11 +38,28 @@ def fill(connection):
     except BlockingIOError:
         return sent
 
-def send_on_edges(connection, size):
-    poller = select.epoll()
-    poller.register(connection, select.EPOLLOUT | select.EPOLLET)
-    while size and poller.poll():
-        size -= connection.send(bytes(size), socket.MSG_DONTWAIT)
+def wait(connection):
+    (poller := select.poll()).register(connection, select.POLLIN)
+    return poller.poll()
+
+def by_kernel(connection):
+    info = connection.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 208)
+    return info[128:136] + info[200:]
+
+def lead(connection, rounds):
+    "Has bytes echoed until the kernel has no part in that. Returns whether it came to that."
+    for _ in range(rounds):
+        before = by_kernel(connection)
+        connection.send(b"."), wait(connection), connection.recv(1)
+        if is_fast := by_kernel(connection) == before:
+            break
+    connection.send(b"!"), connection.recv(1)
+    return is_fast
+
+def follow(connection):
+    while wait(connection) and connection.send(byte := connection.recv(1)):
+        if byte == b"!":
+            return True
 
 for line in sys.stdin:
     try:
@@ -75,10 +94,16 @@ class Program:
         """Gives the port of its new `listener`."""
         return int(self("(listener := listen()).getsockname()[1]"))
 
-    def connect_to(self, server, port=None):
-        """Gives each an end named `it`."""
+    def connect_to(self, server, port=None, is_fast=True):
+        """Gives each an end named `it`, and uses it for long enough to show whether it is fast."""
         assert self(f"bool(it := dial({port or server.listen()}))") == "True"
         assert server("bool(it := listener.accept()[0])") == "True"
+        self.warm_up(server, is_fast)
+
+    def warm_up(self, peer, is_fast=True):
+        peer.begin("follow(it)")
+        assert self(f"lead(it, {PATIENT if is_fast else ENOUGH})") == str(is_fast)
+        assert peer.result() == "True"
 
     def kill(self):
         self.process.kill()
@@ -104,9 +129,15 @@ class Broker(ExitStack):
     def program(self, prefix=(), **options):
         return Program(self, [*prefix, *self.prefix], **options)
 
-    def connection(self):
+    def carries(self, one, other):
+        """How many of the ten bytes of a talk go through shared memory."""
+        before = self.status()["bytes"]
+        talk(one, other)
+        return self.status()["bytes"] - before
+
+    def connection(self, is_fast=True):
         client, server = self.program(), self.program()
-        client.connect_to(server)
+        client.connect_to(server, is_fast=is_fast)
         return client, server
 
     def kill(self):
@@ -129,15 +160,16 @@ class Pair(ExitStack):
         fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
         return f"/proc/{os.getpid()}/fd/{memory}"
 
-    def broker(self, side, window=None, key=None, more=()):
+    def broker(self, side, window=None, key=None, more=(), stall="1h"):
         file = self._folder / f"{side}.key"
         file.write_text(f"\ufeff{(key or self.key).upper()}\r\n")
         options = ["--side", side, "--window", window or self.window, "--link", self._link]
+        options += ["--stall", stall]
         address = self._folder / side
         return self.enter_context(Broker(*options, "--key-file", file, *more, address=address))
 
-    def both(self):
-        brokers = {side: self.broker(side) for side in ("dpu", "host")}
+    def both(self, stall="1h"):
+        brokers = {side: self.broker(side, stall=stall) for side in ("dpu", "host")}
         eventually(lambda: brokers["dpu"].status()["partner"])
         return brokers
 

@@ -8,7 +8,9 @@ _INTERPRETERS = {"py": "python3", "js": "node"}
 
 
 def source(name: str) -> str:
-    return files(__package__).joinpath(name).read_text()
+    """`offpath bench` has one of them too."""
+    package = "offpath.lab" if name == "assistant.js" else __package__
+    return files(package).joinpath(name).read_text()
 
 
 def command(target: Target, name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""One function of a MapReduce that counts words. It is run and called like `function.js`."""
+"""One function of a MapReduce that counts words. It is run and called like `assistant.js`."""
 
 import http.client
 import json

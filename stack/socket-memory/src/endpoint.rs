@@ -34,6 +34,22 @@ impl Endpoint {
         self.role
     }
 
+    /// The peer's view, for whoever acts in its place.
+    pub(crate) fn other(&self) -> Self {
+        Self { region: self.region.clone(), role: self.role.other(), ..*self }
+    }
+
+    /// Whether both ends are sure to be on one kernel.
+    #[inline]
+    pub fn is_on_one_kernel(&self) -> bool {
+        self.region.layout().sides == 1
+    }
+
+    /// All the bytes that it has read.
+    pub fn consumed(&self) -> u64 {
+        self.own().read.bytes.load(Acquire)
+    }
+
     /// False once the broker has revoked the slot, after which nothing in it is ours.
     #[inline]
     pub fn is_current(&self) -> bool {
@@ -211,7 +227,7 @@ impl Endpoint {
     }
 
     #[inline]
-    fn peer(&self) -> &Half {
+    pub(crate) fn peer(&self) -> &Half {
         &self.region.header(self.lease.slot).halves[self.role.other() as usize]
     }
 }

@@ -1,7 +1,7 @@
 //! A connection's state in shared memory. All zeroes is a new connection.
 //!
-//! It holds all that processes which share a socket must agree on, so it survives `fork` and
-//! `exec`. Words are grouped in cache lines by who reads them and how often they change.
+//! It holds all that processes which share a socket must agree on, so it survives `fork`.
+//! Words are grouped in cache lines by who reads them and how often they change.
 
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
 
@@ -32,7 +32,7 @@ pub struct Flag(AtomicU32);
 impl Flag {
     #[inline]
     pub fn is_raised(&self) -> bool {
-        self.0.load(Ordering::Acquire) != 0
+        self.0.load(Ordering::SeqCst) != 0
     }
 
     /// Whether this call raised it.
@@ -44,15 +44,25 @@ impl Flag {
 /// What an end shows its peer. It changes rarely.
 #[repr(C, align(128))]
 pub struct Signs {
-    /// This end will look for its input in shared memory.
+    /// It has been granted the slot.
+    pub present: Flag,
+    /// Its calls look at the slot, and its socket is in the connection's tap.
+    pub attached: Flag,
+    /// It will look for its input in shared memory.
     pub joined: Flag,
-    /// `shutdown` was called. The kernel was not told, unless `sent_fin` says so.
-    pub shut_read: Flag,
-    pub shut_write: Flag,
-    /// A FIN from this end need not mean that it is closed.
-    pub sent_fin: Flag,
-    /// How many of its descriptors were closed. Only the kernel knows whether one was the last.
-    pub closes: AtomicU32,
+    /// Its output goes there, after `kernel_sent` bytes.
+    pub switched: Flag,
+    /// Nothing more is to be written there, in either direction.
+    pub returning: Flag,
+    /// Its output that is still there stays there: the kernel may have later bytes, or a FIN.
+    pub sealed: Flag,
+    /// Its socket may be, or is sure to be, read by something that cannot see shared memory.
+    pub may_have_escaped: Flag,
+    pub has_escaped: Flag,
+    /// It has called `shutdown`, so its FIN need not mean that it is closed.
+    pub has_shut: Flag,
+    /// It has no more use for the slot.
+    pub has_left: Flag,
     /// How often it has asked to be woken, for input and for room.
     pub(crate) asked_data: AtomicU32,
     pub(crate) asked_room: AtomicU32,

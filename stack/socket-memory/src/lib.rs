@@ -19,12 +19,18 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
+//! A direction's bytes are those that the kernel holds, and then those in shared memory. A
+//! connection returns to the kernel by moving bytes from the front of the second to the back of the
+//! first, so its stream is whole at every step.
+//!
 //! The two ends may be on different kernels and architectures. So no word is changed by both at
 //! once, and neither end's memory safety rests on what the other has written.
 
 pub mod bell;
 mod endpoint;
+mod handback;
 mod header;
+pub mod lock;
 mod preview;
 pub mod protocol;
 mod region;

@@ -3,24 +3,21 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::time::Duration;
 
 use offpath_os::socket::Connection;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::{Layout, Lease, Role};
 
 /// Changes with the messages or with the layout of shared memory.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The variables that tell the library of its broker. Only the first is needed.
 pub const BROKER_VARIABLE: &str = "OFFPATH_SOCKET_BROKER";
 pub const TOKEN_VARIABLE: &str = "OFFPATH_SOCKET_TOKEN";
 /// Set if the broker has a partner, so that a peer may be at another address.
 pub const PAIRED_VARIABLE: &str = "OFFPATH_SOCKET_PAIRED";
-
-/// How long a broker that is stopped can hold up a `connect` or an `accept`.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
@@ -30,20 +27,29 @@ pub struct Request {
     pub question: Question,
 }
 
-/// All but the first two come with the socket, as proof that it is the caller's.
+/// The last two come with the socket's [`witness`]. The socket itself would stay open for
+/// as long as the message was unread.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Question {
     /// The caller is about to run a program with the library. It may attach its own pidfd.
     Hello,
     Status,
-    /// Tells that clients of this socket can expect a peer with the library.
+    /// Keeps a transient broker for as long as the socket listens. It has no reply.
     Listening,
-    /// It names the server, as the kernel does not until the handshake is over.
-    Connected(SocketAddr),
-    Accepted,
-    /// The socket came through `exec` or from another process, and may have a slot already.
-    Inherited,
+    Apply(Application),
+}
+
+/// One end of a connection asks for a slot.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Application {
+    pub role: Role,
+    pub own: SocketAddr,
+    pub peer: SocketAddr,
+    pub namespace: Option<u64>,
+    /// The kernel's name for the socket, and its number in the caller.
+    pub cookie: u64,
+    pub fd: i32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,7 +60,8 @@ pub enum Reply {
         is_paired: bool,
     },
     Status(Status),
-    /// It comes with the region and the connection's bell.
+    /// It comes with the region, the connection's bell, and its tap: an epoll instance for both
+    /// ends' sockets, which tells of anything that the kernel brings to either.
     Granted(Grant),
     /// The connection stays with the kernel.
     Declined,
@@ -69,13 +76,11 @@ pub struct Grant {
     pub side: u32,
     pub lease: Lease,
     pub role: Role,
-    /// The peer is likely to join once it accepts the connection.
-    pub expects_peer: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
-    /// Those with the library at both ends.
+    /// Those that are in shared memory, in either direction.
     pub connections: usize,
     /// Written to shared memory since the broker started. Of a pair, the host's counts for both.
     pub bytes: Option<u64>,
@@ -89,14 +94,41 @@ pub struct Status {
     pub partner: Option<bool>,
 }
 
-pub fn ask(
+/// Never blocks.
+pub fn tell(
     broker: &Connection,
     token: Option<&str>,
     question: Question,
-    socket: Option<BorrowedFd>,
-) -> io::Result<(Reply, Vec<OwnedFd>)> {
-    broker.set_timeout(PATIENCE)?;
+    fd: Option<BorrowedFd>,
+) -> io::Result<()> {
     let request = Request { version: VERSION, token: token.map(str::to_owned), question };
-    broker.send(&request, socket.as_slice())?;
-    broker.recv()
+    broker.try_send(&request, fd.as_slice())
+}
+
+/// An epoll instance with the socket in it. That holds no reference, and the kernel empties it when
+/// the last descriptor closes, in whichever process and by whatever means.
+pub fn witness(socket: BorrowedFd) -> io::Result<OwnedFd> {
+    let witness = epoll::create(CreateFlags::CLOEXEC)?;
+    epoll::add(&witness, socket, EventData::new_u64(0), EventFlags::RDHUP)?;
+    Ok(witness)
+}
+
+/// Where `exec` starts a broker for this user, which is to hold it.
+pub fn default_address(user: u32, instance: &str) -> String {
+    format!("@offpath-socket-{VERSION}-{user}-{instance}")
+}
+
+/// Never blocks. Anybody can take an abstract address, so a default one must be its user's.
+pub fn connect(address: &str) -> io::Result<Connection> {
+    let broker = Connection::connect(address)?;
+    let owner = address.strip_prefix(&format!("@offpath-socket-{VERSION}-"));
+    let owner = owner.and_then(|rest| rest.split_once('-')?.0.parse::<u32>().ok());
+    match owner.map(|owner| broker.peer_user().map(|user| (owner, user))).transpose()? {
+        // In a user namespace, the same user may have another id.
+        Some((owner, user)) if owner != user && user != rustix::process::geteuid().as_raw() => {
+            let why = format!("user {user} holds {address}; give another --broker");
+            Err(io::Error::new(io::ErrorKind::PermissionDenied, why))
+        }
+        _ => Ok(broker),
+    }
 }

@@ -1,19 +1,19 @@
-//! Asks the broker for a socket's slot. If anything goes wrong, the socket stays with the kernel.
+//! Asks the broker for a slot, and never waits for its answer.
 
 use std::env;
-use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{OwnedFd, RawFd};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use offpath_os::fork::Origin;
 use offpath_os::socket::Connection;
-use offpath_socket_memory::protocol::{self, Grant, Question, Reply};
-use offpath_socket_memory::{Endpoint, Region};
-use rustix::net::{SocketAddrAny, SocketType, getpeername, getsockname, sockopt};
+use offpath_socket_memory::protocol::{self, Application, Grant, Question, Reply};
+use offpath_socket_memory::{Endpoint, Region, Role};
+use rustix::net::{getpeername, getsockname, sockopt};
+use rustix::process::{PTracer, Pid, set_ptracer};
 
 use crate::borrow;
 use crate::hidden::Hidden;
-use crate::socket::Socket;
-use crate::table::{self, Entry};
 
 struct Settings {
     address: String,
@@ -24,70 +24,109 @@ struct Settings {
 /// Read at the start, since programs such as nginx clear their environment.
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
-/// Whether there is a broker to ask.
-pub fn configure() -> bool {
-    let Ok(address) = env::var(protocol::BROKER_VARIABLE) else { return false };
+/// What the broker grants an end.
+pub struct Slot {
+    pub endpoint: Endpoint,
+    pub bell: Hidden,
+    pub tap: Hidden,
+    pub identity: Identity,
+}
+
+#[derive(Clone, Copy)]
+pub struct Identity {
+    /// The kernel's name for the socket.
+    pub cookie: u64,
+    process: Origin,
+    fd: RawFd,
+}
+
+impl Identity {
+    /// Whether the broker knows the socket as `fd` of this process. It takes it from there to
+    /// return the connection, if the program is too busy to.
+    pub fn is_known_as(&self, fd: RawFd) -> bool {
+        self.fd == fd && !self.process.is_inherited()
+    }
+}
+
+/// An application that has been sent.
+pub struct Pending {
+    broker: Hidden<Connection>,
+    identity: Identity,
+}
+
+pub enum Answer {
+    NotYet,
+    Declined,
+    Granted(Slot),
+}
+
+pub fn configure() {
+    let Ok(address) = env::var(protocol::BROKER_VARIABLE) else { return };
     let token = env::var(protocol::TOKEN_VARIABLE).ok();
     let is_paired = env::var_os(protocol::PAIRED_VARIABLE).is_some();
     // Descriptors cannot cross a TCP connection.
-    address.parse::<SocketAddr>().is_err()
-        && SETTINGS.set(Settings { address, token, is_paired }).is_ok()
+    if address.parse::<SocketAddr>().is_err() {
+        let _ = SETTINGS.set(Settings { address, token, is_paired });
+    }
 }
 
-pub fn connected(fd: RawFd, server: SocketAddr) -> Option<Arc<Socket>> {
-    may_share_memory(fd, server.ip()).then(|| join(fd, Question::Connected(server)))?
+pub fn is_configured() -> bool {
+    SETTINGS.get().is_some()
+}
+
+fn tell(fd: RawFd, question: Question) -> Option<Connection> {
+    let settings = SETTINGS.get()?;
+    let (broker, witness) =
+        (protocol::connect(&settings.address).ok()?, protocol::witness(borrow(fd)).ok()?);
+    protocol::tell(&broker, settings.token.as_deref(), question, Some(witness.as_fd())).ok()?;
+    Some(broker)
 }
 
 pub fn listening(fd: RawFd) {
-    ask(fd, Question::Listening);
+    tell(fd, Question::Listening);
 }
 
-pub fn accepted(fd: RawFd) -> Option<Arc<Socket>> {
-    let client = internet(getpeername(borrow(fd)).ok()??)?;
-    may_share_memory(fd, client.ip()).then(|| join(fd, Question::Accepted))?
+/// `None` unless it is a connection whose peer could share memory with it.
+pub fn describe(fd: RawFd, role: Role) -> Option<Application> {
+    let socket = borrow(fd);
+    let own = SocketAddr::try_from(getsockname(socket).ok()?).ok()?;
+    let peer = SocketAddr::try_from(getpeername(socket).ok()??).ok()?;
+    let ip = peer.ip().to_canonical();
+    let is_near = SETTINGS.get()?.is_paired || ip.is_loopback() || ip == own.ip().to_canonical();
+    let is_tcp = sockopt::socket_protocol(socket) == Ok(Some(rustix::net::ipproto::TCP));
+    let (cookie, namespace) =
+        (sockopt::socket_cookie(socket).ok()?, offpath_os::tcp::namespace(socket));
+    (is_near && is_tcp).then_some(Application { role, own, peer, namespace, cookie, fd })
 }
 
-/// Looks at a descriptor that another program had first.
-pub fn adopt(fd: RawFd) {
-    let is_connection = getsockname(borrow(fd)).ok().and_then(internet).is_some()
-        && sockopt::socket_type(borrow(fd)) == Ok(SocketType::STREAM)
-        && sockopt::socket_acceptconn(borrow(fd)) == Ok(false);
-    let socket = is_connection.then(|| ask(fd, Question::Inherited)).flatten();
-    table::set(fd, socket.filter(|socket| socket.has_joined()).map(Entry::Socket));
+pub fn apply(application: Application) -> Option<Pending> {
+    let broker = tell(application.fd, Question::Apply(application))?;
+    // Under Yama, only an ancestor may take a descriptor unless it is named.
+    if let Some(broker) = broker.peer_process().ok().and_then(Pid::from_raw) {
+        let _ = set_ptracer(PTracer::ProcessID(broker));
+    }
+    let identity =
+        Identity { cookie: application.cookie, process: Origin::here(), fd: application.fd };
+    Some(Pending { broker: Hidden::new(broker.into()).ok()?, identity })
 }
 
-pub fn adopt_inherited() {
-    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<RawFd> = open.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
-    open.into_iter().filter(|&fd| !table::has(fd)).for_each(adopt);
-}
+impl Pending {
+    pub fn answer(&self) -> Answer {
+        match self.broker.try_recv() {
+            Ok(None) => Answer::NotYet,
+            Ok(Some((Reply::Granted(grant), fds))) => {
+                self.take(&grant, fds).map_or(Answer::Declined, Answer::Granted)
+            }
+            _ => Answer::Declined,
+        }
+    }
 
-fn internet(address: SocketAddrAny) -> Option<SocketAddr> {
-    address.try_into().ok()
-}
-
-/// Spares connections to other machines the question.
-fn may_share_memory(fd: RawFd, peer: IpAddr) -> bool {
-    let peer = peer.to_canonical();
-    let own = || Some(internet(getsockname(borrow(fd)).ok()?)?.ip().to_canonical());
-    SETTINGS.get().is_some_and(|settings| {
-        settings.is_paired || peer.is_loopback() || peer.is_unspecified() || own() == Some(peer)
-    })
-}
-
-fn join(fd: RawFd, question: Question) -> Option<Arc<Socket>> {
-    // Only now, when nothing can fail, may the peer start to write to shared memory.
-    ask(fd, question).inspect(|socket| socket.join())
-}
-
-fn ask(fd: RawFd, question: Question) -> Option<Arc<Socket>> {
-    let settings = SETTINGS.get().filter(|_| fd < table::LIMIT)?;
-    let broker = Connection::connect(&settings.address).ok()?;
-    let reply = protocol::ask(&broker, settings.token.as_deref(), question, Some(borrow(fd)));
-    let (Reply::Granted(grant), fds) = reply.ok()? else { return None };
-    let [memory, bell] = fds.try_into().ok()?;
-    let endpoint = Endpoint::new(map(&grant, memory)?, grant.lease, grant.role, grant.side)?;
-    Socket::new(fd, endpoint, Hidden::new(bell).ok()?, grant.expects_peer).map(Arc::new)
+    fn take(&self, grant: &Grant, fds: Vec<OwnedFd>) -> Option<Slot> {
+        let [memory, bell, tap] = fds.try_into().ok()?;
+        let endpoint = Endpoint::new(map(grant, memory)?, grant.lease, grant.role, grant.side)?;
+        let (bell, tap) = (Hidden::new(bell).ok()?, Hidden::new(tap).ok()?);
+        Some(Slot { endpoint, bell, tap, identity: self.identity })
+    }
 }
 
 /// A process maps a region once, and another only if its broker was restarted.

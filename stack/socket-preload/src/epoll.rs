@@ -1,40 +1,39 @@
 //! An epoll instance of the program's, some of whose members are ready by what is in shared memory.
 //!
-//! The kernel's instance keeps the ordinary descriptors. Ours go into a hidden instance within it,
+//! The kernel's instance keeps the ordinary descriptors. Streams go into a hidden instance within it,
 //! each with its bell, so that a wait in the kernel ends for either kind. As in NAPI, a member
 //! that has been rung is *hot*, and is polled with its bell silent. It cools, and asks to be rung
 //! again, before a thread sleeps. So a wait costs nothing for idle members.
+//!
+//! An instance that is itself waited for, or that two processes wait on, has no streams.
 
 mod member;
 mod state;
 
-use std::ffi::{c_int, c_short};
+use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event, sigset_t};
 use offpath_os::clock::Nanos;
+use offpath_os::fork::Origin;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
-use self::member::Member;
 use self::state::State;
+use crate::holders::Holders;
 use crate::patience::{Patience, Step};
-use crate::poll::{self, Source};
-use crate::socket::INPUT;
-use crate::{Result, borrow, real};
+use crate::stream::Stream;
+use crate::table::{self, Entry};
+use crate::{Result, real};
 
-/// The upper half of the data of our events in the kernel's instance, which is no pointer and no
-/// likely index. The lower is the descriptor of a nested instance, or `NONE` for the hidden one.
-const TAG: u32 = 0xA5F7_0FF9;
-/// The id in the keys of nested instances, and the descriptor in those of bells.
-const NONE: u32 = u32::MAX;
-
-/// The registrations of a socket that is not connected yet, which must follow it if it joins.
-pub type Early = Mutex<Vec<Registration>>;
+/// The data of the hidden instance's event in the kernel's, which is no pointer and no likely index.
+const TAG: u64 = 0xA5F7_0FF9_FFFF_FFFF;
+/// The descriptor in the keys of bells.
+const BELL: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
 pub struct Registration {
@@ -51,24 +50,14 @@ impl Registration {
     }
 }
 
-#[derive(Default)]
 pub struct Epoll {
-    is_in_use: AtomicBool,
+    has_members: AtomicBool,
+    /// The program has waited on it through libc.
+    has_been_awaited: AtomicBool,
+    is_barred: AtomicBool,
+    pub holders: Holders,
+    origin: Origin,
     state: Mutex<State>,
-}
-
-/// While it lives, a thread may sleep on the instance's descriptor without missing an event.
-pub struct Nap {
-    epoll: Arc<Epoll>,
-    /// When it must be over.
-    pub alarm: Nanos,
-    _nested: Vec<Nap>,
-}
-
-impl Drop for Nap {
-    fn drop(&mut self) {
-        self.epoll.state().sleepers -= 1;
-    }
 }
 
 fn key(id: u32, fd: u32) -> u64 {
@@ -87,7 +76,7 @@ pub fn register(to: impl AsFd, bell: (BorrowedFd, EventFlags), data: EventData) 
 pub fn sort_out(events: &mut [epoll_event]) -> usize {
     let mut ordinary = 0;
     for index in 0..events.len() {
-        if events[index].u64 >> 32 != u64::from(TAG) {
+        if { events[index].u64 } != TAG {
             events.swap(ordinary, index);
             ordinary += 1;
         }
@@ -96,134 +85,159 @@ pub fn sort_out(events: &mut [epoll_event]) -> usize {
 }
 
 impl Epoll {
-    /// Whether it has ever had a member of ours.
-    pub fn is_in_use(&self) -> bool {
-        self.is_in_use.load(Relaxed)
+    pub fn new() -> Arc<Self> {
+        let (has_members, has_been_awaited, is_barred, holders, state) = Default::default();
+        Arc::new(Self {
+            has_members,
+            has_been_awaited,
+            is_barred,
+            holders,
+            origin: Origin::here(),
+            state,
+        })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `epoll_ctl`. The kernel judges the operation.
-    pub fn control(&self, operation: c_int, asked: Registration, source: &Source) -> Result<usize> {
+    /// Changes the members.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let state = &mut *self.state();
-        let (fd, low) = (borrow(asked.fd), asked.fd as u32);
-        let (keeper, key, data) = match source {
-            Source::Socket(it)
-                if it.is_plain() && !state.members.contains_key(&key(it.id, low)) =>
-            {
-                return asked.with_kernel(operation);
-            }
-            Source::Socket(socket) => {
-                let hidden = state.hide_within(asked.epoll)?;
-                (hidden, key(socket.id, low), key(socket.id, low))
-            }
-            // In the hidden instance it would count double toward the kernel's limit on nesting.
-            Source::Epoll(_) => (borrow(asked.epoll), key(NONE, low), key(TAG, low)),
-        };
-        self.is_in_use.store(true, Relaxed);
-        let every_edge = EventFlags::IN | EventFlags::OUT | EventFlags::PRI | EventFlags::RDHUP;
-        let (data, every_edge) = (EventData::new_u64(data), every_edge | EventFlags::ET);
-        match operation {
-            EPOLL_CTL_ADD => epoll::add(keeper, fd, data, every_edge)?,
-            EPOLL_CTL_MOD => epoll::modify(keeper, fd, data, every_edge)?,
-            EPOLL_CTL_DEL => {
-                state.members.remove(&key);
-                state.hot.retain(|&hot| hot != key);
-                return epoll::delete(keeper, fd).map(|()| 0);
-            }
-            _ => return Err(Errno::INVAL),
-        }
-        let member = Member::new(asked, source);
-        if !state.members.contains_key(&key)
-            && let Err(error) = member.ring_within(keeper)
-        {
-            let _ = epoll::delete(keeper, fd);
-            return Err(error);
-        }
-        if !state.members.insert(key, member).is_some_and(|old| old.is_hot) {
-            state.hot.push_back(key);
-        }
-        if state.members.len() >= state.tidy_at {
-            state.members.retain(|_, member| member.is_open());
-            state.tidy_at = 2 * state.members.len() + 16;
-        }
+        let outcome = change(state);
+        self.has_members.store(!state.members.is_empty(), Relaxed);
         state.hand_over();
-        Ok(0)
+        outcome
+    }
+
+    pub fn is_barred(&self) -> bool {
+        self.is_barred.load(SeqCst)
+    }
+
+    /// Whether the library sees every wait on it, as far as it can tell.
+    pub fn is_in_sight(&self) -> bool {
+        self.has_been_awaited.load(Relaxed) && !self.is_barred() && !self.holders.is_shared()
+    }
+
+    /// Call it before each use. Returns whether it has members that the kernel cannot answer for.
+    #[inline]
+    pub fn prepare(self: &Arc<Self>, is_wait: bool) -> bool {
+        if is_wait {
+            self.has_been_awaited.store(true, Relaxed);
+        }
+        if self.has_members.load(Relaxed) && self.origin.is_inherited() && self.holders.is_shared()
+        {
+            self.abandon();
+        }
+        self.has_members.load(Relaxed)
+    }
+
+    /// One of its descriptors, which is likely to be `guess`.
+    pub fn descriptor(self: &Arc<Self>, guess: RawFd) -> Option<RawFd> {
+        let is_it = |entry: &Entry| matches!(entry, Entry::Epoll(it) if Arc::ptr_eq(it, self));
+        let guessed = table::get(guess).map(|entry| (guess, entry));
+        guessed.into_iter().chain(table::all()).find(|(_, entry)| is_it(entry)).map(|(fd, _)| fd)
+    }
+
+    /// Leaves it to the kernel for good.
+    pub fn abandon(self: &Arc<Self>) {
+        if !self.is_barred.swap(true, SeqCst) {
+            let members =
+                Vec::from_iter(self.state().members.values().filter_map(|it| it.stream()));
+            for (stream, fd) in members {
+                stream.give_back(fd);
+                stream.socket.leave_instance(&stream, self);
+            }
+            // The bells of streams that are closed would make the instance seem ready.
+            self.change(|state| {
+                state.members.clear();
+                state.hidden = None;
+            });
+        }
+    }
+
+    /// `epoll_ctl` for a stream. Only the first addition takes a system call.
+    pub fn control(
+        &self,
+        stream: &Arc<Stream>,
+        operation: c_int,
+        asked: Registration,
+    ) -> Result<()> {
+        self.change(|state| {
+            let member = state.members.get_mut(&key(stream.id, asked.fd as u32));
+            match (operation, member.as_ref().is_some_and(|it| !it.is_deleted), member) {
+                (EPOLL_CTL_ADD, true, _) => Err(Errno::EXIST),
+                (EPOLL_CTL_ADD, _, None) => state.add(stream, asked, false),
+                (EPOLL_CTL_ADD, false, Some(member)) | (EPOLL_CTL_MOD, true, Some(member)) => {
+                    member.ask_for(asked.event);
+                    state.heat(key(stream.id, asked.fd as u32));
+                    Ok(())
+                }
+                (EPOLL_CTL_DEL, true, Some(member)) => {
+                    member.is_deleted = true;
+                    Ok(())
+                }
+                // The kernel has no such member either, unless it was added behind our back.
+                _ => asked.with_kernel(operation).map(drop),
+            }
+        })
+    }
+
+    /// Takes over a registration that the kernel has had.
+    pub fn adopt(&self, stream: &Arc<Stream>, asked: Registration, is_spent: bool) -> Result<()> {
+        self.change(|state| state.add(stream, asked, is_spent))
+    }
+
+    /// Hands one back. Returns whether that has to wait until it is rearmed.
+    pub fn release(&self, stream: &Stream, asked: Registration) -> bool {
+        self.change(|state| state.release(stream, asked))
+    }
+
+    pub fn forget(&self, stream: &Stream) {
+        self.change(|state| state.forget(stream));
     }
 
     /// `epoll_pwait`, with `room` for at least one event.
     pub fn wait(
-        self: &Arc<Self>,
+        &self,
         fd: RawFd,
         room: &mut [epoll_event],
         deadline: Nanos,
         mask: Option<&sigset_t>,
     ) -> Result<usize> {
         let mut patience = Patience::new(deadline, mask);
-        let mut step = Step::Look;
+        let mut step = if self.state().has_event() { Step::Look } else { patience.first_step() };
         while step != Step::GiveUp {
-            let is_starved = {
-                let mut state = self.state();
-                state.release_plain(fd);
-                std::mem::take(&mut state.is_starved)
-            };
+            let mut state = self.state();
+            let is_starved = std::mem::take(&mut state.is_starved);
             let share = if is_starved { room.len() / 2 } else { room.len() };
-            let nap = if step == Step::Sleep && !is_starved { self.nap() } else { None };
-            let timeout = patience.left(nap.as_ref().map_or(0, |nap| nap.alarm));
-            let heard = ask_kernel(fd, &mut room[..share], timeout, &patience)?;
-            drop(nap);
-            let ordinary = sort_out(&mut room[..heard]);
+            // With nothing hot there is nothing to poll for.
+            let may_sleep = !is_starved && (step == Step::Sleep || state.hot.is_empty());
+            let alarm = if may_sleep { state.cool().0 } else { 0 };
+            state.sleepers += usize::from(alarm != 0);
+            drop(state);
+            let heard = ask_kernel(fd, &mut room[..share], patience.left(alarm), &patience);
 
             let mut state = self.state();
-            for event in &room[ordinary..heard] {
-                if let Some(nested) = state.members.get_mut(&key(NONE, event.u64 as u32)) {
-                    nested.hear_kernel();
-                }
-            }
+            state.sleepers -= usize::from(alarm != 0);
+            let heard = heard?;
+            let ordinary = sort_out(&mut room[..heard]);
             if ordinary < heard || heard == share {
                 state.hear_bells();
             }
             state.is_starved = ordinary == room.len();
             let count = ordinary + state.report(&mut room[ordinary..]);
             state.hand_over();
+            let over = std::mem::take(&mut state.over);
             drop(state);
+            over.iter().for_each(|(stream, fd)| stream.socket.detach(stream, *fd));
             if count > 0 {
                 return Ok(count);
             }
             // A full share says nothing of what else the kernel has.
-            step = if heard == share { Step::Look } else { patience.step() };
+            step = if heard == share || !over.is_empty() { Step::Look } else { patience.step() };
         }
         Ok(0)
-    }
-
-    /// The instance's own poll events.
-    pub fn events(&self, fd: RawFd) -> c_short {
-        let state = &mut *self.state();
-        state.hear_bells();
-        let mut is_ready = false;
-        for key in &state.hot {
-            let member = state.members.get_mut(key);
-            is_ready |= member.is_some_and(|member| member.due(&mut state.activity) != 0);
-        }
-        state.hand_over();
-        if is_ready { INPUT } else { poll::now(fd, INPUT) }
-    }
-
-    fn activity(&self) -> u64 {
-        self.state().activity
-    }
-
-    /// Cools every member. `None` if one is ready.
-    pub fn nap(self: &Arc<Self>) -> Option<Nap> {
-        let mut state = self.state();
-        let ((alarm, _), nested) = state.cool();
-        if alarm == 0 {
-            return None;
-        }
-        state.sleepers += 1;
-        Some(Nap { epoll: self.clone(), alarm, _nested: nested })
     }
 }
 

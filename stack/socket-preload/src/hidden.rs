@@ -1,5 +1,6 @@
 //! The library's own descriptors, kept where the program will not meet them.
 
+use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Mutex;
 
@@ -14,16 +15,16 @@ const HIGHEST_START: u64 = 4096;
 
 /// The hooks refuse to close or replace it.
 #[derive(Debug)]
-pub struct Hidden(OwnedFd);
+pub struct Hidden<T: AsFd = OwnedFd>(T);
 
-impl Hidden {
+impl<T: AsFd + From<OwnedFd>> Hidden<T> {
     pub fn new(fd: OwnedFd) -> Result<Self> {
         let moved = move_up(&fd)?;
         if moved.as_raw_fd() >= table::LIMIT {
             return Err(Errno::MFILE);
         }
         table::set(moved.as_raw_fd(), Some(Entry::Hidden));
-        Ok(Self(moved))
+        Ok(Self(moved.into()))
     }
 }
 
@@ -43,14 +44,22 @@ fn move_up(fd: &OwnedFd) -> Result<OwnedFd> {
     fcntl_dupfd_cloexec(fd, (soft / 2).min(HIGHEST_START) as RawFd)
 }
 
-impl AsFd for Hidden {
+impl<T: AsFd> Deref for Hidden<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: AsFd> AsFd for Hidden<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl Drop for Hidden {
+impl<T: AsFd> Drop for Hidden<T> {
     fn drop(&mut self) {
-        table::set(self.0.as_raw_fd(), None);
+        table::set(self.0.as_fd().as_raw_fd(), None);
     }
 }

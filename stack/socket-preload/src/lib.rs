@@ -1,9 +1,10 @@
 //! hetero-socket's preload library. `docs/socket.md` describes it for users.
 //!
-//! A program keeps its real TCP socket. The kernel connects it, answers for its options and
-//! addresses, and tells of the peer's end, however that comes. Only the bytes move: once both ends
-//! have joined through the broker, each writes to shared memory. The kernel's socket never carries
-//! anything but the program's own data, so a peer without the library sees plain TCP.
+//! A program keeps its real TCP socket, and every connection begins on it. A [`socket`] counts the
+//! calls that are made on it. Once there have been enough, and the peer's library thinks so too,
+//! it becomes a [`stream`], whose bytes go through shared memory. At the first sign of anything that
+//! shared memory cannot serve, the stream returns to the kernel with all that is unread. The kernel's
+//! socket never carries anything but the program's own data.
 //!
 //! `hooks` replaces libc's functions, and passes on every descriptor that is not in the `table`.
 //! The library's own system calls go through rustix, which does not use libc.
@@ -13,15 +14,17 @@ mod broker;
 mod buffers;
 mod epoll;
 mod hidden;
+mod holders;
 mod hooks;
-mod lock;
 mod patience;
 mod poll;
 mod process;
 mod real;
 mod sleeper;
 mod socket;
+mod stream;
 mod table;
+mod tripwire;
 
 use std::os::fd::{BorrowedFd, RawFd};
 
@@ -40,9 +43,17 @@ static START: extern "C" fn() = start;
 
 extern "C" fn start() {
     real::resolve_all();
+    hooks::resolve_all();
     process::start();
-    if broker::configure() {
-        broker::adopt_inherited();
-        hooks::stdio::replace_standard_streams();
-    }
+    broker::configure();
+}
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static END: extern "C" fn() = process::before_exit;
+
+/// AddressSanitizer ends a program that has any library loaded before its own, unless told so.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
 }

@@ -6,39 +6,67 @@ use std::time::Duration;
 
 use libc::sigset_t;
 use offpath_os::clock::{self, Nanos};
-use offpath_os::pace::{Pace, Pacer, Wait};
 
 /// Long enough for a peer on another core to copy a few blocks and answer.
 const SPIN: Nanos = 8_000;
-/// After this many spins in vain, the peer is slow or needs this very core.
-const MISSES: u32 = 4;
-/// From then on, only one wait in this many tries.
-const RETRY: u32 = 16;
+/// A few times what it costs to sleep, and to wake an idle core.
+const POLL: Nanos = 200_000;
+/// A yield that takes this long has run another process, which the polling has taken time from.
+const BUSY_YIELD: Nanos = 4_000;
+const BUSY_YIELDS: u32 = 2;
+/// One that takes this long has lost a time slice, where a sleeper would have been woken at once.
+const SLOW_YIELD: Nanos = 2 * clock::MILLISECOND;
+
+/// Whether a way of waiting has lately paid.
+#[derive(Clone, Copy)]
+struct Record {
+    misses: u32,
+    skipped: u32,
+}
+
+impl Record {
+    const NEW: Self = Self { misses: 0, skipped: 0 };
+    /// After this many in a row, it lets waits pass between tries: twice as many each time.
+    const FORGIVEN: u32 = 3;
+    const MOST_SKIPPED: u32 = 128;
+
+    fn is_due(record: &Cell<Self>) -> bool {
+        let Self { misses, skipped } = record.get();
+        let pause = misses.checked_sub(Self::FORGIVEN).map_or(0, |it| 2 << it.min(8));
+        let is_due = skipped >= pause.min(Self::MOST_SKIPPED);
+        record.set(Self { misses, skipped: if is_due { 0 } else { skipped + 1 } });
+        is_due
+    }
+
+    /// One success does not make up for many misses.
+    fn note(record: &Cell<Self>, has_paid: bool) {
+        let misses = record.get().misses;
+        let misses = if has_paid { misses / 2 } else { (misses + 1).min(Self::FORGIVEN + 8) };
+        record.set(Self { misses, skipped: 0 });
+    }
+}
 
 thread_local! {
-    static SPINS_IN_VAIN: Cell<u32> = const { Cell::new(0) };
-    static PACER: Cell<Option<Pacer>> = const { Cell::new(None) };
+    static SPINS: Cell<Record> = const { Cell::new(Record::NEW) };
+    static POLLS: Cell<Record> = const { Cell::new(Record::NEW) };
 }
 
 /// Watches shared memory for a few microseconds, with no system call.
 #[inline]
 pub fn spin(is_ready: impl Fn() -> bool) -> bool {
-    let misses = SPINS_IN_VAIN.get();
-    if misses < MISSES || misses.is_multiple_of(RETRY) {
-        let end = clock::now() + SPIN;
-        loop {
-            // Reading the clock takes longer than a look, so most turns do without.
-            if (0..128).any(|_| is_ready()) {
-                SPINS_IN_VAIN.set(0);
-                return true;
-            }
-            if clock::now() > end {
-                break;
-            }
-        }
+    if !SPINS.with(Record::is_due) {
+        return false;
     }
-    SPINS_IN_VAIN.set(misses.wrapping_add(1));
-    false
+    let end = clock::now() + SPIN;
+    let has_paid = loop {
+        // Reading the clock takes longer than a look, so most turns do without.
+        let is_ready = (0..128).any(|_| is_ready());
+        if is_ready || clock::now() > end {
+            break is_ready;
+        }
+    };
+    SPINS.with(|record| Record::note(record, has_paid));
+    has_paid
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,19 +85,31 @@ pub struct Patience<'a> {
     deadline: Nanos,
     /// What the program has asked to wait with.
     mask: Option<&'a sigset_t>,
-    /// With the mask that the thread had.
-    waiting: Option<(Pacer, sigset_t)>,
+    /// The mask that the thread had, once it has been changed.
+    blocked: Option<sigset_t>,
+    /// Until when it polls, and how many more yields to others it may make.
+    polling: Option<(Nanos, u32)>,
+    has_begun: bool,
 }
 
 impl<'a> Patience<'a> {
     pub fn new(deadline: Nanos, mask: Option<&'a sigset_t>) -> Self {
-        Self { deadline, mask, waiting: None }
+        Self { deadline, mask, blocked: None, polling: None, has_begun: false }
     }
 
     /// The signal mask for the kernel's wait.
     pub fn mask(&self) -> *const sigset_t {
-        let mask = self.mask.or(self.waiting.as_ref().map(|(_, mask)| mask));
-        mask.map_or(std::ptr::null(), |mask| mask)
+        self.mask.or(self.blocked.as_ref()).map_or(std::ptr::null(), |mask| mask)
+    }
+
+    /// How to begin, when shared memory has nothing: with a look only if more are to follow.
+    pub fn first_step(&mut self) -> Step {
+        let now = clock::now();
+        if now < self.deadline && POLLS.with(Record::is_due) {
+            self.polling = Some((now + POLL, BUSY_YIELDS));
+        }
+        self.has_begun = true;
+        if self.polling.is_some() || now >= self.deadline { Step::Look } else { Step::Sleep }
     }
 
     /// How long to sleep, so as to be up by `alarm`.
@@ -83,20 +123,35 @@ impl<'a> Patience<'a> {
         if now >= self.deadline {
             return Step::GiveUp;
         }
-        let (pacer, _) = self.waiting.get_or_insert_with(|| {
-            let mut pacer = PACER.take().unwrap_or_else(|| Pacer::new(Wait::Yield, true));
-            pacer.restart(now);
-            (pacer, block_signals())
-        });
-        if pacer.next(now, false) == Pace::Sleep { Step::Sleep } else { Step::Look }
+        if !self.has_begun {
+            self.first_step();
+        }
+        self.blocked.get_or_insert_with(block_signals);
+        let Some((until, busy_yields)) = &mut self.polling else { return Step::Sleep };
+        if now >= *until || *busy_yields == 0 {
+            self.stop_polling(false);
+            return Step::Sleep;
+        }
+        rustix::thread::sched_yield();
+        let took = clock::now() - now;
+        *busy_yields -= u32::from(took > BUSY_YIELD);
+        if took > SLOW_YIELD {
+            self.stop_polling(false);
+        }
+        Step::Look
+    }
+
+    fn stop_polling(&mut self, has_paid: bool) {
+        if self.polling.take().is_some() {
+            POLLS.with(|record| Record::note(record, has_paid));
+        }
     }
 }
 
 impl Drop for Patience<'_> {
     fn drop(&mut self) {
-        if let Some((mut pacer, mask)) = self.waiting.take() {
-            pacer.next(clock::now(), true);
-            PACER.set(Some(pacer));
+        if let Some(mask) = self.blocked {
+            self.stop_polling(true);
             // SAFETY: the mask is the thread's earlier one.
             unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut()) };
         }

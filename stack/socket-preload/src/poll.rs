@@ -3,16 +3,17 @@
 use std::ffi::c_short;
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, pollfd, sigset_t, timespec};
 use offpath_os::clock::{self, NEVER, Nanos};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::epoll::Epoll;
 use crate::patience::{Patience, Step};
 use crate::sleeper::Sleeper;
-use crate::socket::Socket;
+use crate::socket::{Direction, InKernel};
+use crate::stream::{INPUT, OUTPUT, Stream};
 use crate::table::{self, Entry};
 use crate::{Result, borrow, real};
 
@@ -21,19 +22,33 @@ pub const ALWAYS: c_short = POLLERR | POLLHUP | POLLNVAL;
 /// How long a thread sleeps at a time if it cannot hear bells, having no descriptor left.
 const DEAF_NAP: Nanos = clock::MILLISECOND;
 
-pub enum Source {
-    Socket(Arc<Socket>),
-    Epoll(Arc<Epoll>),
-}
+/// The descriptors of a call that the kernel cannot answer for alone, by their index.
+pub type Streams = Vec<(usize, Arc<Stream>)>;
 
-/// The descriptors that the kernel cannot answer for alone, by their index.
-pub fn sources(fds: &[pollfd]) -> Vec<(usize, Source)> {
-    let source = |fd| match table::checked(fd)? {
-        Entry::Socket(socket) if !socket.is_plain() => Some(Source::Socket(socket)),
-        Entry::Epoll(epoll) if epoll.is_in_use() => Some(Source::Epoll(epoll)),
-        _ => None,
-    };
-    fds.iter().enumerate().filter_map(|(index, it)| Some((index, source(it.fd)?))).collect()
+/// Also gives the sockets that must stay with the kernel for as long as the call lasts.
+pub fn streams(fds: &[pollfd]) -> (Streams, Vec<InKernel>) {
+    let (mut streams, mut plain) = (Vec::new(), Vec::new());
+    for (index, &pollfd { fd, events, .. }) in fds.iter().enumerate() {
+        let Some(entry) = table::checked(fd) else { continue };
+        entry.socket().inspect(|socket| socket.is_awaited.store(true, Relaxed));
+        match entry {
+            Entry::Stream(stream) => streams.push((index, stream)),
+            Entry::Socket(socket) if !socket.is_barred() => {
+                let directions = [(INPUT, Direction::Input), (OUTPUT, Direction::Output)];
+                let asked = directions.into_iter().filter(|(kind, _)| events & kind != 0);
+                match asked
+                    .map(|(_, it)| socket.clone().enter(it))
+                    .collect::<std::result::Result<Vec<_>, _>>()
+                {
+                    Ok(calls) => plain.extend(calls),
+                    Err(stream) => streams.push((index, stream)),
+                }
+            }
+            Entry::Epoll(epoll) => epoll.abandon(),
+            _ => {}
+        }
+    }
+    (streams, plain)
 }
 
 /// The kernel's events for one descriptor, without waiting.
@@ -47,35 +62,35 @@ pub fn now(fd: RawFd, events: c_short) -> c_short {
 
 pub fn wait(
     fds: &mut [pollfd],
-    sources: &[(usize, Source)],
+    streams: &[(usize, Arc<Stream>)],
     deadline: Nanos,
     mask: Option<&sigset_t>,
 ) -> Result<usize> {
     let mut patience = Patience::new(deadline, mask);
     let mut real = Vec::with_capacity(fds.len() + 1);
-    let mut step = Step::Look;
+    let is_ready =
+        |(index, stream): &(usize, Arc<Stream>)| stream.events(0) & fds[*index].events != 0;
+    let mut step = if streams.iter().any(is_ready) { Step::Look } else { patience.first_step() };
     while step != Step::GiveUp {
         real.clear();
         real.extend_from_slice(fds);
-        for (index, source) in sources {
-            if let Source::Socket(socket) = source {
-                real[*index].events = socket.kernel_interest(fds[*index].events);
+        for (index, stream) in streams {
+            let pollfd { fd, events, .. } = fds[*index];
+            if events & INPUT != 0 {
+                stream.join(fd);
             }
+            real[*index].events = stream.kernel_interest(events);
         }
         match step {
-            Step::Sleep => sleep(fds, &mut real, sources, &patience)?,
+            Step::Sleep => sleep(fds, &mut real, streams, &patience)?,
             _ => ask_kernel(&mut real, Some(Duration::ZERO), &patience)?,
         }
-        for (index, source) in sources {
+        for (index, stream) in streams {
             let pollfd { fd, revents: kernel, .. } = real[*index];
-            real[*index].revents = match source {
-                _ if kernel & POLLNVAL != 0 => kernel,
-                Source::Socket(socket) => {
-                    socket.hear_kernel(fd, kernel);
-                    socket.events(kernel)
-                }
-                Source::Epoll(epoll) => epoll.events(fd),
-            };
+            if kernel & POLLNVAL == 0 {
+                stream.hear_kernel(fd, kernel);
+                real[*index].revents = stream.events(kernel);
+            }
         }
         for (asked, answered) in fds.iter_mut().zip(&real) {
             asked.revents = answered.revents & (asked.events | ALWAYS);
@@ -91,33 +106,28 @@ pub fn wait(
 fn sleep(
     fds: &[pollfd],
     real: &mut Vec<pollfd>,
-    sources: &[(usize, Source)],
+    streams: &[(usize, Arc<Stream>)],
     patience: &Patience,
 ) -> Result<()> {
     let mut sleeper = Sleeper::take().ok();
-    let (mut alarm, mut naps) = (NEVER, Vec::new());
-    for (index, source) in sources {
+    let mut alarm = NEVER;
+    for (index, stream) in streams {
         let events = fds[*index].events;
-        alarm = alarm.min(match source {
-            Source::Socket(socket) => {
-                let hears = sleeper.as_mut().is_some_and(|it| it.listen_to(socket).is_ok());
-                let alarm = if hears { socket.alarm(events) } else { clock::now() + DEAF_NAP };
-                socket.arm(events);
-                // If its hold has ended since the real socket's events were chosen, choose again.
-                let is_ready = socket.events(0) & (events | ALWAYS) != 0
-                    || socket.kernel_interest(events) != real[*index].events;
-                if is_ready { 0 } else { alarm }
-            }
-            Source::Epoll(_) if events & POLLIN == 0 => NEVER,
-            Source::Epoll(epoll) => epoll.nap().map_or(0, |nap| naps.push_mut(nap).alarm),
-        });
+        let hears = sleeper.as_mut().is_some_and(|it| it.listen_to(stream).is_ok());
+        alarm = alarm.min(if hears { stream.alarm() } else { clock::now() + DEAF_NAP });
+        stream.arm(events);
+        // If it has changed its ways since the real socket's events were chosen, choose again.
+        if stream.events(0) & (events | ALWAYS) != 0
+            || stream.kernel_interest(events) != real[*index].events
+        {
+            alarm = 0;
+        }
     }
     real.extend(sleeper.as_ref().map(|it| pollfd { fd: it.fd(), events: POLLIN, revents: 0 }));
     let result = ask_kernel(real, patience.left(alarm), patience);
     if let Some(mut sleeper) = sleeper {
         if real[fds.len()].revents != 0 {
-            let is = |source: &Source, id| matches!(source, Source::Socket(it) if it.id == id);
-            sleeper.clear(|id| sources.iter().any(|(_, source)| is(source, id)));
+            sleeper.clear(|id| streams.iter().any(|(_, stream)| stream.id == id));
         }
         sleeper.put_back();
     }

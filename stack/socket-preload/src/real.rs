@@ -1,16 +1,39 @@
 //! The functions of libc that the hooks hide. Each has the contract of its manual page.
 
-use std::ffi::{c_char, c_int, c_long, c_uint, c_ulong, c_void};
+use std::ffi::{c_int, c_long, c_uint, c_ulong, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{
-    FILE, epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, off_t, pollfd, sigset_t, sockaddr,
+    epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, off_t, pollfd, sigset_t, sockaddr,
     socklen_t, timespec, timeval,
 };
 use rustix::io::Errno;
 
 use crate::Result;
+
+pub struct Original {
+    name: &'static str,
+    found: AtomicPtr<c_void>,
+}
+
+impl Original {
+    /// The name ends in a zero.
+    pub const fn named(name: &'static str) -> Self {
+        Self { name, found: AtomicPtr::new(std::ptr::null_mut()) }
+    }
+
+    /// Another library's constructor may call a hook before ours has run.
+    #[inline]
+    pub fn address(&self) -> *mut c_void {
+        if self.found.load(Relaxed).is_null() {
+            // SAFETY: the name ends in a zero.
+            let found = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast()) };
+            self.found.store(found, Relaxed);
+        }
+        self.found.load(Relaxed)
+    }
+}
 
 macro_rules! originals {
     ($($name:ident($($argument:ident: $type:ty),*) -> $returned:ty;)*) => {
@@ -18,25 +41,15 @@ macro_rules! originals {
             mod $name {
                 use super::*;
 
-                /// Another library's constructor may call a hook before ours has run.
-                pub fn address() -> *mut c_void {
-                    static FOUND: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
-                    if FOUND.load(Relaxed).is_null() {
-                        let name = concat!(stringify!($name), "\0");
-                        // SAFETY: the name ends in a zero.
-                        let found = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) };
-                        FOUND.store(found, Relaxed);
-                    }
-                    FOUND.load(Relaxed)
-                }
+                pub static ORIGINAL: Original = Original::named(concat!(stringify!($name), "\0"));
             }
 
             pub unsafe fn $name($($argument: $type),*) -> $returned {
                 // Thread cancellation unwinds through those that block.
-                type Original = unsafe extern "C-unwind" fn($($type),*) -> $returned;
+                type Function = unsafe extern "C-unwind" fn($($type),*) -> $returned;
                 // SAFETY: this is the function's C signature, and the caller keeps its contract.
                 unsafe {
-                    match std::mem::transmute::<*mut c_void, Option<Original>>($name::address()) {
+                    match std::mem::transmute::<*mut c_void, Option<Function>>($name::ORIGINAL.address()) {
                         Some(original) => original($($argument),*),
                         None => fail(Errno::NOSYS) as $returned,
                     }
@@ -46,7 +59,7 @@ macro_rules! originals {
 
         /// `dlsym` is not safe in a signal handler or after `vfork`, and these functions are.
         pub fn resolve_all() {
-            $($name::address();)*
+            $($name::ORIGINAL.address();)*
         }
     };
 }
@@ -54,7 +67,6 @@ macro_rules! originals {
 // Both architectures pass a variadic integer as they do a named one.
 originals! {
     socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
-    connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int;
     listen(fd: c_int, backlog: c_int) -> c_int;
     accept(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int;
     accept4(fd: c_int, address: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int;
@@ -67,7 +79,6 @@ originals! {
     dup2(fd: c_int, new: c_int) -> c_int;
     dup3(fd: c_int, new: c_int, flags: c_int) -> c_int;
     fcntl(fd: c_int, command: c_int, argument: c_long) -> c_int;
-    fdopen(fd: c_int, mode: *const c_char) -> *mut FILE;
 
     read(fd: c_int, to: *mut c_void, len: usize) -> isize;
     readv(fd: c_int, parts: *const iovec, count: c_int) -> isize;
@@ -141,6 +152,16 @@ pub unsafe fn syscall(number: c_long, arguments: [c_long; 6]) -> c_long {
 pub fn errno() -> Errno {
     // SAFETY: every thread has an errno.
     Errno::from_raw_os_error(unsafe { *libc::__errno_location() }.max(1))
+}
+
+/// For work of the library's own, of which the program is not to see a trace.
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: every thread has an errno.
+    let (place, before) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let outcome = work();
+    // SAFETY: likewise.
+    unsafe { *place = before };
+    outcome
 }
 
 /// Sets errno and gives -1.

@@ -12,7 +12,7 @@ use rustix::event::epoll::{self, CreateFlags, EventData};
 
 use crate::Result;
 use crate::hidden::Hidden;
-use crate::socket::Socket;
+use crate::stream::Stream;
 
 thread_local! {
     static IDLE: Cell<Option<Sleeper>> = const { Cell::new(None) };
@@ -22,7 +22,7 @@ pub struct Sleeper {
     epoll: Hidden,
     origin: Origin,
     /// Bells stay registered from one wait to the next, until they ring for another thread.
-    known: BTreeMap<u32, Weak<Socket>>,
+    known: BTreeMap<u32, Weak<Stream>>,
     tidy_at: usize,
 }
 
@@ -46,16 +46,16 @@ impl Sleeper {
         self.epoll.as_fd().as_raw_fd()
     }
 
-    pub fn listen_to(&mut self, socket: &Arc<Socket>) -> Result<()> {
-        if self.known.contains_key(&socket.id) {
+    pub fn listen_to(&mut self, stream: &Arc<Stream>) -> Result<()> {
+        if self.known.contains_key(&stream.id) {
             return Ok(());
         }
         if self.known.len() >= self.tidy_at {
-            self.known.retain(|_, socket| socket.strong_count() > 0);
+            self.known.retain(|_, stream| stream.strong_count() > 0);
             self.tidy_at = 2 * self.known.len() + 16;
         }
-        crate::epoll::register(&self.epoll, socket.bell(), EventData::new_u64(socket.id.into()))?;
-        self.known.insert(socket.id, Arc::downgrade(socket));
+        crate::epoll::register(&self.epoll, stream.bell(), EventData::new_u64(stream.id.into()))?;
+        self.known.insert(stream.id, Arc::downgrade(stream));
         Ok(())
     }
 
@@ -67,8 +67,8 @@ impl Sleeper {
             return;
         };
         for id in rung.iter().map(|event| event.data.u64() as u32).filter(|&id| !awaited(id)) {
-            if let Some(socket) = self.known.remove(&id).and_then(|socket| socket.upgrade()) {
-                let _ = epoll::delete(&self.epoll, socket.bell().0);
+            if let Some(stream) = self.known.remove(&id).and_then(|stream| stream.upgrade()) {
+                let _ = epoll::delete(&self.epoll, stream.bell().0);
             }
         }
     }

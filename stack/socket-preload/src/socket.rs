@@ -1,246 +1,149 @@
-//! A TCP socket that has a slot in shared memory, and what state it is in.
+//! A TCP socket that this process has made or accepted, and its way into shared memory.
 //!
-//! Each direction's bytes take up to three ways, one after the other:
-//!
-//! 1. The kernel, until the reader has joined. Both ends count these bytes.
-//! 2. Shared memory.
-//! 3. The kernel again, once it has reported the peer's FIN or RST. From there on the kernel gives
-//!    the resets, errors and signals that a program expects.
-//!
-//! So that a FIN means that the peer is gone, a half-close is only a flag in shared memory.
+//! While it is on the kernel its calls are only counted, so a short connection costs no system call.
 
-mod blocking;
-mod readiness;
-mod receive;
-mod send;
+mod promotion;
+mod registrations;
 
-use std::ffi::{c_int, c_short};
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use libc::{POLLHUP, POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM};
-use offpath_os::clock::{self, Nanos};
-use offpath_socket_memory::{Endpoint, Role, bell};
-use rustix::event::epoll::EventFlags;
-use rustix::io::Errno;
-use rustix::net::sockopt;
+use offpath_socket_memory::Role;
 
-pub use self::blocking::Blocking;
-pub use self::readiness::Progress;
-use crate::hidden::Hidden;
-use crate::{Result, borrow, lock, real};
+pub use self::promotion::{judge, weight};
+use self::registrations::Record;
+use crate::broker::{Pending, Slot};
+use crate::holders::Holders;
+use crate::stream::Stream;
 
-pub const INPUT: c_short = POLLIN | POLLRDNORM;
-pub const OUTPUT: c_short = POLLOUT | POLLWRNORM;
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Input,
+    Output,
+}
 
-/// Too short for the two system calls that close a descriptor and give its number to another file.
-const MOMENT: Nanos = 400;
-/// A write learns of a peer that went without a word, as a killed one does, from the kernel. It
-/// asks after a pause this long, which is less than a process takes to die.
-const PAUSE: Nanos = 20_000;
-/// A writer that never pauses asks this often.
-const CHECK_INTERVAL: Nanos = clock::MILLISECOND;
+enum Phase {
+    /// With the stream that it last was, on which other threads may still be waiting.
+    Plain(Weak<Stream>),
+    Applied(Pending),
+    /// Until the peer has been granted the slot too.
+    Offered(Slot),
+    Attached(Weak<Stream>),
+}
 
-/// A client can outrun its server's `accept`, and would pour megabytes into the kernel. If that
-/// server has the library, the socket counts as full after this much, for at most this long.
-const HEAD_START: u64 = 16 << 10;
-const GRACE: Nanos = 250 * clock::MILLISECOND;
+struct State {
+    phase: Phase,
+    /// Where it is registered with epoll.
+    records: Vec<Record>,
+    /// How many calls to let pass before the next look at the phase.
+    pause: u64,
+    /// How often it has been turned away, or come back from shared memory too soon.
+    setbacks: u32,
+}
 
 pub struct Socket {
-    /// Unique in this process.
-    pub id: u32,
-    /// The kernel's name for the socket.
-    cookie: u64,
-    endpoint: Endpoint,
-    bell: Hidden,
-    /// Until when it counts on its peer to join.
-    expected_until: Nanos,
-    /// The peer has no library and will never join.
-    is_plain: AtomicBool,
-    /// Under which number, and when, the socket was last known to be open.
-    seen_at: AtomicI32,
-    seen: AtomicU64,
-    /// When the kernel was last asked about the peer, or zero if that is due again, and how many
-    /// closes the peer had made then.
-    asked: AtomicU64,
-    peer_closes: AtomicU32,
-    blocked: Mutex<Option<blocking::Blocked>>,
+    role: Role,
+    /// It stays with the kernel for good.
+    is_barred: AtomicBool,
+    /// Its descriptors have a stream in the table.
+    is_attached: AtomicBool,
+    /// The program has waited for it through libc, and so presumably always does.
+    pub is_awaited: AtomicBool,
+    /// By direction, the calls that the kernel is serving, which would not see shared memory.
+    in_kernel: [AtomicU32; 2],
+    /// By [`weight`], and at what count the phase is next looked at.
+    calls: AtomicU64,
+    due: AtomicU64,
+    /// How many this process has.
+    pub descriptors: AtomicU32,
+    pub holders: Holders,
+    state: Mutex<State>,
+}
+
+/// A call that the kernel is serving.
+pub struct InKernel(Arc<Socket>, Direction);
+
+impl InKernel {
+    #[inline]
+    pub fn socket(&self) -> &Arc<Socket> {
+        &self.0
+    }
+}
+
+impl Drop for InKernel {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.in_kernel[self.1 as usize].fetch_sub(1, SeqCst);
+    }
 }
 
 impl Socket {
-    pub fn new(fd: RawFd, endpoint: Endpoint, bell: Hidden, expects_peer: bool) -> Option<Self> {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let expected_until = if expects_peer { clock::now() + GRACE } else { 0 };
-        let (id, cookie) = (NEXT.fetch_add(1, Relaxed), sockopt::socket_cookie(borrow(fd)).ok()?);
-        let (is_plain, seen_at, seen, asked, peer_closes, blocked) = Default::default();
-        Some(Self {
-            id,
-            cookie,
-            endpoint,
-            bell,
-            expected_until,
-            is_plain,
-            seen_at,
-            seen,
-            asked,
-            peer_closes,
-            blocked,
+    pub fn new(role: Role) -> Arc<Self> {
+        let state =
+            State { phase: Phase::Plain(Weak::new()), records: Vec::new(), pause: 1, setbacks: 0 };
+        Arc::new(Self {
+            role,
+            is_barred: false.into(),
+            is_attached: false.into(),
+            is_awaited: false.into(),
+            in_kernel: Default::default(),
+            calls: 0.into(),
+            due: promotion::threshold().into(),
+            descriptors: 1.into(),
+            holders: Holders::default(),
+            state: Mutex::new(state),
         })
     }
 
-    pub fn join(&self) {
-        self.endpoint.signs().joined.raise();
-        if self.endpoint.role() == Role::Server && self.endpoint.peer_signs().joined.is_raised() {
-            self.ring_peer();
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub fn is_barred(&self) -> bool {
+        self.is_barred.load(SeqCst)
+    }
+
+    /// Keeps it on the kernel, also in the processes that it has been forked to or from.
+    pub fn bar(&self) {
+        self.is_barred.store(true, SeqCst);
+        self.holders.stay();
+    }
+
+    /// For a caller that has found it in the table, where another thread is just replacing it.
+    pub fn stream(&self) -> Option<Arc<Stream>> {
+        if !self.is_attached.load(SeqCst) {
+            return None;
         }
+        if let Phase::Attached(stream) = &self.state().phase { stream.upgrade() } else { None }
     }
 
-    pub fn has_joined(&self) -> bool {
-        self.endpoint.signs().joined.is_raised()
-    }
-
+    /// Begins a call on the kernel, unless it has just become a stream.
     #[inline]
-    pub fn is_plain(&self) -> bool {
-        self.is_plain.load(Relaxed)
+    pub fn enter(self: Arc<Self>, direction: Direction) -> Result<InKernel, Arc<Stream>> {
+        self.in_kernel[direction as usize].fetch_add(1, SeqCst);
+        let call = InKernel(self, direction);
+        call.0.stream().map_or(Ok(call), Err)
     }
 
-    /// A program can close a descriptor by a system call of its own, which no hook sees. So the
-    /// kernel is asked, except for a socket that was in use a moment ago.
+    /// Whether every call in this direction, now and from now on, looks at shared memory.
+    pub fn is_clear(&self, direction: Direction) -> bool {
+        self.is_attached.load(SeqCst) && self.in_kernel[direction as usize].load(SeqCst) == 0
+    }
+
+    /// Whether closing one descriptor closes the connection.
     #[inline]
-    pub fn is_still_at(&self, fd: RawFd) -> bool {
-        let now = clock::now();
-        let unused = now.saturating_sub(self.seen.load(Relaxed));
-        if unused > PAUSE || now.saturating_sub(self.asked.load(Relaxed)) > CHECK_INTERVAL {
-            self.asked.store(0, Relaxed);
+    pub fn has_one_descriptor(&self) -> bool {
+        self.descriptors.load(Relaxed) == 1 && !self.holders.is_shared()
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Ok(State { phase: Phase::Applied(_) | Phase::Offered(_), .. }) = self.state.get_mut()
+        {
+            judge(0);
         }
-        (unused < MOMENT && self.seen_at.load(Relaxed) == fd) || self.is_at(fd)
-    }
-
-    pub fn is_at(&self, fd: RawFd) -> bool {
-        sockopt::socket_cookie(borrow(fd)) == Ok(self.cookie)
-    }
-
-    #[inline]
-    fn note_use(&self, fd: RawFd) {
-        self.seen_at.store(fd, Relaxed);
-        self.seen.store(clock::now(), Relaxed);
-    }
-
-    /// Call it after the kernel's `close`. The peer then asks its kernel before it writes again.
-    pub fn note_close(&self) {
-        if self.endpoint.is_current() {
-            self.endpoint.signs().closes.fetch_add(1, Release);
-        }
-    }
-
-    pub fn bell(&self) -> (BorrowedFd<'_>, EventFlags) {
-        (self.bell.as_fd(), bell::edge(self.endpoint.role()))
-    }
-
-    fn ring_peer(&self) {
-        bell::ring(&self.bell, self.endpoint.role().other());
-    }
-
-    fn ring_own_waiters(&self) {
-        bell::ring(&self.bell, self.endpoint.role());
-    }
-
-    #[inline]
-    fn is_live(&self) -> bool {
-        !self.is_plain() && self.endpoint.is_current()
-    }
-
-    #[inline]
-    fn writes_to_memory(&self) -> bool {
-        self.endpoint.peer_signs().joined.is_raised() && !self.endpoint.end().hung_up.is_raised()
-    }
-
-    /// How much more it may send through the kernel just now.
-    #[inline]
-    fn head_start_left(&self) -> usize {
-        let (end, signs) = (self.endpoint.end(), self.endpoint.signs());
-        let awaits_peer = !self.endpoint.peer_signs().joined.is_raised()
-            && self.is_live()
-            && !end.hung_up.is_raised()
-            && !signs.shut_write.is_raised()
-            && clock::now() < self.expected_until;
-        let left = HEAD_START.saturating_sub(signs.kernel_sent.load(Relaxed));
-        if awaits_peer { left as usize } else { usize::MAX }
-    }
-
-    /// The bytes that must come from the kernel before any from shared memory. The count is final
-    /// once something has arrived there, so look at that first.
-    #[inline]
-    fn kernel_backlog(&self) -> usize {
-        let sent = self.endpoint.peer_signs().kernel_sent.load(Acquire);
-        sent.saturating_sub(self.endpoint.end().kernel_read.load(Relaxed)) as usize
-    }
-
-    /// Whether the peer has half-closed without its kernel.
-    fn peer_has_finished(&self) -> bool {
-        let peer = self.endpoint.peer_signs();
-        peer.shut_write.is_raised() && !peer.sent_fin.is_raised()
-    }
-
-    /// Whether the kernel has nothing to tell, short of the peer's end.
-    #[inline]
-    pub fn is_settled(&self) -> bool {
-        self.is_live() && self.writes_to_memory() && self.kernel_backlog() == 0
-    }
-
-    fn keep_error(&self, error: Errno) {
-        if self.endpoint.is_current() {
-            self.endpoint.end().error.store(error.raw_os_error(), Relaxed);
-        }
-    }
-
-    #[inline]
-    fn take_error(&self) -> Option<Errno> {
-        let error = &self.endpoint.end().error;
-        let taken = if error.load(Relaxed) == 0 { 0 } else { error.swap(0, Relaxed) };
-        (taken != 0).then(|| Errno::from_raw_os_error(taken.clamp(1, 4095)))
-    }
-
-    /// For `SO_ERROR`, where the kernel has none.
-    pub fn pending_error(&self, fd: RawFd) -> Option<Errno> {
-        self.ask_kernel(fd);
-        if self.endpoint.is_current() { self.take_error() } else { Some(Errno::CONNRESET) }
-    }
-
-    /// For `FIONREAD`, beyond what the kernel holds.
-    pub fn unread(&self) -> usize {
-        if self.endpoint.is_current() { self.endpoint.unread() } else { 0 }
-    }
-
-    /// `how` is valid.
-    pub fn shut_down(&self, fd: RawFd, how: c_int) -> Result<usize> {
-        let (end, signs) = (self.endpoint.end(), self.endpoint.signs());
-        let kernel = self.ask_kernel(fd);
-        if !self.endpoint.is_current() || end.reset.is_raised() {
-            return Err(Errno::NOTCONN);
-        }
-        let _held = lock::hold(&end.write_lock)?;
-        let was_over = signs.shut_write.is_raised() && self.peer_has_finished();
-        let tells_kernel = kernel & POLLHUP != 0
-            || how == libc::SHUT_RDWR
-            || (how == libc::SHUT_WR && !self.writes_to_memory());
-        if tells_kernel {
-            signs.sent_fin.raise();
-        }
-        if how != libc::SHUT_WR {
-            signs.shut_read.raise();
-        }
-        if how != libc::SHUT_RD {
-            signs.shut_write.raise();
-        }
-        // SAFETY: it takes no pointer.
-        let result = if tells_kernel { unsafe { real::shutdown(fd, how) } } else { 0 };
-        let result = real::from_c(result as isize);
-        self.note_close();
-        self.ring_peer();
-        self.ring_own_waiters();
-        if was_over { Err(Errno::NOTCONN) } else { result }
     }
 }

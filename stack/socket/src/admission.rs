@@ -1,13 +1,10 @@
 //! Who may use a broker, and which connection a socket belongs to.
 
-use std::net::{IpAddr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::net::IpAddr;
 
 use offpath_os::socket::Connection;
 use offpath_socket_memory::Role;
-use offpath_socket_memory::protocol::{Request, VERSION};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{getpeername, getsockname, ipproto, sockopt};
+use offpath_socket_memory::protocol::{Application, Request, VERSION};
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
@@ -50,28 +47,13 @@ impl<'a> Admission<'a> {
         is_admitted.then_some(()).ok_or("it is another user's, and was not started with --open")
     }
 
-    /// `None` unless it is a live TCP connection whose peer could be a program of this pod's.
-    /// `dialled` stands in for the peer's address during the handshake.
-    pub fn name(
-        &self,
-        socket: &OwnedFd,
-        role: Role,
-        dialled: Option<SocketAddr>,
-        partner: Option<IpAddr>,
-    ) -> Option<Name> {
-        let mut hang_up = [PollFd::new(socket, PollFlags::empty())];
-        if sockopt::socket_protocol(socket) != Ok(Some(ipproto::TCP))
-            || poll(&mut hang_up, Some(&Timespec::default())) != Ok(0)
-        {
-            return None;
-        }
-        let peer = getpeername(socket).ok().flatten().and_then(|peer| peer.try_into().ok());
-        let [own, peer] = [getsockname(socket).ok()?.try_into().ok()?, peer.or(dialled)?]
-            .map(|address: SocketAddr| (address.ip().to_canonical(), address.port()));
+    /// `None` unless the peer could be a program of this pod's.
+    pub fn name(&self, end: &Application, partner: Option<IpAddr>) -> Option<Name> {
+        let [own, peer] = [end.own, end.peer].map(|it| (it.ip().to_canonical(), it.port()));
         let is_near = peer.0.is_loopback() || peer.0 == own.0 || Some(peer.0) == partner;
         let is_one_space = self.options.joined || self.options.pairing.is_some();
-        let namespace = if is_one_space { None } else { offpath_os::tcp::namespace(socket) };
-        let (client, server) = if role == Role::Client { (own, peer) } else { (peer, own) };
+        let namespace = end.namespace.filter(|_| !is_one_space);
+        let (client, server) = if end.role == Role::Client { (own, peer) } else { (peer, own) };
         is_near.then_some(Name { namespace, client, server })
     }
 
@@ -91,41 +73,41 @@ impl Name {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, TcpStream, UdpSocket};
-
     use super::*;
 
-    #[test]
-    fn both_ends_of_a_connection_give_it_one_name_and_no_other_has_it() {
-        let options = Options::from_words("");
-        let admission = Admission::new(&options);
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap();
-        let [first, second] = [(); 2].map(|()| {
-            let client = TcpStream::connect(address).unwrap();
-            let ends = [(client, Role::Client), (listener.accept().unwrap().0, Role::Server)];
-            ends.map(|(end, role)| (OwnedFd::from(end), role))
-        });
-        let name = |(end, role): &(OwnedFd, Role)| admission.name(end, *role, None, None).unwrap();
-        assert!(name(&first[0]) == name(&first[1]));
-        assert!(name(&first[0]) != name(&second[0]));
-        assert_eq!(name(&first[1]).port(), address.port());
+    fn name(
+        words: &str,
+        role: Role,
+        ends: [&str; 2],
+        namespace: u64,
+        partner: Option<&str>,
+    ) -> Option<Name> {
+        let ([own, peer], namespace) = (ends.map(|it| it.parse().unwrap()), Some(namespace));
+        let end = Application { role, own, peer, namespace, cookie: 0, fd: 3 };
+        Admission::new(&Options::from_words(words))
+            .name(&end, partner.map(|it| it.parse().unwrap()))
     }
 
     #[test]
-    fn only_tcp_to_this_machine_or_its_partner_has_a_name() {
-        let options = Options::from_words("");
-        let admission = Admission::new(&options);
-        let is_named = |socket: &OwnedFd, dialled: SocketAddr, partner| {
-            admission.name(socket, Role::Client, Some(dialled), partner).is_some()
-        };
-        // A listener has no peer, so it is judged by the address that it is said to have dialled.
-        let tcp = TcpListener::bind("127.0.0.1:0").unwrap().into();
-        let [near, far]: [SocketAddr; 2] =
-            [([127, 0, 0, 1], 80).into(), ([192, 0, 2, 1], 80).into()];
-        assert!(is_named(&tcp, near, None) && is_named(&tcp, far, Some(far.ip())));
-        assert!(!is_named(&tcp, far, None));
-        assert!(!is_named(&UdpSocket::bind("127.0.0.1:0").unwrap().into(), near, None));
+    fn both_ends_of_a_connection_give_it_one_name_and_no_other_has_it() {
+        let (client, server) =
+            (["127.0.0.1:5", "127.0.0.1:80"], ["[::ffff:127.0.0.1]:80", "127.0.0.1:5"]);
+        let ours = name("", Role::Client, client, 1, None);
+        assert_eq!(ours.map(|it| it.port()), Some(80));
+        assert!(ours == name("", Role::Server, server, 1, None));
+        assert!(ours != name("", Role::Client, ["127.0.0.1:6", client[1]], 1, None));
+        assert!(ours != name("", Role::Server, server, 2, None));
+        assert!(
+            name("--joined", Role::Client, client, 1, None)
+                == name("--joined", Role::Server, server, 2, None)
+        );
+    }
+
+    #[test]
+    fn only_a_connection_to_this_machine_or_its_partner_has_a_name() {
+        let far = ["192.0.2.2:5", "192.0.2.1:80"];
+        assert!(name("", Role::Client, far, 1, Some("192.0.2.1")).is_some());
+        assert!(name("", Role::Client, far, 1, None).is_none());
     }
 
     #[test]

@@ -13,7 +13,6 @@ use anyhow::{Context, Result};
 use offpath_os::clock::{self, NEVER, Nanos, SECOND};
 use offpath_os::poll::{Events, Interest, Poller, Token, Watched};
 use offpath_os::socket::{Connection, Listener};
-use offpath_socket_memory::Role;
 use offpath_socket_memory::protocol::{Question, Reply, Request};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -21,6 +20,7 @@ use slab::Slab;
 
 use self::pod::Pod;
 use crate::options::Options;
+use crate::witness::Witness;
 
 const STOP: u32 = 0;
 const LISTENER: u32 = 1;
@@ -29,6 +29,7 @@ const PROGRAM: u32 = 3;
 const HANG_UP: u32 = 4;
 const RELAY: u32 = 5;
 const PARTNER: u32 = 6;
+const IDLE_BELL: u32 = 7;
 
 /// No event tells of a socket's end. So a sweep follows any activity, and then comes ever more
 /// rarely. Only the rarest, and that after a program's exit, look at connections that seem well.
@@ -50,7 +51,7 @@ struct Broker<'a> {
 }
 
 pub fn serve(options: &Options) -> Result<()> {
-    // A connection takes three descriptors.
+    // A connection takes four descriptors.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let poller = Poller::new()?;
@@ -108,7 +109,8 @@ impl Broker<'_> {
         let mut events = Events::default();
         self.sweep_soon();
         loop {
-            self.poller.wait(&mut events, clock::until(self.sweep_at, clock::now()))?;
+            let due = self.sweep_at.min(self.pod.seats.stalls.next_round);
+            self.poller.wait(&mut events, clock::until(due, clock::now()))?;
             while let Some(event) = events.pop() {
                 let index = event.token.index as usize;
                 match event.token.class {
@@ -117,16 +119,20 @@ impl Broker<'_> {
                     CALLER => self.hear(index),
                     RELAY => self.pod.relay(event.token.index),
                     PARTNER => self.pod.hear_partner()?,
-                    HANG_UP => self.pod.note_hang_up(event.token.index),
+                    HANG_UP => self.pod.seats.note_hang_up(event.token.index),
+                    IDLE_BELL => self.pod.seats.hear_bells(),
                     PROGRAM => {
                         self.programs.try_remove(index);
                         self.thorough_at = 0;
                     }
                     _ => {}
                 }
-                if event.token.class != RELAY && event.token.class != PARTNER {
+                if ![RELAY, PARTNER].contains(&event.token.class) {
                     self.sweep_soon();
                 }
+            }
+            if clock::now() >= self.pod.seats.stalls.next_round {
+                self.pod.seats.look_for_stalls();
             }
             if clock::now() >= self.sweep_at {
                 self.sweep();
@@ -139,13 +145,10 @@ impl Broker<'_> {
 
     fn sweep(&mut self) {
         let now = clock::now();
+        self.pod.sweep_all(now >= self.thorough_at);
         if now >= self.thorough_at {
-            self.pod.sweep(usize::MAX);
             self.thorough_at = now + LAST_SWEEP;
-        } else {
-            self.pod.sweep_lightly();
         }
-        self.pod.listeners.sweep();
         self.sweep_interval = LAST_SWEEP.min(2 * self.sweep_interval);
         self.sweep_at = self.thorough_at.min(now + self.sweep_interval);
     }
@@ -189,17 +192,12 @@ impl Broker<'_> {
                 Reply::Welcome { token, is_paired: self.pod.is_paired() }
             }
             (_, Question::Status, _) => Reply::Status(self.pod.status()),
-            (_, Question::Listening, Some(socket)) => {
-                self.pod.listeners.add(socket);
-                Reply::Declined
+            (_, Question::Listening, Some(witness)) => {
+                return self.pod.listeners.push(Witness(witness));
             }
-            (_, Question::Connected(server), Some(socket)) => {
-                return self.pod.enter(caller, socket, Role::Client, Some(server));
+            (_, Question::Apply(end), Some(witness)) => {
+                return self.pod.enter(caller, end, Witness(witness));
             }
-            (_, Question::Accepted, Some(socket)) => {
-                return self.pod.enter(caller, socket, Role::Server, None);
-            }
-            (_, Question::Inherited, Some(socket)) => return self.pod.adopt(&caller, socket),
             (_, _, None) => Reply::Declined,
         };
         let _ = caller.try_send(&reply, &[]);

@@ -1,6 +1,6 @@
 //! Which connection has which slot. Of a pair of brokers, the host's keeps this for both.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -32,14 +32,16 @@ pub struct Ledger {
     slots: Slab<Slot>,
     /// Slots that one end has come to, by the role that is missing.
     waiting: HashMap<(Name, usize), Lease>,
+    /// Slots whose records have pages that a connection has left.
+    used: HashSet<u32>,
     /// By connections that are over.
     moved: u64,
 }
 
 impl Ledger {
     pub fn new(region: Arc<Region>, sparse: Option<OwnedFd>, capacity: u32) -> Self {
-        let (slots, waiting, moved) = Default::default();
-        Self { region, sparse, capacity: capacity as usize, slots, waiting, moved }
+        let (slots, waiting, used, moved) = Default::default();
+        Self { region, sparse, capacity: capacity as usize, slots, waiting, used, moved }
     }
 
     pub fn is_full(&self) -> bool {
@@ -94,9 +96,19 @@ impl Ledger {
         self.moved = self.moved.wrapping_add(moved);
         self.region.reclaim(lease.slot);
         if moved > 0 {
-            self.release(self.region.layout().record_bytes(lease.slot));
+            self.used.insert(lease.slot);
         }
-        if self.slots.is_empty() {
+    }
+
+    /// Not at once, as the next connection in a slot would have to fault its pages in again.
+    pub fn release_unused(&mut self) {
+        let used = std::mem::take(&mut self.used);
+        for &slot in used.iter().filter(|&&slot| !self.slots.contains(slot as usize)) {
+            self.release(self.region.layout().record_bytes(slot));
+        }
+        let has_arena_been_used = !used.is_empty();
+        self.used.extend(used.into_iter().filter(|&slot| self.slots.contains(slot as usize)));
+        if has_arena_been_used && self.slots.is_empty() {
             self.release(self.region.layout().arena_bytes());
         }
     }

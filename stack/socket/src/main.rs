@@ -2,17 +2,17 @@
 //!
 //! The broker does what HeteroPod's kernel patch does: it pairs the two ends of a connection, gives
 //! them their memory, takes it back when they are gone, and carries wake-ups between host and DPU.
-//! No payload passes through it.
+//! It also returns to the kernel a connection whose reader has stalled.
 #![forbid(unsafe_code)]
 
 mod admission;
 mod broker;
 mod exec;
 mod ledger;
-mod listeners;
 mod options;
 mod partner;
 mod seats;
+mod stalls;
 mod status;
 mod witness;
 

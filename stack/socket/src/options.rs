@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use offpath_socket_memory::{BLOCK, Layout};
@@ -33,6 +34,9 @@ pub struct Options {
     #[arg(long, value_name = "COUNT", default_value_t = 8192)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
     connections: u32,
+    /// How long input may lie unread in shared memory before its connection returns to the kernel.
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = humantime::parse_duration)]
+    pub stall: Duration,
     /// Only connections to these ports, such as 80,8000-8999.
     #[arg(long, value_name = "PORTS", value_delimiter = ',', value_parser = ports)]
     pub allow: Vec<RangeInclusive<u16>>,

@@ -1,26 +1,15 @@
-//! Tells whether a socket still exists.
-//!
-//! The broker cannot keep a socket, or closing it would send no FIN. It keeps an epoll instance
-//! with the socket in it. That holds no reference, and the kernel empties it when the last
-//! descriptor closes, in whichever process and by whatever means.
+//! Tells whether a socket still exists. The broker cannot keep one, or closing it would send no FIN.
 
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::epoll::{self, EventFlags};
 
-/// It becomes readable when the socket's peer hangs up.
-pub struct Witness(OwnedFd);
+/// What `protocol::witness` makes. It becomes readable when the socket's peer hangs up.
+pub struct Witness(pub OwnedFd);
 
 impl Witness {
-    pub fn of(socket: OwnedFd) -> io::Result<Self> {
-        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        epoll::add(&epoll, &socket, EventData::new_u64(0), EventFlags::RDHUP)?;
-        Ok(Self(epoll))
-    }
-
     pub fn exists(&self) -> bool {
         let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.0.as_raw_fd()));
         // When in doubt, its memory is not given to another.
@@ -39,5 +28,23 @@ impl Witness {
 impl AsFd for Witness {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_socket_exists_until_its_last_descriptor_closes() {
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let witness = Witness(offpath_socket_memory::protocol::witness(socket.as_fd()).unwrap());
+        let copy = socket.try_clone().unwrap();
+        drop(socket);
+        assert!(witness.is_open());
+        drop(copy);
+        assert!(!witness.exists());
     }
 }

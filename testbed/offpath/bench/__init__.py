@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from offpath.bench import unmodified
 from offpath.bench.calls import engines, roundtrip
 from offpath.bench.elastic import starts
 from offpath.bench.hetero_socket import connections, sockperf
@@ -32,6 +33,7 @@ BENCHMARKS = {
         overload,
         sockperf,
         connections,
+        *unmodified.BENCHMARKS,
         lambdas,
         starts,
     )
@@ -40,7 +42,7 @@ BENCHMARKS = {
 
 def needs(names: Sequence[str]) -> list[str]:
     """Outside programs."""
-    own = {"sockperf": "sockperf", "lambdas": "dpdk-testpmd", "starts": "runc"}
+    own = {"sockperf": "sockperf", "lambdas": "dpdk-testpmd", "starts": "runc", **unmodified.NEEDS}
     chosen = [name.lower() for name in names or BENCHMARKS]
     return ["wrk", "nginx", "haproxy", *(own[name] for name in chosen if name in own)]
 

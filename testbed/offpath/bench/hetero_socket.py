@@ -32,7 +32,7 @@ def sockperf(lab: Lab) -> Iterator[Result]:
     repeats = min(lab.parameters["repeats"], SOCKPERF_REPEATS)
     samples = Samples(_sockperf(replace(lab, parameters={**lab.parameters, "repeats": repeats})))
     for comparison, column, other, goal in [
-        ("speed of a 16 B round trip against kernel loopback", "us", "kernel", 20),
+        ("speed of a 16 B round trip against kernel loopback", "us", "kernel", 30),
         ("throughput at 64 KiB against kernel loopback", "gbps", "kernel", 2),
         ("throughput at 64 KiB against a reserved 16 MiB buffer", "gbps", "reserved", 0.9),
     ]:

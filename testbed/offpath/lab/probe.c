@@ -6,11 +6,12 @@
  *   probe throughput HOST PORT SIZE SECONDS [LAP]  prints the gigabytes a second that arrive
  *   probe crowd HOST PORT SIZE CONNECTIONS         has SIZE echoed on each, prints "idle" and waits
  *
- * LAP bytes are echoed first, so that no page of a buffer that large is new when the clock starts.
+ * Under hetero-socket, single bytes are first echoed until they no longer pass through the kernel.
+ * LAP bytes are echoed next, so that no page of a buffer that large is new when the clock starts.
  */
 #define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #include <arpa/inet.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <poll.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -25,10 +26,11 @@
 
 enum word { MODE = 1, HOST, PORT, SIZE, EXTENT, LAP };
 enum { LARGEST = 1 << 24, MOST_CONNECTIONS = 1 << 16, BATCH = 16, WARM_UP_SHARE = 4 };
+enum { MOST_ROUNDS = 20000 };
 static const double GIGA = 1e9;
 static const double MEGA = 1e6;
 
-/* What a client sends first, once the server has greeted it. */
+/* What a client sends first after those bytes. */
 struct order {
     enum { ECHO, SINK, CROWD } job;
     uint32_t size, connections, lap;
@@ -79,10 +81,11 @@ static int tcp_socket(bool has_no_delay) {
     return made;
 }
 
-/* Until a connection has been accepted, hetero-socket may leave its bytes to the kernel. */
 static int welcome(int listener) {
     const int peer = need(accept(listener, NULL, NULL), "accept");
-    put(peer, "!", 1);
+    for (char goes_on = 1; goes_on && get(peer, &goes_on, 1);) {
+        put(peer, &goes_on, 1);
+    }
     return peer;
 }
 
@@ -132,10 +135,22 @@ static _Noreturn void serve(const struct sockaddr_in *address) {
     }
 }
 
+static uint64_t carried_by_kernel(int peer) {
+    struct tcp_info info = {0};
+    getsockopt(peer, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_bytes_sent + info.tcpi_bytes_received;
+}
+
 static int dial(const struct sockaddr_in *address, bool has_no_delay) {
     const int peer = tcp_socket(has_no_delay);
     need(connect(peer, (const struct sockaddr *)address, sizeof *address), "connect");
-    insist(get(peer, &(char){0}, 1));
+    int rounds = getenv("OFFPATH_SOCKET_BROKER") ? MOST_ROUNDS : 0;
+    for (char goes_on = 1; goes_on;) {
+        const uint64_t before = carried_by_kernel(peer);
+        goes_on = (char)(rounds-- > 0);
+        insist(put(peer, &goes_on, 1) && get(peer, &goes_on, 1));
+        rounds = carried_by_kernel(peer) == before ? 0 : rounds;
+    }
     return peer;
 }
 

@@ -1,7 +1,7 @@
 """nginx, HAProxy, Envoy and memcached: no logs, and connections that are never closed."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from offpath.targets import Place, Service, Target
@@ -114,10 +114,14 @@ def nginx_command(target: Target, name: str, config: str, program: str = "nginx"
     return [program, "-p", ".", "-e", "stderr", "-c", target.write(f"{name}.conf", config)]
 
 
+def origin_config(name: str, address: str, body: str = "ok") -> str:
+    return _NGINX.format(name=name, address=address, upstream="", action=f'return 200 "{body}";')
+
+
 def nginx_origin(target: Target, name: str, body: str = "ok") -> Service:
     """nginx answering by itself on the first worker, with `body`, which may name variables."""
     address = target.reserve_address(Place(0))
-    config = _NGINX.format(name=name, address=address, upstream="", action=f'return 200 "{body}";')
+    config = origin_config(name, address, body)
     pid = target.start(name, nginx_command(target, name, config), address, Place(0))
     return Service(f"http://{address}", {"proxy": [pid]})
 
@@ -138,11 +142,13 @@ def behind_haproxy(target: Target, name: str, service: Service) -> Service:
     return service.behind(Service(f"http://{address}", {"proxy": [pid]}))
 
 
-def memcached(target: Target, name: str = "memcached", place: Place | None = None) -> str:
+def memcached(
+    target: Target, name: str = "memcached", place: Place | None = None, prefix: Sequence[str] = ()
+) -> str:
     """With one thread. Returns its address, which is the same for TCP and for UDP."""
     address = target.reserve_address(place)
     host, _, port = address.rpartition(":")
     # It ignores the user unless it is root, and then refuses to start without one.
     command = ["memcached", "-u", "root", "-t", "1", "-l", host, "-p", port, "-U", port]
-    target.start(name, command, address, place)
+    target.start(name, [*prefix, *command], address, place)
     return address

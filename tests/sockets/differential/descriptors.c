@@ -8,21 +8,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Without libc, so that no preloaded library can see it. */
-static long close_unseen(long descriptor) {
-#if defined(__x86_64__)
-    long result = SYS_close;
-    __asm__ volatile("syscall" : "+a"(result) : "D"(descriptor) : "rcx", "r11", "memory");
-#elif defined(__aarch64__)
-    register long result __asm__("x0") = descriptor;
-    register long number __asm__("x8") = SYS_close;
-    __asm__ volatile("svc 0" : "+r"(result) : "r"(number) : "memory");
-#else
-#error "add this architecture's system call instruction"
-#endif
-    return result;
-}
-
 #define LENGTH (&(socklen_t){(socklen_t)size})
 
 VERB(socket, socket(arg[0], arg[1], 0))
@@ -45,7 +30,6 @@ VERB(dup3, dup3(arg[0], arg[1], arg[2]))
 VERB(close, close(arg[0]))
 VERB(close_range, close_range((unsigned)arg[0], (unsigned)arg[0], 0))
 VERB(close_by_number, syscall(SYS_close, arg[0]))
-VERB(close_unseen, close_unseen(arg[0]))
 VERB(pipe, pipe(data))
 VERB(memfd_create, memfd_create("file", 0))
 VERB(lseek, lseek(arg[0], arg[1], arg[2]))
@@ -56,6 +40,5 @@ const struct verb descriptor_verbs[] = {
     ENTRY(setsockopt),   ENTRY(getsockopt),  ENTRY(fcntl),           ENTRY(fcntl64),
     ENTRY(ioctl),        ENTRY(shutdown),    ENTRY(dup),             ENTRY(dup2),
     ENTRY(dup3),         ENTRY(close),       ENTRY(close_range),     ENTRY(close_by_number),
-    ENTRY(close_unseen), ENTRY(pipe),        ENTRY(memfd_create),    ENTRY(lseek),
-    {0},
+    ENTRY(pipe),         ENTRY(memfd_create), ENTRY(lseek),          {0},
 };

@@ -28,6 +28,7 @@ def the_socket_keeps_its_identity(client, server, name):
     family = getattr(socket, name)
     listener = listen(server, family)
     a, b = dial(client, listener.address(family=family)), accept(listener)
+    ends.warm_up(a, b)
     exchange(a, b)
     for own, other in ((a, b), (b, a)):
         is_same = own.address("getpeername", family) == other.address(family=family)
@@ -47,6 +48,7 @@ def non_blocking_connect_and_accept(client, server):
     a.option("SO_ERROR")
     listener.ready(IN, LONG)
     b = accept(listener, flags=socket.SOCK_NONBLOCK | socket.SOCK_CLOEXEC)
+    ends.warm_up(a, b)
     for end in (a, b):
         end.receive(1)
     exchange(a, b)
@@ -71,10 +73,10 @@ def before_it_is_accepted_the_client_sends_and(client, server, then):
     a.send(noise(3000))
     if then != "stays":
         a.shutdown() if then == "shuts_down" else a.close()
-    # These bytes may come by either path.
     b = accept(listener)
     replace(b, is_fast=False).receive(3000)
     if then == "stays":
+        ends.warm_up(a, b)
         exchange(a, b)
         a.close()
     b.receive(1)
@@ -92,6 +94,7 @@ def a_server_that_is_slow_to_accept_never_blocks(client, server, waiter):
         a.send(noise(16_384, piece))
     b = accept(listener)
     replace(b, is_fast=False).receive(3 * 16_384)
+    ends.warm_up(a, b)
     exchange(a, b)
 
 
@@ -112,6 +115,7 @@ def clients_in_a_queue_keep_their_own_streams(client, server):
     by_address = {it.address(): it for it in clients}
     accepted = {(b := accept(listener)).address("getpeername"): b for _ in clients}
     for a in clients:
+        ends.warm_up(a, accepted[a.address()])
         a.send(noise(500, a.name))
     for address in by_address:
         accepted[address].receive(500)
@@ -120,14 +124,15 @@ def clients_in_a_queue_keep_their_own_streams(client, server):
 @scenario("client", "server", needs_two_processes=True)
 def without_the_library_in_the(client, server, side):
     plain = client.theatre.hire("plain", is_plain=True)
-    pair = ends.connect(*((plain, server) if side == "client" else (client, plain)))
+    pair = ends.connect(*((plain, server) if side == "client" else (client, plain)), is_cold=True)
     a, b = (replace(it, is_fast=False) for it in pair)
-    exchange(a, b)
+    for _ in range(100):
+        exchange(a, b)
     a.close()
     b.receive(1)
 
 
-@connected()
+@connected(uses_kernel=True)
 def half_closing(a, b):
     a.send(noise(1000))
     a.shutdown()
@@ -148,7 +153,7 @@ def half_closing(a, b):
     b.ready()
 
 
-@connected()
+@connected(uses_kernel=True)
 def shutting_down_reads(a, b):
     a.send(noise(100))
     b.ready(IN, LONG)

@@ -200,14 +200,14 @@ def begin_wait(ends, mask, timeout, verb="poll"):
     """With any of POLLS or SELECTS."""
     puppet, width = ends[0].puppet, FD_SET_SIZE * 8
     kinds = [IN, OUT, select.POLLPRI]
-    if verb in POLLS:
+    if "poll" in verb:
         data = b"".join(POLLED.pack(it.fd, mask, 0) for it in ends)
     else:
         wanted = [(at, it.fd) for at, kind in enumerate(kinds) for it in ends if mask & kind]
         data = sum(1 << at * width + fd for at, fd in wanted).to_bytes(3 * FD_SET_SIZE, "little")
 
     def found(data):
-        if verb in POLLS:
+        if "poll" in verb:
             return [happened for _, _, happened in POLLED.iter_unpack(data)]
         bits = int.from_bytes(data, "little")
         return [
@@ -292,10 +292,21 @@ def accept(listener, name="b", flags=None):
     return End(listener.puppet, listener.puppet.must(*verb, size=32).result, name, True)
 
 
-def connect(client, server, suffix=""):
+def warm_up(a, b):
+    """Under the library, brings a connection to shared memory. It leaves no trace."""
+    if rounds := a.puppet.theatre.warm_up:
+        b.puppet.order("warm_up", b.fd, 0)
+        a.puppet.must("warm_up", a.fd, rounds)
+        assert b.puppet.answer().result > 0
+        a.count(2 * rounds)
+
+
+def connect(client, server, suffix="", is_cold=False):
     listener = listen(server)
     ends = dial(client, listener.address(), f"a{suffix}"), accept(listener, f"b{suffix}")
     server.must("close", listener.fd)
+    if not is_cold:
+        warm_up(*ends)
     return ends
 
 

@@ -60,6 +60,7 @@ VERB(fork, forked())
 VERB(posix_spawn, spawned())
 VERB(vfork, vforked(arg[0]))
 VERB(exec, execv(self, command))
+VERB(exec_plain, (unsetenv("LD_PRELOAD"), execl(self, self, (char *)NULL)))
 VERB(exit, (exit(EXIT_SUCCESS), 0))
 VERB(exit_now, (_exit(EXIT_SUCCESS), 0))
 VERB(thread, threaded())
@@ -69,5 +70,6 @@ VERB(tgkill, tgkill(getpid(), arg[0], arg[1]))
 
 const struct verb life_verbs[] = {
     ENTRY(fork),   ENTRY(posix_spawn), ENTRY(vfork),  ENTRY(exec),   ENTRY(exit), ENTRY(exit_now),
-    ENTRY(thread), ENTRY(catch),       ENTRY(caught), ENTRY(tgkill), {0},
+    ENTRY(thread), ENTRY(catch),       ENTRY(caught), ENTRY(tgkill), ENTRY(exec_plain),
+    {0},
 };

@@ -55,7 +55,8 @@ static void tell(int line, struct report report, void *data) {
 }
 
 static const struct verb *find(const char *name) {
-    const struct verb *tables[] = {descriptor_verbs, life_verbs, transfer_verbs, wait_verbs, NULL};
+    const struct verb *tables[] = {bypass_verbs,   descriptor_verbs, life_verbs,
+                                   transfer_verbs, wait_verbs,       NULL};
     for (const struct verb **table = tables; *table; table++) {
         for (const struct verb *verb = *table; verb->name; verb++) {
             if (strncmp(verb->name, name, NAME_SIZE) == 0) {

@@ -20,7 +20,8 @@ struct verb {
 };
 
 /* Each table ends with a verb that has no name. */
-extern const struct verb descriptor_verbs[], life_verbs[], transfer_verbs[], wait_verbs[];
+extern const struct verb bypass_verbs[], descriptor_verbs[], life_verbs[], transfer_verbs[],
+    wait_verbs[];
 
 /* Connects this thread to the test, and obeys it until it hangs up. */
 void obey(void);

@@ -126,10 +126,10 @@ class Puppet:
         self.theatre.note(f"{self.name}: {verb}")
         return Puppet(self.theatre, f"{self.name}'s {verb}")
 
-    def exec(self):
-        self.order("exec")
+    def exec(self, verb="exec"):
+        self.order(verb)
         self._pick_up()
-        self.theatre.note(f"{self.name}: exec")
+        self.theatre.note(f"{self.name}: {verb}")
 
     def interrupt(self, by):
         by.must("tgkill", self.tid, signal.SIGUSR1)
@@ -149,10 +149,12 @@ class Puppet:
 class Theatre:
     """One performance. Given a `script`, it fails at the first line that departs from it."""
 
-    def __init__(self, program, is_one_process, prefix=(), script=None):
+    def __init__(self, program, is_one_process, prefix=(), script=None, warm_up=0):
         self._program, self._prefix, self._script = program, prefix, script
         self.is_one_process = is_one_process
         self.transcript = []
+        #: How many round trips a new connection makes in shared memory before it is used.
+        self.warm_up = warm_up
         #: The bytes that have arrived over connections that should be on the fast path.
         self.received = 0
 

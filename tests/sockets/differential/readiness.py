@@ -149,7 +149,7 @@ def one_shot(a, b):
     epoll.wait()
 
 
-@connected("epoll", "poll", "select")
+@connected("epoll", "poll", "select", uses_kernel=True)
 def an_epoll_nested_in(a, b, outside):
     inner = Epoll(b.puppet, "inner").add(b, IN)
     if outside == "epoll":
@@ -171,7 +171,7 @@ def an_epoll_nested_in(a, b, outside):
     begin(LONG).result()
 
 
-@connected()
+@connected(uses_kernel=True)
 def an_epoll_is_nested_before_it_has_a_socket(a, b):
     inner, middle = Epoll(b.puppet, "inner"), Epoll(b.puppet, "middle")
     outer = Epoll(b.puppet, "outer").add(middle.end, IN)
@@ -228,6 +228,8 @@ def a_socket_joins_an_epoll_before_it_connects(client, server):
     a.do("connect", data=listener.address())
     b = ends.accept(listener)
     a.ready(OUT, LONG)
+    epoll.wait()
+    ends.warm_up(a, b)
     for _ in range(2):
         waiting = epoll.begin_wait(LONG).blocks()
         b.send(noise(100))

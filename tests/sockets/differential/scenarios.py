@@ -1,13 +1,26 @@
 """The register of scenarios. Each takes a theatre, and leaves its transcript there."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from differential.ends import connect
 
+
+@dataclass(frozen=True)
+class Scenario:
+    play: Callable
+    needs_two_processes: bool = False
+    #: Whether some of its bytes are expected to go through the kernel.
+    uses_kernel: bool = False
+    #: After how long the broker returns a connection that is not read. Most are never to be.
+    stall: str = "1h"
+
+
 SCENARIOS = {}
 
 
-def scenario(*variants, needs_two_processes=False):
+def scenario(*variants, **options):
     """Registers a function of a client and a server puppet, once for each variant if it has any."""
 
     def register(function):
@@ -17,7 +30,7 @@ def scenario(*variants, needs_two_processes=False):
         for arguments in [(it,) for it in variants] or [()]:
             name = "-".join([function.__name__, *map(str, arguments)])
             assert name not in SCENARIOS, name
-            SCENARIOS[name] = partial(play, arguments), needs_two_processes
+            SCENARIOS[name] = Scenario(partial(play, arguments), **options)
         return function
 
     return register

@@ -21,7 +21,7 @@ COPIES = {
 CLOSES = ["close", "close_range", "close_by_number", "close_unseen"]
 
 
-@connected(*COPIES)
+@connected(*COPIES, uses_kernel=True)
 def a_copy_by(a, b, how):
     a.send(noise(300))
     b.receive(100)
@@ -76,6 +76,7 @@ def a_file_takes_the_number_after(a, b, close):
 def a_connection_takes_the_number_after(client, server, close):
     listener = ends.listen(server)
     a, b = ends.dial(client, listener.address()), ends.accept(listener)
+    ends.warm_up(a, b)
     epoll = Epoll(server).add(b, IN)
     exchange(a, b)
     later = ends.dial(client, listener.address(), "a2")
@@ -86,11 +87,14 @@ def a_connection_takes_the_number_after(client, server, close):
     later.send(b"!")
     epoll.wait(LONG)
     successor.receive(1)
+    ends.warm_up(later, successor)
     exchange(later, successor)
 
     last = reuse(later, close, lambda: ends.tcp_socket(client, "a3"))
     last.do("connect", data=listener.address())
-    exchange(last, ends.accept(listener, "b3"))
+    pair = last, ends.accept(listener, "b3")
+    ends.warm_up(*pair)
+    exchange(*pair)
     successor.receive(1)
 
 
@@ -114,7 +118,7 @@ def the_peer_sees_the_end_after(a, b, close):
     a.receive(1000)
 
 
-@connected("fork", "posix_spawn")
+@connected("fork", "posix_spawn", uses_kernel=True)
 def parent_and_child_take_turns_after(a, b, verb):
     a.send(noise(300))
     b.receive(100)
@@ -129,7 +133,7 @@ def parent_and_child_take_turns_after(a, b, verb):
     waiting.result()
 
 
-@connected("parent", "child")
+@connected("parent", "child", uses_kernel=True)
 def a_connection_outlives_the_close_of_the(a, b, first):
     exchange(a, b)
     child = b.held_by(b.puppet.beget("fork"))
@@ -165,7 +169,7 @@ def a_child_s_shutdown_and_mode_hold_for_its_parent(a, b):
     b.send(b"x", flags=socket.MSG_NOSIGNAL)
 
 
-@connected()
+@connected(uses_kernel=True)
 def a_child_inherits_an_epoll(a, b):
     epoll = Epoll(b.puppet).add(b, IN)
     child = b.puppet.beget("fork")
@@ -176,7 +180,7 @@ def a_child_inherits_an_epoll(a, b):
     epoll.wait()
 
 
-@connected()
+@connected(uses_kernel=True)
 def a_vforked_child_closes_only_its_own_copy(a, b):
     exchange(a, b)
     b.puppet.beget("vfork", b.fd)
@@ -189,11 +193,12 @@ def a_vforked_child_closes_only_its_own_copy(a, b):
 def workers_share_a_listener_after(client, server, verb):
     listener = ends.listen(server)
     for worker in [server.beget(verb), server.beget(verb), server]:
-        a = ends.dial(client, listener.address())
-        exchange(a, ends.accept(listener.held_by(worker)))
+        pair = ends.dial(client, listener.address()), ends.accept(listener.held_by(worker))
+        ends.warm_up(*pair)
+        exchange(*pair)
 
 
-@connected(needs_two_processes=True)
+@connected(needs_two_processes=True, uses_kernel=True)
 def a_connection_outlives_exec(a, b):
     a.send(noise(300))
     b.receive(100)
@@ -208,7 +213,7 @@ def a_connection_outlives_exec(a, b):
     a.receive(1)
 
 
-@connected()
+@connected(uses_kernel=True)
 def a_child_serves_on_its_standard_input_after_exec(a, b):
     """As inetd's do."""
     a.send(noise(300))

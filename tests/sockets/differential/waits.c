@@ -2,6 +2,8 @@
 #include "puppet.h"
 
 #include <errno.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <stdbool.h>
 #include <sys/epoll.h>
@@ -62,6 +64,38 @@ static long make_rally(const struct call *call) {
     return (long)call->size;
 }
 
+static unsigned long long carried_by_kernel(int socket) {
+    struct tcp_info info = {0};
+    getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_bytes_sent + info.tcpi_bytes_received;
+}
+
+/*
+ * Echoes bytes until a zero comes. The end that leads sends that once the kernel has had no part in
+ * as many rounds as its second argument says, and gives the number of all rounds.
+ */
+static long make_warm_up(const struct call *call) {
+    const int socket = call->arg[0];
+    const int wanted = call->arg[1];
+    unsigned long long carried = 0;
+    unsigned char byte = 1;
+    long rounds = 0;
+    for (int quiet = 0; byte; rounds++) {
+        if (wanted) {
+            const unsigned long long before = carried;
+            carried = carried_by_kernel(socket);
+            quiet = carried == before ? quiet + 1 : 0;
+            byte = quiet < wanted;
+        }
+        if ((wanted && send(socket, &byte, 1, 0) != 1) ||
+            poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, -1) != 1 ||
+            recv(socket, &byte, 1, 0) != 1 || (!wanted && send(socket, &byte, 1, 0) != 1)) {
+            return -1;
+        }
+    }
+    return rounds;
+}
+
 VERB(poll, poll(POLLED, arg[0]))
 VERB(ppoll, ppoll(POLLED, TIMESPEC, NULL))
 VERB(poll_chk, poll_chk(POLLED, arg[0], size))
@@ -76,5 +110,6 @@ VERB(epoll_ctl, epoll_ctl(arg[0], arg[1], arg[2], data))
 const struct verb wait_verbs[] = {
     ENTRY(poll),         ENTRY(ppoll),     ENTRY(poll_chk),   ENTRY(ppoll_chk),
     ENTRY(select),       ENTRY(pselect),   ENTRY(epoll_wait), ENTRY(epoll_pwait),
-    ENTRY(epoll_create), ENTRY(epoll_ctl), ENTRY(rally),      {0},
+    ENTRY(epoll_create), ENTRY(epoll_ctl), ENTRY(rally),      ENTRY(warm_up),
+    {0},
 };

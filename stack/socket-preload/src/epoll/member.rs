@@ -5,29 +5,27 @@ use std::os::fd::{AsFd, RawFd};
 use std::sync::{Arc, Weak};
 
 use libc::{EPOLLET, EPOLLONESHOT, epoll_event};
-use offpath_os::clock::{self, NEVER, Nanos};
+use offpath_os::clock::{NEVER, Nanos};
 use rustix::event::epoll::EventData;
 
-use super::{Epoll, NONE, Nap, Registration, key};
+use super::{BELL, Registration, key};
 use crate::Result;
-use crate::poll::{ALWAYS, Source};
-use crate::socket::{INPUT, OUTPUT, Progress, Socket};
+use crate::poll::ALWAYS;
+use crate::stream::{INPUT, OUTPUT, Progress, Stream};
 use crate::table::{self, Entry};
 
-/// As in the kernel, a registration lasts until the last duplicate of its descriptor is closed.
-enum Watched {
-    Socket(Weak<Socket>),
-    Epoll(Weak<Epoll>),
-}
-
 pub struct Member {
-    watched: Watched,
-    fd: RawFd,
+    /// As in the kernel, a registration lasts until the last duplicate of its descriptor is closed.
+    stream: Weak<Stream>,
+    pub fd: RawFd,
     asked: epoll_event,
     pub is_hot: bool,
+    /// It is kept all the same, as some programs add and delete a socket for every request.
+    pub is_deleted: bool,
+    /// Zero if it has just been asked for.
     pub last_event: Nanos,
     /// It was one-shot, and has had its event.
-    is_spent: bool,
+    pub is_spent: bool,
     /// The real socket may have events. Otherwise the kernel need not be asked.
     has_kernel_news: bool,
     seen: Progress,
@@ -37,18 +35,19 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(Registration { fd, event, .. }: Registration, source: &Source) -> Self {
-        let watched = match source {
-            Source::Socket(socket) => Watched::Socket(Arc::downgrade(socket)),
-            Source::Epoll(epoll) => Watched::Epoll(Arc::downgrade(epoll)),
-        };
+    pub fn new(
+        stream: &Arc<Stream>,
+        Registration { fd, event, .. }: Registration,
+        is_spent: bool,
+    ) -> Self {
         Self {
-            watched,
+            stream: Arc::downgrade(stream),
             fd,
             asked: event,
-            is_hot: true,
-            last_event: clock::now(),
-            is_spent: false,
+            is_hot: false,
+            is_deleted: false,
+            last_event: 0,
+            is_spent,
             has_kernel_news: true,
             seen: Progress::default(),
             awaits_room: false,
@@ -56,52 +55,67 @@ impl Member {
         }
     }
 
-    pub fn is_open(&self) -> bool {
-        match &self.watched {
-            Watched::Socket(socket) => socket.strong_count() > 0,
-            Watched::Epoll(epoll) => epoll.strong_count() > 0,
-        }
+    pub fn ask_for(&mut self, event: epoll_event) {
+        (self.asked, self.last_event) = (event, 0);
+        (self.is_deleted, self.is_spent, self.has_edge) = (false, false, true);
+    }
+
+    pub fn stream(&self) -> Option<(Arc<Stream>, RawFd)> {
+        Some((self.stream.upgrade()?, self.fd))
     }
 
     /// Puts its bell in the hidden instance, which wakes that.
     pub fn ring_within(&self, hidden: impl AsFd) -> Result<()> {
-        let Some(socket) = self.socket() else { return Ok(()) };
-        super::register(hidden, socket.bell(), EventData::new_u64(key(socket.id, NONE)))
-    }
-
-    /// What the program asked for, if the kernel can take the registration over as it stands.
-    pub fn if_plain_at(&self, fd: RawFd) -> Option<epoll_event> {
-        let is_plain =
-            !self.is_spent && self.socket().is_some_and(|it| it.is_plain() && it.is_at(fd));
-        is_plain.then_some(self.asked)
+        let Some(stream) = self.stream.upgrade() else { return Ok(()) };
+        super::register(hidden, stream.bell(), EventData::new_u64(key(stream.id, BELL)))
     }
 
     pub fn hear_kernel(&mut self) {
         (self.has_kernel_news, self.has_edge) = (true, true);
     }
 
-    /// The events that it would report now.
-    pub fn due(&mut self, activity: &mut u64) -> c_short {
-        let interest = self.asked.events as c_short;
-        let Some((progress, events)) = self.look().filter(|_| !self.is_spent) else { return 0 };
-        self.awaits_room |= events & OUTPUT == 0 || progress.stalls != self.seen.stalls;
-        let has_new_room = events & OUTPUT != 0 && std::mem::take(&mut self.awaits_room);
-        if (interest & INPUT != 0 && progress.input != self.seen.input)
-            || (interest & OUTPUT != 0 && has_new_room)
-            || progress.endings != self.seen.endings
-        {
-            self.has_edge = true;
-            *activity += 1;
+    fn interest(&self) -> c_short {
+        if self.is_spent || self.is_deleted { 0 } else { self.asked.events as c_short | ALWAYS }
+    }
+
+    /// The events that it would report now. Those of a stream that is over are the kernel's to report.
+    fn due(&mut self, stream: &Arc<Stream>) -> c_short {
+        let interest = self.interest();
+        let mut kernel = 0;
+        if interest & INPUT != 0 {
+            stream.join(self.fd);
         }
+        if self.has_kernel_news || !stream.is_settled(interest) {
+            if !self.locate(stream) {
+                return 0;
+            }
+            kernel = stream.ask_kernel(self.fd);
+            self.has_kernel_news = kernel & !OUTPUT != 0;
+        }
+        if interest == 0 || stream.is_over() {
+            return 0;
+        }
+        // Progress is read first: an arrival between the two is then an edge next time, not lost.
+        let (progress, events) = (stream.progress(), stream.events(kernel));
+        if interest & OUTPUT != 0 {
+            self.awaits_room |= events & OUTPUT == 0 || progress.stalls != self.seen.stalls;
+            self.has_edge |= events & OUTPUT != 0 && std::mem::take(&mut self.awaits_room);
+        }
+        self.has_edge |= (interest & INPUT != 0 && progress.input != self.seen.input)
+            || progress.endings != self.seen.endings;
         self.seen = progress;
-        let events = events & (interest | ALWAYS);
+        let events = events & interest;
         self.has_edge &= events != 0;
         if self.has_edge || self.asked.events & EPOLLET as u32 == 0 { events } else { 0 }
     }
 
-    pub fn take_event(&mut self, activity: &mut u64) -> Option<epoll_event> {
-        let events = self.due(activity);
-        if events == 0 || self.socket().is_some_and(|socket| !self.locate(&socket)) {
+    pub fn has_event(&mut self) -> bool {
+        self.stream.upgrade().is_some_and(|stream| self.due(&stream) != 0)
+    }
+
+    pub fn take_event(&mut self, stream: &Arc<Stream>) -> Option<epoll_event> {
+        let events = self.due(stream);
+        if events == 0 || !self.locate(stream) || stream.is_over() {
             return None;
         }
         self.has_edge = false;
@@ -110,53 +124,24 @@ impl Member {
     }
 
     /// Asks to be rung, and gives the time until which a thread may now sleep for it: zero if it is
-    /// due an event. A nested instance stays hot, since a wait on it alone can take its rings.
-    pub fn cool(&mut self, activity: &mut u64, naps: &mut Vec<Nap>) -> Nanos {
-        if self.is_spent || !self.is_open() {
-            self.is_hot = false;
-            return NEVER;
-        }
-        let interest = self.asked.events as c_short;
-        let alarm = match &self.watched {
-            Watched::Socket(it) => {
-                it.upgrade().inspect(|it| it.arm(interest)).map(|it| it.alarm(interest))
-            }
-            Watched::Epoll(it) => {
-                it.upgrade().and_then(|it| it.nap()).map(|it| naps.push_mut(it).alarm)
-            }
-        };
-        let alarm = if self.due(activity) == 0 { alarm.unwrap_or(NEVER) } else { 0 };
-        self.is_hot = alarm != NEVER || matches!(self.watched, Watched::Epoll(_));
+    /// due an event, or due to go back to the kernel.
+    pub fn cool(&mut self) -> Nanos {
+        let alarm = self.stream.upgrade().map_or(NEVER, |stream| {
+            stream.arm(self.interest());
+            let is_due = self.due(&stream) != 0 || stream.is_over();
+            if is_due && self.locate(&stream) { 0 } else { stream.alarm() }
+        });
+        self.is_hot = alarm != NEVER;
         alarm
     }
 
-    /// Progress is read first: an arrival between the two is then an edge next time, not lost.
-    fn look(&mut self) -> Option<(Progress, c_short)> {
-        if let Watched::Epoll(epoll) = &self.watched {
-            let epoll = epoll.upgrade()?;
-            let events = epoll.events(self.fd) & INPUT;
-            return Some((Progress { input: epoll.activity(), ..Progress::default() }, events));
-        }
-        let socket = self.socket()?;
-        let mut kernel = 0;
-        if self.has_kernel_news || !socket.is_settled() {
-            kernel = self.locate(&socket).then(|| socket.ask_kernel(self.fd))?;
-            self.has_kernel_news = kernel & !OUTPUT != 0;
-        }
-        Some((socket.progress(), socket.events(kernel)))
-    }
-
-    fn socket(&self) -> Option<Arc<Socket>> {
-        if let Watched::Socket(socket) = &self.watched { socket.upgrade() } else { None }
-    }
-
     /// Makes sure that `fd` is the socket, by finding a duplicate if it was closed.
-    fn locate(&mut self, socket: &Arc<Socket>) -> bool {
-        let holds = |&fd: &RawFd| matches!(table::checked(fd), Some(Entry::Socket(it)) if Arc::ptr_eq(&it, socket));
-        let is_ours = |entry| matches!(entry, Entry::Socket(it) if Arc::ptr_eq(&it, socket));
-        let duplicates = table::within(0..=table::LIMIT);
-        let duplicates = duplicates.filter_map(|(fd, entry)| is_ours(entry).then_some(fd));
-        let found = std::iter::once(self.fd).chain(duplicates).find(holds);
-        found.map(|fd| self.fd = fd).is_some()
+    pub fn locate(&mut self, stream: &Arc<Stream>) -> bool {
+        let is_it = |(fd, entry): &(RawFd, Entry)| {
+            matches!(entry, Entry::Stream(it) if Arc::ptr_eq(it, stream)) && stream.is_still_at(*fd)
+        };
+        let guess = table::get(self.fd).map(|entry| (self.fd, entry));
+        let found = guess.filter(is_it).or_else(|| table::all().find(is_it));
+        found.map(|(fd, _)| self.fd = fd).is_some()
     }
 }

@@ -1,71 +1,48 @@
 //! Making connections, and the calls that ask after their state.
 
 use std::ffi::{c_int, c_ulong, c_void};
-use std::net::SocketAddr;
-use std::sync::{Arc, PoisonError};
 
 use libc::{sockaddr, socklen_t};
-use rustix::io::Errno;
-use rustix::net::SocketAddrAny;
+use offpath_socket_memory::Role;
 
-use crate::epoll::Early;
+use super::escapes::needs_kernel;
+use crate::socket::Socket;
 use crate::table::{self, Entry};
-use crate::{broker, real};
+use crate::{borrow, broker, process, real};
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
-    let fd = real::socket(domain, kind, protocol);
-    let is_tcp = [libc::AF_INET, libc::AF_INET6].contains(&domain)
-        && kind & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) == libc::SOCK_STREAM
-        && [0, libc::IPPROTO_TCP].contains(&protocol);
+/// Gives a new descriptor its entry. glibc's streams may use the standard three.
+fn track(fd: c_int, role: Option<Role>) -> c_int {
+    let role = role.filter(|_| fd > libc::STDERR_FILENO && process::is_active());
     if fd >= 0 {
-        table::set(fd, is_tcp.then(|| Entry::Unconnected(Arc::default())));
+        table::set(fd, role.map(|role| Entry::Socket(Socket::new(role))))
+            .inspect(Entry::lose_descriptor);
     }
     fd
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
-    let result = real::from_c(real::connect(fd, address, len) as isize);
-    // Only the first call counts: by a second, which some use to learn the outcome, bytes may have
-    // gone uncounted.
-    if let (Ok(_) | Err(Errno::INPROGRESS | Errno::INTR), Some(Entry::Unconnected(early))) =
-        (result, table::get(fd))
-    {
-        let server = SocketAddr::try_from(SocketAddrAny::read(address.cast(), len)).ok();
-        let joined = server.and_then(|server| broker::connected(fd, server));
-        replace(fd, &early, joined.map(Entry::Socket));
-    }
-    real::to_c(result) as c_int
-}
-
-/// Puts `entry` in the place of an unconnected socket: in the table, and in the epoll instances
-/// that it has entered already, as nginx's do.
-unsafe fn replace(fd: c_int, early: &Arc<Early>, entry: Option<Entry>) {
-    table::set(fd, entry.clone());
-    if Arc::strong_count(early) > 1 {
-        let is_duplicate =
-            |it: &Entry| matches!(it, Entry::Unconnected(it) if Arc::ptr_eq(it, early));
-        for (duplicate, _) in table::within(0..=table::LIMIT).filter(|(_, it)| is_duplicate(it)) {
-            table::set(duplicate, entry.clone());
-        }
-    }
-    let early = std::mem::take(&mut *early.lock().unwrap_or_else(PoisonError::into_inner));
-    for mut it in early.into_iter().filter(|_| entry.is_some()) {
-        if it.with_kernel(libc::EPOLL_CTL_DEL).is_ok() {
-            super::epolling::epoll_ctl(it.epoll, libc::EPOLL_CTL_ADD, it.fd, &mut it.event);
-        }
-    }
+unsafe extern "C-unwind" fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
+    let is_tcp = [libc::AF_INET, libc::AF_INET6].contains(&domain)
+        && kind & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) == libc::SOCK_STREAM
+        && [0, libc::IPPROTO_TCP].contains(&protocol);
+    track(real::socket(domain, kind, protocol), is_tcp.then_some(Role::Client))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn listen(fd: c_int, backlog: c_int) -> c_int {
     let result = real::listen(fd, backlog);
-    if result == 0 && matches!(table::get(fd), Some(Entry::Unconnected(_))) {
-        table::set(fd, None);
-        broker::listening(fd);
+    if result == 0 && matches!(table::get(fd), Some(Entry::Socket(_))) {
+        table::set(fd, Some(Entry::Listener { is_barred: is_barred(fd) }));
+        real::keeping_errno(|| broker::listening(fd));
     }
     result
+}
+
+fn is_barred(fd: c_int) -> bool {
+    match table::get(fd) {
+        Some(Entry::Listener { is_barred }) => is_barred,
+        entry => entry.is_some_and(|it| it.socket().is_some_and(|socket| socket.is_barred())),
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -74,7 +51,7 @@ unsafe extern "C-unwind" fn accept(
     address: *mut sockaddr,
     len: *mut socklen_t,
 ) -> c_int {
-    accepted(real::accept(fd, address, len))
+    track(real::accept(fd, address, len), (!is_barred(fd)).then_some(Role::Server))
 }
 
 #[unsafe(no_mangle)]
@@ -84,21 +61,14 @@ pub unsafe extern "C-unwind" fn accept4(
     len: *mut socklen_t,
     flags: c_int,
 ) -> c_int {
-    accepted(real::accept4(fd, address, len, flags))
-}
-
-fn accepted(fd: c_int) -> c_int {
-    if fd >= 0 {
-        table::set(fd, broker::accepted(fd).map(Entry::Socket));
-    }
-    fd
+    track(real::accept4(fd, address, len, flags), (!is_barred(fd)).then_some(Role::Server))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn shutdown(fd: c_int, how: c_int) -> c_int {
-    match table::socket(fd) {
-        Some(socket) if (libc::SHUT_RD..=libc::SHUT_RDWR).contains(&how) => {
-            real::to_c(socket.shut_down(fd, how)) as c_int
+pub unsafe extern "C-unwind" fn shutdown(fd: c_int, how: c_int) -> c_int {
+    match table::stream(fd) {
+        Some(stream) if (libc::SHUT_RD..=libc::SHUT_RDWR).contains(&how) => {
+            real::to_c(stream.shut_down(fd, how)) as c_int
         }
         _ => real::shutdown(fd, how),
     }
@@ -115,7 +85,7 @@ unsafe extern "C-unwind" fn getsockopt(
     let result = real::getsockopt(fd, level, name, value, len);
     if (result, level, name) == (0, libc::SOL_SOCKET, libc::SO_ERROR)
         && *len as usize == size_of::<c_int>()
-        && let Some(error) = table::socket(fd).and_then(|socket| socket.pending_error(fd))
+        && let Some(error) = table::stream(fd).and_then(|stream| stream.pending_error())
     {
         value.cast::<c_int>().write_unaligned(error.raw_os_error());
     }
@@ -123,13 +93,16 @@ unsafe extern "C-unwind" fn getsockopt(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    if request == libc::FIOASYNC {
+        needs_kernel(fd);
+    }
     let result = real::ioctl(fd, request, argument);
     if (result, request) == (0, libc::FIONREAD)
-        && let Some(socket) = table::socket(fd)
+        && let Some(stream) = table::stream(fd)
     {
-        let count = argument.cast::<c_int>();
-        count.write_unaligned(count.read_unaligned().saturating_add(socket.unread() as c_int));
+        let count = stream.unread(|| rustix::io::ioctl_fionread(borrow(fd)).unwrap_or(0) as usize);
+        argument.cast::<c_int>().write_unaligned(count.min(c_int::MAX as usize) as c_int);
     }
     result
 }

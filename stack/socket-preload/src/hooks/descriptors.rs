@@ -1,27 +1,35 @@
-//! Closing and duplicating descriptors, by libc's functions or through its `syscall`.
+//! Closing and duplicating descriptors.
 
 use std::ffi::{c_int, c_long, c_uint};
+use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_getfd};
 
+use super::escape;
+use super::escapes::needs_kernel;
+use crate::stream::Escape;
 use crate::table::{self, Entry};
-use crate::{process, real};
+use crate::{borrow, process, real};
 
 fn is_hidden(fd: c_int) -> bool {
     matches!(table::get(fd), Some(Entry::Hidden))
 }
 
-/// Changes an entry, unless the table is a parent's.
-fn set(fd: c_int, entry: Option<Entry>) -> Option<Entry> {
-    let changes = entry.is_some() || table::has(fd);
-    if changes && process::owns_memory() { table::set(fd, entry) } else { None }
-}
-
-/// Call it with an entry whose descriptor the kernel has closed.
-fn closed(entry: Option<Entry>) {
-    if let Some(Entry::Socket(socket)) = entry {
-        socket.note_close();
+/// Call it before the kernel closes `fd`, since another thread may then get its number. A child of
+/// `vfork` leaves its parent's table alone.
+fn forget(fd: c_int) -> Option<Entry> {
+    let entry = (table::has(fd) && process::owns_memory()).then(|| table::set(fd, None))??;
+    if let Entry::Stream(stream) = &entry
+        && !stream.outlive(fd)
+    {
+        if stream.socket.has_one_descriptor() {
+            stream.close(fd);
+        } else if stream.identity.is_known_as(fd) && stream.is_at(fd) {
+            stream.give_back(fd);
+        }
     }
+    entry.lose_descriptor();
+    Some(entry)
 }
 
 #[unsafe(no_mangle)]
@@ -29,18 +37,14 @@ pub unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     if is_hidden(fd) {
         return real::fail(Errno::BADF) as c_int;
     }
-    // Once it is closed, another thread may get its number.
-    let entry = set(fd, None);
-    if let Some(Entry::Socket(socket)) = &entry {
-        socket.outlive(fd);
-    }
+    let entry = forget(fd);
     let result = real::from_c(real::close(fd) as isize);
-    closed(entry);
+    drop(entry);
     real::to_c(result) as c_int
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int {
+pub unsafe extern "C-unwind" fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int {
     let close = |first: c_uint, last: c_uint| {
         let arguments = [first.into(), last.into(), flags.into(), 0, 0, 0];
         real::syscall(libc::SYS_close_range, arguments) as c_int
@@ -68,36 +72,57 @@ unsafe extern "C-unwind" fn closefrom(first: c_int) {
 /// Lets the new descriptor that `duplicate` makes share the old one's entry.
 fn duplicated(fd: c_int, duplicate: impl FnOnce() -> c_int) -> c_int {
     let entry = table::checked(fd).filter(|entry| !matches!(entry, Entry::Hidden));
+    entry.iter().filter_map(Entry::socket).for_each(|it| _ = it.descriptors.fetch_add(1, Relaxed));
     let new = duplicate();
-    if new >= 0 && new != fd {
-        closed(set(new, entry));
-    }
+    real::keeping_errno(|| {
+        let is_tracked = new >= 0 && (entry.is_some() || table::has(new)) && process::owns_memory();
+        // glibc's streams may use the standard three, and a child of `vfork` is about to run a program.
+        if new >= 0 && (new <= libc::STDERR_FILENO || !is_tracked) {
+            entry.iter().for_each(|entry| entry.escape(fd, Escape::Sure));
+        }
+        let unused = if is_tracked { table::set(new, entry) } else { entry };
+        unused.inspect(Entry::lose_descriptor);
+    });
     new
 }
 
+/// `dup2` or `dup3`.
+fn duplicated_onto(fd: c_int, new: c_int, duplicate: impl FnOnce() -> c_int) -> c_int {
+    let is_open = |fd| fcntl_getfd(borrow(fd)).is_ok();
+    if is_hidden(new) {
+        return real::fail(Errno::BUSY) as c_int;
+    }
+    if fd == new || !(table::has(fd) || table::has(new)) || !is_open(fd) {
+        return duplicate();
+    }
+    // A stream of glibc's may be using that number.
+    if !table::has(new) && is_open(new) {
+        escape(fd, Escape::Sure);
+    }
+    let _replaced = forget(new);
+    duplicated(fd, duplicate)
+}
+
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn dup(fd: c_int) -> c_int {
+pub unsafe extern "C-unwind" fn dup(fd: c_int) -> c_int {
     duplicated(fd, || real::dup(fd))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn dup2(fd: c_int, new: c_int) -> c_int {
-    if is_hidden(new) {
-        return real::fail(Errno::BUSY) as c_int;
-    }
-    duplicated(fd, || real::dup2(fd, new))
+pub unsafe extern "C-unwind" fn dup2(fd: c_int, new: c_int) -> c_int {
+    duplicated_onto(fd, new, || real::dup2(fd, new))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn dup3(fd: c_int, new: c_int, flags: c_int) -> c_int {
-    if is_hidden(new) {
-        return real::fail(Errno::BUSY) as c_int;
-    }
-    duplicated(fd, || real::dup3(fd, new, flags))
+pub unsafe extern "C-unwind" fn dup3(fd: c_int, new: c_int, flags: c_int) -> c_int {
+    duplicated_onto(fd, new, || real::dup3(fd, new, flags))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: c_long) -> c_int {
+pub unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: c_long) -> c_int {
+    if command == libc::F_SETFL && argument as c_int & libc::O_ASYNC != 0 {
+        needs_kernel(fd);
+    }
     let call = || real::fcntl(fd, command, argument);
     let duplicates = [libc::F_DUPFD, libc::F_DUPFD_CLOEXEC].contains(&command);
     if duplicates { duplicated(fd, call) } else { call() }
@@ -106,27 +131,4 @@ unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: c_long) -
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn fcntl64(fd: c_int, command: c_int, argument: c_long) -> c_int {
     fcntl(fd, command, argument)
-}
-
-/// libuv, and so Node.js, closes sockets this way.
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn syscall(
-    number: c_long,
-    a: c_long,
-    b: c_long,
-    c: c_long,
-    d: c_long,
-    e: c_long,
-    f: c_long,
-) -> c_long {
-    match number {
-        libc::SYS_close if table::has(a as c_int) => close(a as c_int).into(),
-        libc::SYS_close_range => close_range(a as c_uint, b as c_uint, c as c_int).into(),
-        libc::SYS_dup3 => dup3(a as c_int, b as c_int, c as c_int).into(),
-        libc::SYS_accept4 => super::connection::accept4(a as _, b as _, c as _, d as _).into(),
-        // io_uring would reach sockets and epoll behind the library's back. Programs do without
-        // it, as they must in most containers.
-        libc::SYS_io_uring_setup => real::fail(Errno::NOSYS) as c_long,
-        _ => real::syscall(number, [a, b, c, d, e, f]),
-    }
 }

@@ -3,16 +3,16 @@
 use std::ffi::c_int;
 use std::ptr::null;
 use std::slice::from_raw_parts_mut;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use libc::{EPOLL_CTL_DEL, epoll_event, sigset_t, timespec};
 use offpath_os::clock::Nanos;
 
 use super::deadlines::{after, after_milliseconds};
+use super::escapes::needs_kernel;
 use crate::epoll::{self, Epoll, Registration};
-use crate::poll::Source;
-use crate::real;
 use crate::table::{self, Entry};
+use crate::{process, real};
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn epoll_create(size: c_int) -> c_int {
@@ -25,8 +25,8 @@ unsafe extern "C-unwind" fn epoll_create1(flags: c_int) -> c_int {
 }
 
 fn created(fd: c_int) -> c_int {
-    if fd >= 0 {
-        table::set(fd, Some(Entry::Epoll(Arc::default())));
+    if fd >= 0 && process::is_active() {
+        table::set(fd, Some(Entry::Epoll(Epoll::new())));
     }
     fd
 }
@@ -49,27 +49,23 @@ pub unsafe extern "C-unwind" fn epoll_ctl(
         _ if event.is_null() => return kernel(),
         _ => Registration { epoll, fd, event: event.read_unaligned() },
     };
-    let source = match table::checked(fd) {
-        Some(Entry::Socket(socket)) => Source::Socket(socket),
-        Some(Entry::Epoll(nested)) => Source::Epoll(nested),
-        Some(Entry::Unconnected(early)) => {
-            if kernel() < 0 {
-                return -1;
+    let socket = match table::checked(fd) {
+        Some(Entry::Socket(socket)) => socket,
+        Some(Entry::Stream(stream)) => stream.socket.clone(),
+        other => {
+            if let Some(Entry::Epoll(nested)) = other {
+                nested.abandon();
             }
-            let mut early = early.lock().unwrap_or_else(PoisonError::into_inner);
-            early.retain(|it| (it.epoll, it.fd) != (epoll, fd));
-            early.extend((operation != EPOLL_CTL_DEL).then_some(asked));
-            return 0;
+            return kernel();
         }
-        _ => return kernel(),
     };
-    // One that was made without libc, or before `exec`, is known only if it takes the member.
-    let known = instance(epoll).unwrap_or_default();
-    let result = known.control(operation, asked, &source);
-    if result.is_ok() && instance(epoll).is_none() {
-        table::set(epoll, Some(Entry::Epoll(known)));
-    }
-    real::to_c(result) as c_int
+    // Whoever has made an instance without libc, or before `exec`, may wait on it that way too.
+    let Some(instance) = instance(epoll) else {
+        needs_kernel(fd);
+        return kernel();
+    };
+    instance.prepare(false);
+    real::to_c(socket.control(&instance, operation, asked)) as c_int
 }
 
 unsafe fn epoll_until(
@@ -83,9 +79,9 @@ unsafe fn epoll_until(
     let Some(deadline) = deadline.filter(|_| count > 0 && !events.is_null()) else {
         return kernel();
     };
-    let in_use = || instance(fd).filter(|epoll| epoll.is_in_use());
-    if in_use().is_none() {
-        // Another thread may add the first member of ours meanwhile.
+    let Some(instance) = instance(fd) else { return kernel() };
+    if !instance.prepare(true) {
+        // Another thread may add the first stream meanwhile.
         let heard = kernel();
         if heard <= 0 {
             return heard;
@@ -95,7 +91,7 @@ unsafe fn epoll_until(
         }
     }
     let room = from_raw_parts_mut(events, count as usize);
-    in_use().map_or(0, |epoll| real::to_c(epoll.wait(fd, room, deadline, mask.as_ref())) as c_int)
+    real::to_c(instance.wait(fd, room, deadline, mask.as_ref())) as c_int
 }
 
 #[unsafe(no_mangle)]
@@ -109,7 +105,7 @@ unsafe extern "C-unwind" fn epoll_wait(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn epoll_pwait(
+pub unsafe extern "C-unwind" fn epoll_pwait(
     fd: c_int,
     events: *mut epoll_event,
     count: c_int,
@@ -121,7 +117,7 @@ unsafe extern "C-unwind" fn epoll_pwait(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn epoll_pwait2(
+pub unsafe extern "C-unwind" fn epoll_pwait2(
     fd: c_int,
     events: *mut epoll_event,
     count: c_int,

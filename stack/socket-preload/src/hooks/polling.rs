@@ -9,24 +9,32 @@ use offpath_os::clock::Nanos;
 
 use super::check_fits;
 use super::deadlines::{after, after_milliseconds};
-use crate::{poll as polling, real};
+use crate::{poll as polling, real, table};
 
-/// `None` if the kernel can answer alone.
-unsafe fn poll_ours(
+unsafe fn poll_until(
     fds: *mut pollfd,
     count: nfds_t,
     deadline: impl FnOnce() -> Option<Nanos>,
     mask: *const sigset_t,
-) -> Option<c_int> {
-    let fds = from_raw_parts_mut(fds.as_mut().map(|_| fds)?, count as usize);
-    let sources = Some(polling::sources(fds)).filter(|sources| !sources.is_empty())?;
-    Some(real::to_c(polling::wait(fds, &sources, deadline()?, mask.as_ref())) as c_int)
+    kernel: impl FnOnce() -> c_int,
+) -> c_int {
+    if fds.is_null() || count > table::LIMIT as nfds_t {
+        return kernel();
+    }
+    let fds = from_raw_parts_mut(fds, count as usize);
+    let (streams, _plain) = polling::streams(fds);
+    match (!streams.is_empty()).then(deadline).flatten() {
+        Some(deadline) => {
+            real::to_c(polling::wait(fds, &streams, deadline, mask.as_ref())) as c_int
+        }
+        None => kernel(),
+    }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn poll(fds: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {
-    poll_ours(fds, count, || Some(after_milliseconds(timeout)), null())
-        .unwrap_or_else(|| real::poll(fds, count, timeout))
+pub unsafe extern "C-unwind" fn poll(fds: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {
+    let kernel = || real::poll(fds, count, timeout);
+    poll_until(fds, count, || Some(after_milliseconds(timeout)), null(), kernel)
 }
 
 #[unsafe(no_mangle)]
@@ -41,14 +49,14 @@ unsafe extern "C-unwind" fn __poll_chk(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn ppoll(
+pub unsafe extern "C-unwind" fn ppoll(
     fds: *mut pollfd,
     count: nfds_t,
     timeout: *const timespec,
     mask: *const sigset_t,
 ) -> c_int {
-    poll_ours(fds, count, || after(timeout.as_ref()), mask)
-        .unwrap_or_else(|| real::ppoll(fds, count, timeout, mask))
+    let kernel = || real::ppoll(fds, count, timeout, mask);
+    poll_until(fds, count, || after(timeout.as_ref()), mask, kernel)
 }
 
 #[unsafe(no_mangle)]

@@ -11,15 +11,17 @@ use offpath_os::clock::{self, Nanos};
 use rustix::io::Errno;
 
 use super::deadlines::after;
+use crate::socket::InKernel;
 use crate::table::{self, Entry};
-use crate::{poll, real};
+use crate::{poll, process, real};
 
-/// `select` as a `poll`. `None` if the kernel can answer alone.
+/// `select` as a `poll`. `None` if the kernel can answer alone, for which `plain` must be kept.
 unsafe fn select_ours(
     count: c_int,
     sets: [*mut fd_set; 3],
     deadline: Option<Nanos>,
     mask: *const sigset_t,
+    plain: &mut Vec<InKernel>,
 ) -> Option<c_int> {
     const ASKED: [i16; 3] = [POLLIN, POLLOUT, POLLPRI];
     const ANSWERED: [i16; 3] = [POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI];
@@ -30,16 +32,19 @@ unsafe fn select_ours(
     };
     let is_in = |set, fd| bit(set, fd).is_some_and(|(word, bit)| *word & bit != 0);
     let events = |fd| (0..3).filter(|&set| is_in(set, fd)).fold(0, |all, set| all | ASKED[set]);
+    process::is_active().then_some(())?;
     let count = count.min(libc::FD_SETSIZE.max(open_limit(count)) as c_int);
     (0..count).find(|&fd| table::has(fd) && events(fd) != 0)?;
     let all = (0..count).map(|fd| pollfd { fd, events: events(fd), revents: 0 });
     let mut fds: Vec<_> = all.filter(|it| it.events != 0).collect();
-    let mut sources = Some(poll::sources(&fds)).filter(|sources| !sources.is_empty())?;
+    let mut streams;
+    (streams, *plain) = poll::streams(&fds);
+    streams.first()?;
     let is_ready =
         |it: &pollfd, set: usize| it.events & ASKED[set] != 0 && it.revents & ANSWERED[set] != 0;
     let mut waited = fds.clone();
     loop {
-        let result = poll::wait(&mut waited, &sources, deadline?, mask.as_ref());
+        let result = poll::wait(&mut waited, &streams, deadline?, mask.as_ref());
         fds.iter_mut().zip(&waited).for_each(|(it, waited)| it.revents = waited.revents);
         match result {
             Err(error) => return Some(real::fail(error) as c_int),
@@ -49,7 +54,7 @@ unsafe fn select_ours(
             Ok(1..) if !fds.iter().any(|it| (0..3).any(|set| is_ready(it, set))) => {
                 // `poll` tells of hang-ups that none of the sets asks about.
                 waited.iter_mut().filter(|it| it.revents != 0).for_each(|it| it.fd = -1);
-                sources.retain(|(index, _)| waited[*index].fd >= 0);
+                streams.retain(|(index, _)| waited[*index].fd >= 0);
             }
             Ok(_) => break,
         }
@@ -90,7 +95,9 @@ unsafe extern "C-unwind" fn select(
         tv_nsec: it.tv_usec % 1_000_000 * 1000,
     });
     let deadline = after(precise.as_ref());
-    let Some(ready) = select_ours(count, [read, write, except], deadline, null()) else {
+    let mut plain = Vec::new();
+    let Some(ready) = select_ours(count, [read, write, except], deadline, null(), &mut plain)
+    else {
         return real::select(count, read, write, except, timeout);
     };
     if let Some(timeout) = timeout.as_mut()
@@ -110,6 +117,6 @@ unsafe extern "C-unwind" fn pselect(
     timeout: *const timespec,
     mask: *const sigset_t,
 ) -> c_int {
-    select_ours(count, [read, write, except], after(timeout.as_ref()), mask)
+    select_ours(count, [read, write, except], after(timeout.as_ref()), mask, &mut Vec::new())
         .unwrap_or_else(|| real::pselect(count, read, write, except, timeout, mask))
 }

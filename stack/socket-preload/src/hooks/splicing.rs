@@ -11,11 +11,11 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{FileType, OFlags, SeekFrom, fcntl_getfl, fstat, seek};
 use rustix::io::Errno;
 
-use super::one_part;
+use super::{one_part, transfer};
 use crate::buffers::Buffers;
-use crate::poll::{self, Source};
-use crate::socket::{Blocking, OUTPUT, Socket};
-use crate::{Result, borrow, real, table};
+use crate::socket::Direction::{Input, Output};
+use crate::stream::{Blocking, OUTPUT, Stream};
+use crate::{Result, borrow, poll, real};
 
 const CHUNK: usize = 2 * BLOCK;
 
@@ -26,15 +26,21 @@ unsafe extern "C-unwind" fn sendfile(
     offset: *mut off_t,
     len: usize,
 ) -> isize {
-    match (table::socket(to), table::socket(from)) {
+    let kernel = || real::sendfile(to, from, offset, len);
+    let into_stream = |stream: &_| {
         // The kernel judges the descriptors, by sending nothing.
-        (Some(_), _) if real::sendfile(to, from, offset, 0) < 0 => -1,
-        (Some(socket), _) => real::to_c(from_file(&socket, to, from, offset.as_mut(), len)),
-        (_, Some(socket)) if offset.is_null() && is_pipe(to) && len > 0 => {
-            real::to_c(to_pipe(&socket, from, to, len, 0))
-        }
-        _ => real::sendfile(to, from, offset, len),
-    }
+        let is_valid = real::sendfile(to, from, offset, 0) >= 0;
+        Some(if is_valid {
+            real::to_c(from_file(stream, to, from, offset.as_mut(), len))
+        } else {
+            -1
+        })
+    };
+    let out_of_stream = |stream: &_| {
+        (offset.is_null() && is_pipe(to) && len > 0)
+            .then(|| real::to_c(to_pipe(stream, from, to, len, 0)))
+    };
+    transfer(to, Output, into_stream, || transfer(from, Input, out_of_stream, kernel))
 }
 
 #[unsafe(no_mangle)]
@@ -58,15 +64,13 @@ unsafe extern "C-unwind" fn splice(
 ) -> isize {
     // Anything else the kernel refuses, or has nothing to do for.
     let is_valid = from_offset.is_null() && to_offset.is_null() && len > 0;
-    match (table::socket(from), table::socket(to)) {
-        (Some(socket), _) if is_valid && is_pipe(to) => {
-            real::to_c(to_pipe(&socket, from, to, len, flags))
-        }
-        (_, Some(socket)) if is_valid && is_pipe(from) => {
-            real::to_c(from_pipe(&socket, to, from, len, flags))
-        }
-        _ => real::splice(from, from_offset, to, to_offset, len, flags),
-    }
+    let kernel = || real::splice(from, from_offset, to, to_offset, len, flags);
+    let into_stream = |it: &_| {
+        (is_valid && is_pipe(from)).then(|| real::to_c(from_pipe(it, to, from, len, flags)))
+    };
+    let out_of_stream =
+        |it: &_| (is_valid && is_pipe(to)).then(|| real::to_c(to_pipe(it, from, to, len, flags)));
+    transfer(to, Output, into_stream, || transfer(from, Input, out_of_stream, kernel))
 }
 
 fn is_pipe(fd: c_int) -> bool {
@@ -77,12 +81,12 @@ fn is_nonblocking(fd: c_int) -> bool {
     fcntl_getfl(borrow(fd)).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK))
 }
 
-unsafe fn send(socket: &Arc<Socket>, fd: c_int, bytes: &[u8], flags: c_int) -> Result<usize> {
-    socket.send(fd, Buffers::new(&one_part(bytes.as_ptr().cast(), bytes.len()))?, flags)
+unsafe fn send(stream: &Arc<Stream>, fd: c_int, bytes: &[u8], flags: c_int) -> Result<usize> {
+    stream.send(fd, Buffers::new(&one_part(bytes.as_ptr().cast(), bytes.len()))?, flags)
 }
 
 unsafe fn from_file(
-    socket: &Arc<Socket>,
+    stream: &Arc<Stream>,
     fd: c_int,
     file: c_int,
     offset: Option<&mut off_t>,
@@ -98,7 +102,7 @@ unsafe fn from_file(
         buffer.clear();
         let step = rustix::io::pread(file, spare_capacity(&mut buffer), start + sent as u64);
         buffer.truncate(len - sent);
-        let count = match step.and_then(|_| send_unless_empty(socket, fd, &buffer)) {
+        let count = match step.and_then(|_| send_unless_empty(stream, fd, &buffer)) {
             Err(error) if sent == 0 => return Err(error),
             other => other.unwrap_or(0),
         };
@@ -114,8 +118,8 @@ unsafe fn from_file(
     Ok(sent)
 }
 
-unsafe fn send_unless_empty(socket: &Arc<Socket>, fd: c_int, bytes: &[u8]) -> Result<usize> {
-    if bytes.is_empty() { Ok(0) } else { send(socket, fd, bytes, 0) }
+unsafe fn send_unless_empty(stream: &Arc<Stream>, fd: c_int, bytes: &[u8]) -> Result<usize> {
+    if bytes.is_empty() { Ok(0) } else { send(stream, fd, bytes, 0) }
 }
 
 /// Waits for a pipe as `splice` does, and gives its events.
@@ -129,7 +133,7 @@ unsafe fn await_pipe(pipe: c_int, events: c_short, may_block: bool) -> Result<c_
 
 /// Input is only peeked at until the pipe has taken it.
 unsafe fn to_pipe(
-    socket: &Arc<Socket>,
+    stream: &Arc<Stream>,
     fd: c_int,
     pipe: c_int,
     len: usize,
@@ -139,7 +143,7 @@ unsafe fn to_pipe(
     await_pipe(pipe, POLLOUT, !takes_any_size && flags & libc::SPLICE_F_NONBLOCK == 0)?;
     let mut buffer = Vec::<u8>::with_capacity(CHUNK.min(len));
     let room = one_part(buffer.as_mut_ptr().cast(), CHUNK.min(len));
-    buffer.set_len(socket.receive(fd, Buffers::new(&room)?, MSG_PEEK)?);
+    buffer.set_len(stream.receive(fd, Buffers::new(&room)?, MSG_PEEK)?);
     let mut moved = 0;
     // A blocking pipe that is writable is sure to take only this much at once.
     for part in buffer.chunks(if takes_any_size { CHUNK } else { PIPE_BUF }) {
@@ -149,7 +153,7 @@ unsafe fn to_pipe(
         moved += rustix::io::write(borrow(pipe), part)?;
     }
     if moved > 0 {
-        socket.receive(
+        stream.receive(
             fd,
             Buffers::new(&one_part(null_mut(), moved))?,
             MSG_TRUNC | MSG_DONTWAIT,
@@ -160,7 +164,7 @@ unsafe fn to_pipe(
 
 /// Bytes cannot go back into a pipe. So only a writable socket gets any, and it must take them.
 unsafe fn from_pipe(
-    socket: &Arc<Socket>,
+    stream: &Arc<Stream>,
     fd: c_int,
     pipe: c_int,
     len: usize,
@@ -170,18 +174,18 @@ unsafe fn from_pipe(
     if await_pipe(pipe, POLLIN, may_block)? == POLLHUP {
         return Ok(0);
     }
-    let (mut blocking, mut moved) = (Blocking::new(socket, fd, OUTPUT, 0), 0);
+    let (mut blocking, mut moved) = (Blocking::new(stream, fd, OUTPUT, 0), 0);
     let mut buffer = vec![0; BLOCK.min(len)];
     while moved < len && poll::now(pipe, POLLIN) & POLLIN != 0 {
         let mut step = || {
-            if socket.events(socket.ask_kernel(blocking.fd)) & POLLOUT == 0 {
-                blocking.wait(moved > 0).inspect_err(|_| socket.note_stall())?;
+            if stream.events(stream.ask_kernel(blocking.fd)) & POLLOUT == 0 {
+                blocking.wait(moved > 0).inspect_err(|_| stream.note_stall())?;
             }
             // Sending nothing brings out an error while the pipe still has the bytes.
-            send(socket, blocking.fd, &[], MSG_DONTWAIT)?;
-            let most = if socket.is_settled() { BLOCK } else { PIPE_BUF }.min(len - moved);
+            send(stream, blocking.fd, &[], MSG_DONTWAIT)?;
+            let most = if stream.is_settled(OUTPUT) { BLOCK } else { PIPE_BUF }.min(len - moved);
             let count = rustix::io::read(borrow(pipe), &mut buffer[..most])?;
-            send_all(socket, blocking.fd, &buffer[..count]).map(|()| count)
+            send_all(stream, blocking.fd, &buffer[..count]).map(|()| count)
         };
         match step() {
             Ok(count) => moved += count,
@@ -192,12 +196,12 @@ unsafe fn from_pipe(
     Ok(moved)
 }
 
-unsafe fn send_all(socket: &Arc<Socket>, fd: c_int, mut bytes: &[u8]) -> Result<()> {
+unsafe fn send_all(stream: &Arc<Stream>, fd: c_int, mut bytes: &[u8]) -> Result<()> {
     while !bytes.is_empty() {
-        match send(socket, fd, bytes, MSG_DONTWAIT) {
+        match send(stream, fd, bytes, MSG_DONTWAIT) {
             Err(Errno::AGAIN) => {
                 let mut fds = [libc::pollfd { fd, events: OUTPUT, revents: 0 }];
-                let _ = poll::wait(&mut fds, &[(0, Source::Socket(socket.clone()))], NEVER, None);
+                let _ = poll::wait(&mut fds, &[(0, stream.clone())], NEVER, None);
             }
             sent => bytes = &bytes[sent?..],
         }

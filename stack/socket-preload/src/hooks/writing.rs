@@ -5,39 +5,56 @@ use std::sync::Arc;
 
 use libc::{iovec, mmsghdr, msghdr, sockaddr, socklen_t};
 
-use super::{one_part, parts};
+use super::{escape, one_part, parts, passed_with, transfer};
 use crate::buffers::Buffers;
-use crate::socket::Socket;
-use crate::{real, table};
+use crate::real;
+use crate::socket::Direction::Output;
+use crate::stream::{Escape, Stream};
 
-/// Urgent data stays with the kernel.
+/// `None` for urgent data, and for the like that only the kernel can send. All before it goes first.
 #[inline]
-fn socket_for(fd: c_int, flags: c_int) -> Option<Arc<Socket>> {
-    table::socket(fd).filter(|_| flags & libc::MSG_OOB == 0)
-}
-
-#[inline]
-unsafe fn transmit(socket: &Arc<Socket>, fd: c_int, from: &[iovec], flags: c_int) -> isize {
-    real::to_c(Buffers::new(from).and_then(|from| socket.send(fd, from, flags)))
+unsafe fn transmit(stream: &Arc<Stream>, fd: c_int, from: &[iovec], flags: c_int) -> Option<isize> {
+    if flags & (libc::MSG_OOB | libc::MSG_FASTOPEN) != 0 {
+        escape(fd, Escape::OutputOnly);
+        return None;
+    }
+    Some(real::to_c(Buffers::new(from).and_then(|from| stream.send(fd, from, flags))))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C-unwind" fn write(fd: c_int, from: *const c_void, len: usize) -> isize {
-    match table::socket(fd) {
-        Some(socket) => transmit(&socket, fd, &one_part(from, len), 0),
-        None => real::write(fd, from, len),
-    }
+unsafe extern "C-unwind" fn write(fd: c_int, from: *const c_void, len: usize) -> isize {
+    transfer(
+        fd,
+        Output,
+        |it| transmit(it, fd, &one_part(from, len), 0),
+        || real::write(fd, from, len),
+    )
+}
+
+/// Other names that glibc exports.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn __write(fd: c_int, from: *const c_void, len: usize) -> isize {
+    write(fd, from, len)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn __send(
+    fd: c_int,
+    from: *const c_void,
+    len: usize,
+    flags: c_int,
+) -> isize {
+    send(fd, from, len, flags)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn writev(fd: c_int, first: *const iovec, count: c_int) -> isize {
-    if let Some(socket) = table::socket(fd)
-        && let Some(from) = parts(first, count as usize)
-        && from.iter().any(|part| part.iov_len > 0)
-    {
-        return transmit(&socket, fd, from, 0);
-    }
-    real::writev(fd, first, count)
+    let in_memory = |stream: &_| {
+        let from =
+            parts(first, count as usize).filter(|it| it.iter().any(|part| part.iov_len > 0))?;
+        transmit(stream, fd, from, 0)
+    };
+    transfer(fd, Output, in_memory, || real::writev(fd, first, count))
 }
 
 #[unsafe(no_mangle)]
@@ -59,21 +76,27 @@ unsafe extern "C-unwind" fn sendto(
     address: *const sockaddr,
     address_len: socklen_t,
 ) -> isize {
-    match socket_for(fd, flags) {
-        Some(socket) => transmit(&socket, fd, &one_part(from, len), flags),
-        None => real::sendto(fd, from, len, flags, address, address_len),
+    let in_memory = |stream: &_| transmit(stream, fd, &one_part(from, len), flags);
+    transfer(fd, Output, in_memory, || real::sendto(fd, from, len, flags, address, address_len))
+}
+
+/// A connection that is sent to another process is out of the library's sight. Control data on a
+/// connection itself, as for timestamps, is the kernel's to act on.
+unsafe fn note_control_data(fd: c_int, message: &msghdr) {
+    if message.msg_controllen > 0 && !message.msg_control.is_null() {
+        escape(fd, Escape::OutputOnly);
+        passed_with(message).for_each(|passed| escape(passed, Escape::Sure));
     }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
-    if let Some(socket) = socket_for(fd, flags)
-        && let Some(message) = message.as_ref()
-        && let Some(from) = parts(message.msg_iov, message.msg_iovlen)
-    {
-        return transmit(&socket, fd, from, flags);
-    }
-    real::sendmsg(fd, message, flags)
+    message.as_ref().inspect(|message| note_control_data(fd, message));
+    let in_memory = |stream: &_| {
+        let message = message.as_ref().filter(|it| it.msg_controllen == 0)?;
+        transmit(stream, fd, parts(message.msg_iov, message.msg_iovlen)?, flags)
+    };
+    transfer(fd, Output, in_memory, || real::sendmsg(fd, message, flags))
 }
 
 #[unsafe(no_mangle)]
@@ -83,9 +106,16 @@ unsafe extern "C-unwind" fn sendmmsg(
     count: c_uint,
     flags: c_int,
 ) -> c_int {
-    if socket_for(fd, flags).is_none() || messages.is_null() {
+    if messages.is_null() {
         return real::sendmmsg(fd, messages, count, flags);
     }
+    let most = count.min(libc::UIO_MAXIOV as c_uint) as usize;
+    (0..most).for_each(|index| note_control_data(fd, &(*messages.add(index)).msg_hdr));
+    let in_memory = |_: &_| Some(send_each(fd, messages, count, flags) as isize);
+    transfer(fd, Output, in_memory, || real::sendmmsg(fd, messages, count, flags) as isize) as c_int
+}
+
+unsafe fn send_each(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int {
     for index in 0..count as usize {
         let mmsghdr { msg_hdr, msg_len } = &mut *messages.add(index);
         let Ok(sent) = usize::try_from(sendmsg(fd, msg_hdr, flags)) else {

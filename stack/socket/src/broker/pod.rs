@@ -2,24 +2,25 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use offpath_os::poll::{Poller, Token};
 use offpath_os::shm::{self, Mapping};
 use offpath_os::socket::Connection;
-use offpath_socket_memory::protocol::{Grant, Reply, Status};
-use offpath_socket_memory::{BLOCK, Lease, Region, Role};
+use offpath_socket_memory::protocol::{Application, Grant, Reply, Status};
+use offpath_socket_memory::{BLOCK, Endpoint, Lease, Region, Role};
+use rustix::process::Pid;
 use slab::Slab;
 
-use super::{HANG_UP, PARTNER, RELAY};
+use super::{HANG_UP, IDLE_BELL, PARTNER, RELAY};
 use crate::BadInput;
 use crate::admission::{Admission, Name};
 use crate::ledger::{Ledger, Place};
-use crate::listeners::Listeners;
 use crate::options::{Options, Side};
 use crate::partner::{Message, News, Partner};
 use crate::seats::Seats;
+use crate::stalls::{Stalls, Tended, Whereabouts};
+use crate::witness::Witness;
 
 /// Each new end has this many old ones looked at, so the dead go faster than they come.
 const SWEEP_STEP: usize = 3;
@@ -34,19 +35,20 @@ struct Applicant {
 }
 
 enum Origin {
-    Program { caller: Connection, socket: OwnedFd },
+    Program { caller: Connection, witness: Witness, whereabouts: Whereabouts },
     Partner { ticket: usize },
 }
 
 pub struct Pod<'a> {
     pub admission: Admission<'a>,
-    pub listeners: Listeners,
+    /// Of servers, which may have outlived what `exec` started.
+    pub listeners: Vec<Witness>,
     memory: OwnedFd,
     /// With its name. The DPU's broker has it only while it has a partner, and never a ledger.
     region: Option<(u64, Arc<Region>)>,
     ledger: Option<Ledger>,
     landmark: Option<Lease>,
-    seats: Seats,
+    pub seats: Seats,
     partner: Option<Partner>,
     /// Those that wait for the partner's answer, by ticket.
     parked: Slab<Applicant>,
@@ -61,14 +63,15 @@ impl<'a> Pod<'a> {
             None => shm::create("offpath-socket", options.layout(None)?.size())?,
         };
         let partner = pairing.map(|it| Partner::start(it, poller, Token::new(PARTNER, 0)));
+        let stalls = Stalls::new(options.stall, poller, Token::new(IDLE_BELL, 0))?;
         let mut pod = Self {
             admission: Admission::new(options),
-            listeners: Listeners::default(),
+            listeners: Vec::new(),
             memory,
             region: None,
             ledger: None,
             landmark: None,
-            seats: Seats::new(poller.clone(), HANG_UP, pairing.map(|_| RELAY)),
+            seats: Seats::new(poller.clone(), HANG_UP, pairing.map(|_| RELAY), stalls),
             partner: partner.transpose()?,
             parked: Slab::new(),
             overflows: 0,
@@ -95,16 +98,18 @@ impl<'a> Pod<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.seats.count() == 0 && self.listeners.is_empty()
+        self.seats.is_empty() && self.listeners.is_empty()
     }
 
     pub fn status(&mut self) -> Status {
-        self.sweep(usize::MAX);
+        self.sweep_all(true);
         let region = self.region.as_ref().map(|(_, region)| region);
         let is_fast = |lease: &Lease| {
             region.is_some_and(|region| {
-                let has_joined = |role| region.signs(lease.slot, role).joined.is_raised();
-                region.is_current(*lease) && Role::BOTH.into_iter().all(has_joined)
+                let signs = Role::BOTH.map(|role| region.signs(lease.slot, role));
+                region.is_current(*lease)
+                    && signs.iter().any(|it| it.switched.is_raised())
+                    && !signs.iter().any(|it| it.returning.is_raised())
             })
         };
         let memory = match self.partner {
@@ -121,38 +126,27 @@ impl<'a> Pod<'a> {
         }
     }
 
-    /// A program's end of a new connection.
-    pub fn enter(
-        &mut self,
-        caller: Connection,
-        socket: OwnedFd,
-        role: Role,
-        dialled: Option<std::net::SocketAddr>,
-    ) {
+    /// A program's end of a connection. If that had a slot before, it is done with it.
+    pub fn enter(&mut self, caller: Connection, end: Application, witness: Witness) {
+        if let Some((lease, role)) = self.seats.remove(end.cookie) {
+            self.leave(lease, role);
+        }
         let partner = self.partner.as_ref().and_then(Partner::address);
-        let name = self.admission.name(&socket, role, dialled, partner);
-        let Some(name) =
-            name.filter(|_| self.region.is_some() && self.seats.find(&socket).is_none())
-        else {
-            drop(socket);
-            return self.answer(&caller, None, false);
+        let name = self.admission.name(&end, partner);
+        let Some(name) = name.filter(|_| self.region.is_some() && witness.is_open()) else {
+            return self.answer(&caller, None);
         };
-        let applicant =
-            Applicant { name, role, origin: Origin::Program { caller, socket }, peer: None };
+        let process = caller.peer_process().ok().and_then(Pid::from_raw);
+        let whereabouts = Whereabouts { process, fd: end.fd, cookie: end.cookie };
+        let (role, origin) = (end.role, Origin::Program { caller, witness, whereabouts });
+        let applicant = Applicant { name, role, origin, peer: None };
         if self.ledger.is_some() {
             self.match_up(applicant);
         } else {
             let ticket = self.parked.insert(applicant);
             self.tell(Message::Enter { ticket, name, role });
         }
-        self.sweep(SWEEP_STEP);
-    }
-
-    /// A program's end of a connection that another program has entered.
-    pub fn adopt(&self, caller: &Connection, socket: OwnedFd) {
-        let found = self.seats.find(&socket);
-        drop(socket);
-        self.answer(caller, found, false);
+        self.sweep(SWEEP_STEP, false);
     }
 
     /// Finds out whether the applicant's peer has come already.
@@ -177,7 +171,7 @@ impl<'a> Pod<'a> {
         let Applicant { name, role, peer, .. } = applicant;
         if peer.is_none() && self.ledger.as_ref().is_some_and(Ledger::is_full) {
             // Enough to find the dead among the living, without stalling under a flood.
-            self.sweep(16 * SWEEP_STEP);
+            self.sweep(16 * SWEEP_STEP, true);
         }
         let is_here = matches!(applicant.origin, Origin::Program { .. });
         let place = if is_here { Place::Here } else { Place::There };
@@ -186,57 +180,52 @@ impl<'a> Pod<'a> {
         self.conclude(applicant, lease);
     }
 
-    /// The socket is dropped before the answer, so that the program's `close` is the last.
-    fn conclude(
-        &mut self,
-        Applicant { name, role, origin, peer }: Applicant,
-        mut lease: Option<Lease>,
-    ) {
-        let (caller, socket) = match origin {
+    fn conclude(&mut self, Applicant { role, origin, .. }: Applicant, mut lease: Option<Lease>) {
+        let (caller, witness, whereabouts) = match origin {
             Origin::Partner { ticket } => return self.tell(Message::Entered { ticket, lease }),
-            Origin::Program { caller, socket } => (caller, socket),
+            Origin::Program { caller, witness, whereabouts } => (caller, witness, whereabouts),
         };
-        let seated = lease.map(|lease| self.seats.add(lease, role, socket));
-        if let Some(failed) = lease.take_if(|_| matches!(seated, Some(Err(_)))) {
+        let seat = |lease| {
+            let endpoint =
+                Endpoint::new(self.region.as_ref()?.1.clone(), lease, role, self.side())?;
+            self.seats.add(lease, witness, Tended::new(endpoint, whereabouts)).ok()
+        };
+        let is_seated = lease.and_then(seat).is_some();
+        if let Some(failed) = lease.take_if(|_| !is_seated) {
             self.overflows += 1;
             self.leave(failed, role);
         }
-        let expects_peer =
-            role == Role::Client && (peer.is_some() || self.listeners.has(name.port()));
-        self.answer(&caller, lease.map(|lease| (lease, role)), expects_peer);
+        self.answer(&caller, lease.map(|lease| (lease, role)));
     }
 
-    fn answer(&self, caller: &Connection, seat: Option<(Lease, Role)>, expects_peer: bool) {
+    fn side(&self) -> u32 {
+        self.ledger.is_none().into()
+    }
+
+    fn answer(&self, caller: &Connection, seat: Option<(Lease, Role)>) {
         let _ = if let Some((lease, role)) = seat
-            && let (Some((name, region)), Some(bell)) = (&self.region, self.seats.bell(lease.slot))
+            && let Some((name, region)) = &self.region
+            && let Some([bell, tap]) = self.seats.bell_and_tap(lease.slot)
         {
-            let side = self.ledger.is_none().into();
             let grant =
-                Grant { region: *name, layout: *region.layout(), side, lease, role, expects_peer };
-            caller.try_send(&Reply::Granted(grant), &[self.memory.as_fd(), bell])
+                Grant { region: *name, layout: *region.layout(), side: self.side(), lease, role };
+            caller.try_send(&Reply::Granted(grant), &[self.memory.as_fd(), bell, tap])
         } else {
             caller.try_send(&Reply::Declined, &[])
         };
     }
 
-    pub fn sweep(&mut self, count: usize) {
-        for (lease, role) in self.seats.sweep(count, |_| true) {
+    fn sweep(&mut self, count: usize, is_thorough: bool) {
+        for (lease, role) in self.seats.sweep(count, is_thorough) {
             self.leave(lease, role);
         }
     }
 
-    /// Looks only at the connections that have had a hang-up or a `close`.
-    pub fn sweep_lightly(&mut self) {
-        let Some((_, region)) = &self.region else { return };
-        let has_closed = |slot, role| region.signs(slot, role).closes.load(Relaxed) > 0;
-        let is_suspect = |slot| Role::BOTH.into_iter().any(|role| has_closed(slot, role));
-        for (lease, role) in self.seats.sweep(usize::MAX, is_suspect) {
-            self.leave(lease, role);
-        }
-    }
-
-    pub fn note_hang_up(&mut self, slot: u32) {
-        self.seats.note_hang_up(slot);
+    /// Also gives the kernel the memory that no connection has.
+    pub fn sweep_all(&mut self, is_thorough: bool) {
+        self.sweep(usize::MAX, is_thorough);
+        self.listeners.retain(Witness::is_open);
+        self.ledger.iter_mut().for_each(Ledger::release_unused);
     }
 
     fn leave(&mut self, lease: Lease, role: Role) {

@@ -11,9 +11,9 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::net::sockopt::{self, Timeout};
 
-use super::{INPUT, Socket};
+use super::{INPUT, Stream};
 use crate::hidden::Hidden;
-use crate::poll::{self, Source};
+use crate::poll;
 use crate::{Result, borrow, process};
 
 /// The calls that are waiting on a socket. In the kernel they would keep it open, were another
@@ -24,16 +24,18 @@ pub struct Blocked {
     stand_in: Option<Hidden>,
 }
 
-impl Socket {
-    /// Call it before the kernel's `close`.
-    pub fn outlive(&self, fd: RawFd) {
+impl Stream {
+    /// Call it before the kernel's `close`. Returns whether calls are waiting.
+    pub fn outlive(&self, fd: RawFd) -> bool {
         if let Ok(mut blocked) = self.blocked.try_lock()
             && let Some(blocked) = blocked.as_mut().filter(|it| !it.origin.is_inherited())
-            && blocked.stand_in.is_none()
-            && self.is_at(fd)
         {
-            blocked.stand_in = fcntl_dupfd_cloexec(borrow(fd), 0).and_then(Hidden::new).ok();
+            if blocked.stand_in.is_none() && self.is_at(fd) {
+                blocked.stand_in = fcntl_dupfd_cloexec(borrow(fd), 0).and_then(Hidden::new).ok();
+            }
+            return true;
         }
+        false
     }
 
     fn blocked(&self) -> MutexGuard<'_, Option<Blocked>> {
@@ -42,7 +44,7 @@ impl Socket {
 }
 
 pub struct Blocking<'a> {
-    socket: &'a Arc<Socket>,
+    stream: &'a Arc<Stream>,
     /// It may change in a wait.
     pub fd: RawFd,
     events: c_short,
@@ -53,15 +55,15 @@ pub struct Blocking<'a> {
 
 impl<'a> Blocking<'a> {
     #[inline]
-    pub fn new(socket: &'a Arc<Socket>, fd: RawFd, events: c_short, flags: c_int) -> Self {
-        Self { socket, fd, events, flags, deadline: None }
+    pub fn new(stream: &'a Arc<Stream>, fd: RawFd, events: c_short, flags: c_int) -> Self {
+        Self { stream, fd, events, flags, deadline: None }
     }
 
     /// A guess that needs no system call.
     #[inline]
     pub(super) fn is_likely(&self) -> bool {
         self.flags & libc::MSG_DONTWAIT == 0
-            && self.socket.endpoint.end().was_nonblocking.load(Relaxed) == 0
+            && self.stream.endpoint.end().was_nonblocking.load(Relaxed) == 0
     }
 
     /// `EAGAIN` if the call may not wait at all.
@@ -73,13 +75,13 @@ impl<'a> Blocking<'a> {
             return Err(Errno::AGAIN);
         }
         let is_nonblocking = fcntl_getfl(borrow(self.fd))?.contains(OFlags::NONBLOCK);
-        self.socket.endpoint.end().was_nonblocking.store(is_nonblocking.into(), Relaxed);
+        self.stream.endpoint.end().was_nonblocking.store(is_nonblocking.into(), Relaxed);
         if is_nonblocking {
             return Err(Errno::AGAIN);
         }
         let which = if self.events == INPUT { Timeout::Recv } else { Timeout::Send };
         let timeout = sockopt::socket_timeout(borrow(self.fd), which)?.map_or(NEVER, clock::nanos);
-        let mut blocked = self.socket.blocked();
+        let mut blocked = self.stream.blocked();
         blocked.take_if(|blocked| blocked.origin.is_inherited());
         blocked
             .get_or_insert(Blocked { origin: Origin::here(), calls: 0, stand_in: None })
@@ -92,7 +94,7 @@ impl<'a> Blocking<'a> {
         let deadline = self.deadline()?;
         let restarts = || !has_moved && deadline == NEVER && process::restarts_after_signals();
         let mut fds = [libc::pollfd { fd: self.fd, events: self.events, revents: 0 }];
-        let sources = [(0, Source::Socket(self.socket.clone()))];
+        let sources = [(0, self.stream.clone())];
         loop {
             match poll::wait(&mut fds, &sources, deadline, None) {
                 Ok(0) => return Err(Errno::AGAIN),
@@ -101,8 +103,8 @@ impl<'a> Blocking<'a> {
                 Err(error) => return Err(error),
             }
         }
-        if !self.socket.is_at(self.fd) {
-            let blocked = self.socket.blocked();
+        if !self.stream.is_at(self.fd) {
+            let blocked = self.stream.blocked();
             let stand_in = blocked.as_ref().and_then(|blocked| blocked.stand_in.as_ref());
             self.fd = stand_in.ok_or(Errno::BADF)?.as_fd().as_raw_fd();
         }
@@ -111,14 +113,11 @@ impl<'a> Blocking<'a> {
 
     #[cold]
     fn finish(&self) {
-        let last = self.socket.blocked().take_if(|blocked| {
+        let last = self.stream.blocked().take_if(|blocked| {
             blocked.calls -= 1;
             blocked.calls == 0
         });
-        if let Some(stand_in) = last.and_then(|blocked| blocked.stand_in) {
-            drop(stand_in);
-            self.socket.note_close();
-        }
+        drop(last);
     }
 }
 
