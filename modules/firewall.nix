@@ -7,7 +7,8 @@
   cfg = config.services.offpath;
   inherit (cfg.facts) inventory isDpu served;
   cluster =
-    inventory.cluster or {
+    inventory.cluster
+    or {
       port = 7400;
       metrics_port = 7409;
       listen = null;

@@ -37,11 +37,15 @@ RATE = ("mbps", "Payload (MB/s)")
 GOAL = 99
 
 METHOD = f"""\
-Each program serves a Python client, which has four threads. Each thread opens connections one \
-after another, and on each exchanges eight values of 1 B to 900 kB. Redis and memcached store and \
+Each program serves a Python client, which has four threads. Each thread keeps one connection, \
+and in a visit exchanges eight values of 1 B to 900 kB. Redis and memcached store and \
 return them. Python and Node.js answer HTTP with the value reversed, and also send a file. nginx, \
 with a master and two workers, sends that file by sendfile and passes the rest to the Python \
 server. HAProxy, which splices, and Envoy pass everything to it. Every answer is checked.
+
+A connection starts on the kernel, and moves to shared memory once it has been busy. So the first \
+visits only warm it up, and the table shows what crossed loopback during them. Short connections \
+stay on the kernel and are not measured here.
 
 Each series has a network namespace of its own. The bytes on its loopback device, with their \
 headers and on both sides of a proxy, are set against the payload that the client sent and \
@@ -87,17 +91,17 @@ def measure(lab: Lab) -> Iterator[Sample]:
         order = [
             PROTOCOLS.get(program, "http"),
             PORTS[program],
+            lab.parameters["warm_up"],
             lab.parameters["visits"],
             FILE,
         ]
-        before = space.loopback_bytes()
         said = json.loads(space.run([*paths[point["series"]].prefix, *customer, *map(str, order)]))
-        crossed = space.loopback_bytes() - before
         yield point | {
-            "bypassed": max(0, 100 * (1 - crossed / said["payload"])),
+            "bypassed": max(0, 100 * (1 - said["loopback"] / said["payload"])),
             "mbps": said["payload"] / said["seconds"] / 1e6,
             "payload_bytes": said["payload"],
-            "loopback_bytes": crossed,
+            "loopback_bytes": said["loopback"],
+            "opening_mb": said["opening"] / 1e6,
             "answers": said["answers"],
             "errors": said["wrong"],
             # A number, since text would be taken for an axis.
@@ -149,12 +153,19 @@ def tabulate(samples: Samples) -> Table:
             label,
             "the same" if _is_right(own) else "wrong",
             f"{_least_bypassed(own):.2f}%",
+            f"{own.where(series='socket').distinct('opening_mb')[-1]:.1f} MB",
             own.ratio("mbps", "socket", "kernel").describe("×"),
         ]
         for program, label in PROGRAMS.items()
         if (own := samples.where(program=program))
     ]
-    header = ["Program", "Answers", "Least kept off loopback", "Rate against the kernel"]
+    header = [
+        "Program",
+        "Answers",
+        "Least kept off loopback",
+        "Most on loopback while a connection warms up",
+        "Rate against the kernel",
+    ]
     return Table("Under hetero-socket", header, rows)
 
 
@@ -166,8 +177,8 @@ EXPERIMENT = Experiment(
     method=METHOD,
     needs=[sockets.PROGRAM, *namespaces.NEEDS, *(it for it in PROGRAMS if it != "envoy")],
     stays_here=True,
-    parameters={"visits": 10, "repeats": 5},
-    quick={"visits": 1, "repeats": 4},
+    parameters={"warm_up": 8, "visits": 10, "repeats": 5},
+    quick={"visits": 2, "repeats": 4},
     missing={"CNN image, Alexa": "those two functions are not rebuilt; their runtimes are here."},
     axes={"program": "Program"},
     measures=dict([BYPASSED, RATE]),
@@ -177,5 +188,5 @@ EXPERIMENT = Experiment(
     caption="Above, the bytes that still cross the kernel's loopback device, as a share of the "
     "client's payload. Below, the rate that the client reaches.",
     tabulate=tabulate,
-    revision=2,
+    revision=3,
 )

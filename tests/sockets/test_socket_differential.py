@@ -84,12 +84,15 @@ def test_a_stream_in_use_makes_no_system_call(puppet):
         a, b = ends.connect(*theatre.cast())
         # Each may have been asked to ring, by the other or by the broker.
         for sender, receiver in (a, b), (b, a):
-            assert sender.send(b"!") and receiver.receive(1) == (b"!", None)
+            assert sender.send(b"!")
+            assert receiver.receive(1) == (b"!", None)
         b.puppet.must("confine", 2)
         before = broker.status()["bytes"]
         for _ in range(100):
-            assert a.send(b"there") and b.receive(5) == (b"there", None)
-            assert b.send(b"back") and a.receive(4) == (b"back", None)
+            assert a.send(b"there")
+            assert b.receive(5) == (b"there", None)
+            assert b.send(b"back")
+            assert a.receive(4) == (b"back", None)
         assert broker.status()["bytes"] == before + 900
 
 

@@ -46,7 +46,10 @@ def _number(pattern: str, output: str) -> float:
 def _asking(
     target: Target, name: str, path: sockets.Kernel, address: str, exchange: tuple[str, str]
 ) -> Load:
-    """For servers whose own clients cannot take every shape. `exchange` is a request and its reply's end."""
+    """For servers whose own clients cannot take every shape.
+
+    `exchange` is a request and the end of its reply.
+    """
     source = files(__package__).joinpath("clients.c").read_text()
     client = [
         *path.prefix,

@@ -86,8 +86,3 @@ class Namespace:
         """One GET, or a POST of `body`. Anything but success is an error."""
         post = [] if body is None else ["--data-binary", body]
         return self.run(["curl", "-q", "-sS", "--fail", "--noproxy", "*", *post, url])
-
-    def loopback_bytes(self) -> int:
-        """All that has crossed its loopback device, with headers."""
-        counters = self.target.run(["cat", f"/proc/{self.pid}/net/dev"])
-        return int(counters.partition(" lo:")[2].split()[0])

@@ -82,7 +82,9 @@ static long make_pass(const struct call *call) {
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     int passed = call->arg[1];
     if (passed < 0) {
-        recvmsg(call->arg[0], &message, 0);
+        if (recvmsg(call->arg[0], &message, 0) < 0) {
+            return -1;
+        }
         memcpy(&passed, CMSG_DATA(header), sizeof passed);
         return passed;
     }
