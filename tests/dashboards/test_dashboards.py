@@ -76,6 +76,9 @@ def dashboard(tmp_path_factory):
 def run_beside(dashboard, *arguments):
     done = offpath("run", *arguments, env=Dashboard.environment(dashboard.folder))
     assert done.returncode == 0, done.stderr
+    # Its last samples wait in the inbox for the next scrape.
+    scraped = f'timestamp(up{{job="offpath-inbox"}}) > {time.time()}'
+    eventually(lambda: dashboard.prometheus.now(scraped), 30)
 
 
 @pytest.fixture(scope="module")
