@@ -36,6 +36,8 @@ ON_THE_HOST = "With every function on the host, the one placement that needs no 
 #: Of the warm-up, which is for Node.js to compile its HTTP. Lines make as many calls in less time.
 #: Python compiles nothing, and calls between the sides reach processes that are warm already.
 LINES_SHARE, CONNECTING_SHARE = 0.25, 0.05
+#: However short it is, it has enough messages to bring a connection to shared memory.
+WARM_UP_MESSAGES = 100
 
 METHOD = """\
 The host and the DPU are two network namespaces with a veth between them. They share this \
@@ -115,15 +117,20 @@ class Rig:
 
     def time(self, app: str, sides: Sequence[str], series: str, seconds: float) -> float:
         """The chain's mean latency in microseconds, with its steps on `sides` in turn."""
+        with self._paths[SET_UPS[series][1]].carrying():
+            return self._send(app, sides, series, {"seconds": seconds, "least": 1})
+
+    def _send(
+        self, app: str, sides: Sequence[str], series: str, extent: Mapping[str, float]
+    ) -> float:
         chain, (transport, path) = self._chains[app], SET_UPS[series]
         places = zip(range(len(chain.steps)), itertools.cycle(sides))
         names = [self._name(app, stage, side, path) for stage, side in places]
         steps = list(zip(chain.steps, names, strict=True))
         message = {"transport": transport, "steps": steps, "data": chain.data}
         url = "http://{host}:{http}/time".format(**self._directory[names[0]])
-        with self._paths[path].carrying():
-            order = json.dumps({"message": message, "seconds": seconds})
-            said = json.loads(self._space(sides[0], path).fetch(url, order))
+        order = json.dumps({"message": message, **extent})
+        said = json.loads(self._space(sides[0], path).fetch(url, order))
         if said["result"] != chain.result:
             raise OffpathError(f"{app} on {SERIES[series]} gave {said['result']!r}")
         return float(said["latency_us"])
@@ -137,7 +144,7 @@ class Rig:
                 share = CONNECTING_SHARE
             else:
                 share = 1 if SET_UPS[series][0] == "http" else LINES_SHARE
-            self.time(app, sides, series, share * seconds)
+            self._send(app, sides, series, {"seconds": share * seconds, "least": WARM_UP_MESSAGES})
         return able
 
 

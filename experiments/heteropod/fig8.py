@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from offpath.lab import Experiment, Lab, Table, afresh, sockets, wrk
+from offpath.lab import Experiment, Lab, Table, afresh, sockets
 from offpath.results import claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
-from offpath.targets import Service
 
-from . import LINK, PAPER, mesh, split
+from . import LINK, PAPER, mesh, split, workloads
 from .mesh import FUNCTIONS, Pod
 from .split import LOCALHOST
 
@@ -31,18 +30,21 @@ PARTS = {
 }
 #: About that of a request, and of its answer.
 MESSAGE_BYTES = 64
+#: A connection starts on the kernel. These requests bring it to shared memory, if it can go there.
+WARM_UPS = 300
 
 METHOD = f"""\
-The paper names no rate, so wrk keeps one request in flight to a Python function: a cipher is the \
-large one, and a greeting the small. Host and DPU have the whole pod there. Split has the waypoint \
-on the DPU. With hetero-socket, the pod's three programs also run under the library, and wrk does \
-not.
+The paper names no rate, so a client keeps one request in flight to a Python function: a cipher is \
+the large one, and a greeting the small. In every series, {WARM_UPS} small requests on the same \
+connection come first and are not timed. Host and DPU have the whole pod there. Split has the \
+waypoint on the DPU. With hetero-socket, the pod's three programs also run under the library, and \
+the client does not.
 
 The application times itself. The network's parts are bare TCP round trips, taken straight after \
-each sample between the same namespaces and with the same library: from wrk's to the tunnel's for \
-cross-node, and on to the waypoint's and then the application's for in-node. The proxies' part is \
-what remains, so it includes wrk's own time, and waking cores that have idled. The paper divides \
-that part between the two proxies.
+each sample between the same namespaces and with the same library: from the client's to the \
+tunnel's for cross-node, and on to the waypoint's and then the application's for in-node. The \
+proxies' part is what remains, so it includes the client's own time, and waking cores that have \
+idled. The paper divides that part between the two proxies.
 
 {mesh.METHOD}"""
 
@@ -68,6 +70,7 @@ def _busy(pod: Pod) -> tuple[int, float]:
 def measure(lab: Lab) -> Iterator[Sample]:
     target, seconds = lab.target, lab.parameters["seconds"]
     rig, probe, broker = mesh.Mesh(lab), sockets.Probe(target), split.broker(target)
+    client = sockets.compiled(target, "caller", workloads.source("caller.c"))
     pods = {
         series: rig.deploy(series, it, broker if series == "socket" else sockets.Kernel())
         for series, it in PLACEMENTS.items()
@@ -80,24 +83,22 @@ def measure(lab: Lab) -> Iterator[Sample]:
     for point in lab.sweep(app=APPS, series=SERIES):
         pod = pods[point["series"]]
         before = _busy(pod)
-        front, route = Service(pod.url(FUNCTIONS)), ROUTES[point["app"]]
+        front = pod.address, pod.ports[FUNCTIONS][0]
+        order = *front, "/busy", WARM_UPS, ROUTES[point["app"]], seconds
         with pod.path.carrying():
-            found = wrk.load(
-                target, front, route, 1, seconds, may_redirect=False, prefix=rig.client.prefix
-            )
+            total = float(rig.client.run([client, *map(str, order)]))
         requests, busy = (now - then for now, then in zip(_busy(pod), before, strict=True))
         cross_node, *in_node = (
             float(target.run([*caller, *probe.command("latency", at, MESSAGE_BYTES, seconds / 10)]))
             for caller, at in hops[point["series"]]
         )
-        total, app = 1e3 * found["latency_ms"], 1e6 * busy / requests
+        app = 1e6 * busy / requests
         yield point | {
             "latency_us": total,
             "app_us": app,
             "proxies_us": total - app - sum(in_node) - cross_node,
             "in_node_us": sum(in_node),
             "cross_node_us": cross_node,
-            "errors": found["errors"],
         }
 
 
@@ -165,7 +166,7 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §5.1.",
     link=LINK,
     method=METHOD,
-    needs=[*mesh.NEEDS, sockets.PROGRAM, "cc", "wrk"],
+    needs=[*mesh.NEEDS, sockets.PROGRAM, "cc"],
     stays_here=True,
     parameters={"seconds": 0.8, "repeats": 16},
     quick={"seconds": 0.2, "repeats": 12},

@@ -140,9 +140,7 @@ def plot(samples: Samples) -> "Figure":
         {**row, "share": 100 * row["loopback_bytes"] / row["payload_bytes"]} for row in samples
     )
     groups = ("program", PROGRAMS)
-    crossed = plots.Bars(
-        "Bytes on loopback", shares, groups, ("share", "Of the payload (%)"), log_y=True
-    )
+    crossed = plots.Bars("Bytes on loopback", shares, groups, ("share", "Of the payload (%)"))
     rate = plots.Bars("Rate", samples, groups, RATE, log_y=True)
     return plots.bar_grid([[crossed], [rate]], SERIES)
 

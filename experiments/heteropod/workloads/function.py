@@ -60,7 +60,7 @@ def handle(message: dict[str, Any]) -> Any:
 
 def timed(order: dict[str, Any]) -> dict[str, Any]:
     began, count, elapsed, result = time.perf_counter(), 0, 0.0, None
-    while elapsed < order["seconds"]:
+    while elapsed < order["seconds"] or count < order["least"]:
         result = handle(order["message"])
         count, elapsed = count + 1, time.perf_counter() - began
     return {"latency_us": 1e6 * elapsed / count, "count": count, "result": result}

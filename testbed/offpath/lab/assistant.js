@@ -78,10 +78,10 @@ async function handle({ transport, steps: [[step], ...steps], data }) {
   return JSON.parse(await call(JSON.stringify({ transport, steps, data: result })));
 }
 
-async function time({ message, seconds }) {
+async function time({ message, seconds, least }) {
   const began = performance.now();
   let [count, elapsed, result] = [0, 0, null];
-  while (elapsed < 1000 * seconds) {
+  while (elapsed < 1000 * seconds || count < least) {
     result = await handle(message);
     [count, elapsed] = [count + 1, performance.now() - began];
   }
