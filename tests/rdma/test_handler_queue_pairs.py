@@ -248,8 +248,9 @@ def test_a_store_refuses_a_caller_with_another_key_and_does_not_start_without_on
     rdma_guests, pair
 ):
     guest = rdma_guests.cluster.guest(PLACES[0])
-    call = f"offpath-shared-qp serve --socket=@stranger --peer={store_at(PLACES[1])}"
+    program = installation.which("offpath-shared-qp")
+    call = f"{program} serve --socket=@stranger --peer={store_at(PLACES[1])}"
     status, said = guest.attempt(f"OFFPATH_STORE_KEY={'00' * 32} {call} 2>&1")
     assert (status, "give both sides the same OFFPATH_STORE_KEY" in said) == (1, True)
-    status, said = guest.attempt("offpath-shared-qp peer 2>&1")
+    status, said = guest.attempt(f"{program} peer 2>&1")
     assert (status, "OFFPATH_STORE_KEY is not set" in said) == (1, True)
