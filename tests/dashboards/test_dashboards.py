@@ -73,12 +73,16 @@ def dashboard(tmp_path_factory):
         yield dashboard
 
 
+def await_scrape(dashboard):
+    """Samples wait in the inbox until then. Prometheus makes its first some seconds late."""
+    scraped = f'timestamp(up{{job="offpath-inbox"}}) > {time.time()}'
+    eventually(lambda: dashboard.prometheus.now(scraped), 30)
+
+
 def run_beside(dashboard, *arguments):
     done = offpath("run", *arguments, env=Dashboard.environment(dashboard.folder))
     assert done.returncode == 0, done.stderr
-    # Its last samples wait in the inbox for the next scrape.
-    scraped = f'timestamp(up{{job="offpath-inbox"}}) > {time.time()}'
-    eventually(lambda: dashboard.prometheus.now(scraped), 30)
+    await_scrape(dashboard)
 
 
 @pytest.fixture(scope="module")
@@ -208,6 +212,7 @@ def test_a_user_s_experiment_gets_panels_in_which_names_stay_text(dashboard, liv
 def test_a_sample_can_be_queried_within_two_seconds_while_the_run_goes_on(dashboard, tmp_path):
     file, data = toys.write(tmp_path, "slow"), tmp_path / "run/toy/slow/data.csv"
     (tmp_path / "slow.stall").touch()
+    await_scrape(dashboard)
     command = [sys.executable, "-m", "offpath", "run", file, "--out", tmp_path / "run"]
     env = installation.environment() | Dashboard.environment(dashboard.folder)
     with subprocess.Popen(command, env=env) as run:

@@ -4,13 +4,13 @@ A busy machine only adds to a latency, so the bounds are tight below and loose a
 """
 
 import socket
-import sys
 
 import pytest
 
 from offpath.errors import OffpathError
 from offpath.lab import open_loop, sockets, wrk
 from offpath.targets import Local
+from offpath_experiments.heteropod import workloads
 from scripted_server import NEVER, answering, empty
 
 OK = empty(200)
@@ -172,10 +172,10 @@ def test_poisson_arrivals_follow_their_seed(target):
 
 def test_the_generator_takes_hetero_socket_s_fast_path(target):
     broker, address = sockets.Broker(target, "broker"), target.reserve_address()
-    host, port = address.split(":")
     target.write("page", "x" * 10_000)
-    server = [sys.executable, "-m", "http.server", "--protocol=HTTP/1.1", f"--bind={host}", port]
+    # It answers at once, so one connection takes enough requests to move.
+    server = [*workloads.command(target, "origin.py"), address.split(":")[1]]
     target.start("server", [*broker.prefix, *server], address)
     with broker.carrying(at_least=50 * 10_000):
-        report = open_loop.load(target, address, "/page", 200, 1, prefix=broker.prefix)
-    assert report.statuses == {"200": 200}
+        report = open_loop.load(target, address, "/page", 200, 2, prefix=broker.prefix)
+    assert report.statuses == {"200": 400}

@@ -29,4 +29,5 @@ class Handler(BaseHTTPRequestHandler):
 
 if __name__ == "__main__":
     ThreadingTCPServer.request_queue_size = 128
+    ThreadingTCPServer.allow_reuse_address = True
     ThreadingTCPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
