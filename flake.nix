@@ -16,6 +16,10 @@
     lib = {
       mkLab = import ./hosts/lab.nix {inherit self nixpkgs;};
       readInventory = import ./modules/lib/inventory.nix;
+      optionsReference = import ./modules/lib/reference.nix {
+        inherit (nixpkgs) lib;
+        inherit (example.nixosConfigurations.worker1-dpu) options;
+      };
     };
 
     packages = forEachSystem (pkgs: import ./pkgs {inherit pkgs self;} // own example.packages pkgs);

@@ -6,6 +6,7 @@ pyproject.toml has all else. An editable install and the Nix package do without 
 import json
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 from setuptools import Distribution, setup
@@ -14,16 +15,15 @@ from setuptools.command.build_py import build_py
 from setuptools.errors import ExecError
 
 ROOT = Path(__file__).resolve().parent
-#: As in ci/parts, so that a checkout's builds are reused.
+PARTS = tomllib.loads((ROOT / "ci/prerequisites.toml").read_text())
 BUILDS = [
-    "--release",
-    "--release --package offpath-sim",
-    "--release --package offpath-bench --package offpath-bench-iceoryx2",
-    "--profile lambda --package offpath-lambda --package offpath-lambda-compiler",
+    f"--profile {'large' if part.get('large') else 'release'} {part['cargo']}"
+    for part in PARTS.values()
+    if "cargo" in part
 ]
-FILES = ["Cargo.lock", "flake.lock", "ci/apt.sh", "ci/setup"]
+FILES = ["Cargo.lock", "flake.lock", "ci/apt.sh", "ci/prerequisites.toml", "ci/setup"]
 FOLDERS = ["ci/parts", "dashboards", "examples", "hosts/ansible", "kubernetes"]
-FOLDERS += ["stack/dpdk/shim", "stack/ffi/include", "stack/sched/rtl"]
+FOLDERS += ["stack/drivers/dpdk/shim", "stack/ffi/include", "stack/base/sched/rtl"]
 
 
 def compile_stack() -> list[Path]:

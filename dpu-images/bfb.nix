@@ -26,7 +26,7 @@
       unsafeDiscardReferences.out = true;
     } ''
       export PYTHONPATH=${../testbed}
-      consoles=$(python3 -c 'from offpath.bfb.devices import find; print(find("${cfg.device}").cmdline)')
+      consoles=$(python3 -c 'from offpath.provision.bfb.devices import find; print(find("${cfg.device}").cmdline)')
       python3 -m offpath.bfb pack --device ${cfg.device} --base ${lib.escapeShellArg "${cfg.base}"} \
         --kernel ${netboot}/${config.system.boot.loader.kernelFile} --initrd ${netboot}/initrd \
         --cmdline "$consoles $(<${netboot}/cmdline)" ${lib.escapeShellArgs flags} -o packed.bfb

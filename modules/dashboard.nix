@@ -130,7 +130,7 @@ in {
         description = "Takes runs' samples for Offpath's dashboards";
         wantedBy = ["multi-user.target"];
         serviceConfig = {
-          ExecStart = "${lib.getExe pkgs.python3} -I ${../testbed/offpath/dashboard/inbox.py} ${toString cfg.users}";
+          ExecStart = "${lib.getExe pkgs.python3} -I ${../testbed/offpath/base/inbox.py} ${toString cfg.users}";
           # Prometheus's, which may therefore fetch the samples.
           User = "prometheus";
           ProtectSystem = "strict";

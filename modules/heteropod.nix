@@ -9,6 +9,7 @@
 }: let
   inherit (lib) mkOption types;
   inherit (import ./lib/address.nix) endpoint;
+  inherit (import ./lib/k3s.nix {inherit lib;}) flags;
   cfg = config.services.offpath;
   inherit (cfg.facts) dpuLinks isDpu machines served;
   inherit (cfg.heteropod) extender;
@@ -86,12 +87,11 @@ in {
     services.k3s = lib.mkMerge [
       {
         images = [cfg.heteropod.image];
-        extraFlags = ["--flannel-cni-conf=${../pkgs/heteropod/flannel.conflist}"];
-        nodeLabel = lib.optional runsExtender "heteropod.offpath/extender=true";
+        extraFlags = flags "heteropod" {cni_chain = ../pkgs/heteropod/flannel.conflist;} ++ lib.optionals runsExtender (flags "extender" {});
       }
       (lib.mkIf cfg.k3s.isServer {
         manifests = lib.listToAttrs (map manifest (lib.filter (lib.hasSuffix ".yaml") (lib.attrNames (builtins.readDir ../kubernetes))));
-        extraFlags = lib.optional hasExtender "--kube-scheduler-arg=config=${scheduler}";
+        extraFlags = lib.optionals hasExtender (flags "scheduler" {inherit scheduler;});
       })
     ];
 

@@ -6,6 +6,7 @@
   ...
 }: let
   inherit (import ./lib/address.nix) endpoint isIp;
+  inherit (import ./lib/k3s.nix {inherit lib;}) flags table;
   cfg = config.services.offpath;
   inherit (cfg.facts) control isDpu served;
 
@@ -45,18 +46,13 @@ in {
       }
       (lib.mkIf cfg.k3s.isServer {
         role = "server";
-        # They would take ports and CPU time from what is being measured.
-        disable = ["metrics-server" "servicelb" "traefik"];
-        extraFlags = lib.optional (control != null) "--tls-san=${control.address}";
+        extraFlags = flags "server" {} ++ lib.optionals (control != null) (flags "control" {control = control.address;});
       })
       (lib.mkIf (!cfg.k3s.isServer) {
         role = "agent";
-        serverAddr = lib.mkIf (control != null) "https://${endpoint control.address 6443}";
+        serverAddr = lib.mkIf (control != null) (lib.head (table "agent" {control_host = lib.removeSuffix ":" (endpoint control.address "");}).server);
       })
-      (lib.mkIf isDpu {
-        nodeLabel = ["offpath/dpu=${cfg.role}"];
-        nodeTaint = ["offpath/dpu=${cfg.role}:PreferNoSchedule"];
-      })
+      (lib.mkIf isDpu {extraFlags = flags "dpu" {model = cfg.role;};})
     ];
 
     systemd = {
@@ -68,17 +64,11 @@ in {
       services.k3s = {
         unitConfig.ConditionFileNotEmpty = [token machineFile];
         preStart = ''
-          name=$(tr -cd 'A-Za-z0-9-' <${machineFile} | tr '[:upper:]' '[:lower:]')
+          name=$(${pkgs.runtimeShell} ${../pkgs/k3s/offpath-k3s-identity})
           echo "node-name: '$name'" >${ownConfig}
           case $name in
           ${lib.concatLines (lib.mapAttrsToList (name: ip: "'${name}') echo \"node-ip: '${ip}'\" >>${ownConfig} ;;") ips)}
           esac
-
-          # The server refuses a known name with a new password, which k3s would draw at each boot from RAM.
-          mkdir -p /etc/rancher/node
-          if [ ! -s /etc/rancher/node/password ]; then
-            (umask 077 && { echo "$name"; cat ${token}; } | sha256sum | cut -c -32 >/etc/rancher/node/password)
-          fi
         '';
       };
     };

@@ -3,25 +3,8 @@
   lib,
   writeShellApplication,
   python3,
-  ansible,
-  curl,
-  dpdk,
-  haproxy,
-  iproute2,
-  llvmPackages,
-  memcached,
-  nftables,
-  nginx,
-  nodejs-slim,
   openssh,
-  postgresql,
-  redis,
-  runc,
-  sockperf,
-  stdenv,
-  util-linux,
-  wrk,
-  yosys,
+  pkgs,
   stack,
   testbed,
   revision,
@@ -30,12 +13,10 @@
   python = python3.withPackages (_: [testbed]);
   data = lib.fileset.toSource {
     root = ../.;
-    fileset = lib.fileset.unions [../dashboards ../examples ../hosts/ansible ../kubernetes ../stack/sched/rtl ../Cargo.lock ../flake.lock];
+    fileset = lib.fileset.unions [../ci/prerequisites.toml ../dashboards ../examples ../hosts/ansible ../kubernetes ../stack/base/sched/rtl ../Cargo.lock ../flake.lock];
   };
-  # The wrapped clang would add this machine's flags to those of RISC-V kernels and lambdas.
-  simulation = [llvmPackages.clang-unwrapped llvmPackages.lld stdenv.cc yosys];
-  heteropod = [curl iproute2 memcached nftables nodejs-slim postgresql redis sockperf];
-  tools = [ansible dpdk haproxy nginx runc util-linux wrk] ++ simulation ++ heteropod;
+  parts = lib.attrValues (lib.importTOML ../ci/prerequisites.toml);
+  tools = map (name: lib.getAttrFromPath (lib.splitString "." name) pkgs) (lib.concatMap (part: part.nix or []) parts);
 in
   writeShellApplication {
     name = "offpath";

@@ -2,6 +2,7 @@
 {
   lib,
   dpdk,
+  buildPackages,
   iproute2,
   makeBinaryWrapper,
   nftables,
@@ -31,12 +32,13 @@ in
       fileset = lib.fileset.unions [../Cargo.toml ../Cargo.lock ../stack ../examples];
     };
     cargoLock.lockFile = ../Cargo.lock;
-    cargoBuildFlags = ["--workspace"] ++ lib.optionals (!withBenchmarks) (map (it: "--exclude=offpath-${it}") ["bench" "bench-iceoryx2" "sim"]);
-    buildFeatures = lib.optional withDoca "doca" ++ lib.optional withFstack "fstack";
+    cargoBuildFlags = ["--workspace"] ++ lib.optionals (!withBenchmarks) (map (it: "--exclude=offpath-${it}") ["bench" "sim"]);
+    buildFeatures = lib.optional withBenchmarks "iceoryx2" ++ lib.optional withDoca "doca" ++ lib.optional withFstack "fstack";
     # `ci/test` runs them. Here they would link every test again with whole-program optimisation.
     doCheck = false;
 
-    nativeBuildInputs = [makeBinaryWrapper pkg-config] ++ lib.optional withDoca rustPlatform.bindgenHook;
+    # clang compiles hetero-netns's eBPF, for which its wrapper's flags are wrong.
+    nativeBuildInputs = [buildPackages.llvmPackages.clang-unwrapped makeBinaryWrapper pkg-config] ++ lib.optional withDoca rustPlatform.bindgenHook;
     buildInputs =
       # pkg-config follows libdpdk.pc to all that DPDK was built with.
       [dpdk]
@@ -49,7 +51,7 @@ in
 
     postInstall = ''
       install -Dm644 stack/ffi/include/offpath.h -t $out/include
-      make -C stack/dpdk/shim OUT=$TMPDIR/shim
+      make -C stack/drivers/dpdk/shim OUT=$TMPDIR/shim
       install -Dm755 $TMPDIR/shim/liboffpath_dpdk.so -t $out/lib
       # First, as BusyBox has an `ip` too.
       wrapProgram $out/bin/offpath-netns --prefix PATH : ${lib.makeBinPath [iproute2 nftables]}

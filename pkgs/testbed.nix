@@ -22,7 +22,7 @@ in
     };
     build-system = [setuptools];
     dependencies = [jinja2 matplotlib rich tomli-w typer];
-    pythonImportsCheck = ["offpath.cli" "offpath.cluster.deploy" "offpath.function" "offpath_experiments.nadino.fig16"];
+    pythonImportsCheck = ["offpath.cli" "offpath.provision.deploy.provisioning" "offpath.function" "offpath_experiments.nadino.fig16"];
 
     meta = {
       inherit (project) description;

@@ -13,4 +13,10 @@ need_cross_compiler() {
   export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 }
 
+# cross_build PART: `build`, for arm64.
+cross_build() {
+  need_cross_compiler
+  CARGO_BUILD_TARGET=$DPU_TRIPLE build "$1"
+}
+
 setup_cross() { need_cross_compiler; }

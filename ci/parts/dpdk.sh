@@ -25,7 +25,7 @@ fetch_dpdk() {
 make_dpdk() {
   local root=
   pkg-config --exists libdpdk || root=$TOOLS/root
-  make --silent --always-make -C "${sources:?}/stack/dpdk/shim" DPDK_ROOT="$root" OUT="$PWD/target/lib"
+  make --silent --always-make -C "${sources:?}/stack/drivers/dpdk/shim" DPDK_ROOT="$root" OUT="$PWD/target/lib"
 }
 
 setup_dpdk() {
@@ -34,5 +34,5 @@ setup_dpdk() {
     has apt-get || { say "please install DPDK with its headers and testpmd"; return; }
     [[ -e $TOOLS/bin/dpdk-testpmd ]] || fetch_dpdk
   fi
-  once dpdk make_dpdk target/lib/liboffpath_dpdk.so "$sources/stack/dpdk/shim"
+  once dpdk make_dpdk target/lib/liboffpath_dpdk.so "$sources/stack/drivers/dpdk/shim"
 }

@@ -10,7 +10,7 @@ fetch_guest() {
   shift 2
   [[ -e $folder/packages && $(<"$folder/packages") == "$*" ]] || rm -rf "$folder/root"
   [[ -d $folder/root && -d $kernel ]] && return
-  say "fetching the $architecture guest"
+  say "fetching Linux $series for the $architecture guest; under a minute"
   rm -rf "$work"
   foreign_apt "$work" "$architecture"
   if [[ ! -d $kernel ]]; then

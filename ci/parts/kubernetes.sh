@@ -1,32 +1,10 @@
 # shellcheck shell=bash
-# The parts of a throwaway Kubernetes cluster, and a registry.
-
-fetch_kubernetes() {
-  say "fetching Kubernetes"
-  micromamba create --yes --quiet --prefix "$TOOLS/kubernetes" --channel conda-forge \
-    kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
-  local program
-  for program in kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl; do
-    ln -sf "../kubernetes/bin/$program" "$TOOLS/bin"
-  done
-}
-
-fetch_runtime() {
-  unpack busybox-static containerd containernetworking-plugins docker-registry etcd-server runc
-  # These two get their libraries from containerd's wrapper.
-  ln -sf ../root/usr/sbin/runc ../root/usr/bin/containerd-shim-runc-v2 "$TOOLS/bin"
-  wrap busybox containerd ctr etcd docker-registry
-}
+# A throwaway cluster, and all that the image with every daemon holds.
 
 setup_kubernetes() {
-  if ! has micromamba || ! has apt-get; then
-    say "a throwaway cluster needs apt, and micromamba to fetch Kubernetes; going on without one"
-    return
-  fi
+  setup_stack
   setup_netns
-  mkdir -p "$TOOLS/bin"
-  has openssl || apt_install openssl
-  [[ -e /etc/ssl/certs/ca-certificates.crt ]] || apt_install ca-certificates
-  [[ -e $TOOLS/bin/kubectl ]] || fetch_kubernetes
-  [[ -e $TOOLS/bin/docker-registry ]] || fetch_runtime
+  setup_k8s
+  setup_tools
+  setup_cluster
 }

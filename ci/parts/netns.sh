@@ -1,9 +1,8 @@
 # shellcheck shell=bash
-# The programs that hetero-netns runs.
+# hetero-netns. clang compiles its eBPF.
 
 setup_netns() {
-  has ip || apt_install iproute2
-  has nft && return
-  unpack nftables
-  wrap nft
+  setup_network
+  setup_clang
+  compiled netns "target/$PROFILE/offpath-netns"
 }

@@ -1,15 +1,9 @@
 # shellcheck shell=bash
-# The binaries, and the Python environment that runs them.
+# All that `cargo build` makes.
 
-make_stack() {
-  say "building the stack"
-  need_rust
-  cargo build --profile "$PROFILE" --locked --features "${OFFPATH_FEATURES:-}"
-  # Whichever library it is linked with, it looks for that of target/release. Tests give it theirs.
-  make --silent --always-make -C examples/c CC="${CC:-cc} -L../../target/$PROFILE"
-}
+make_stack() { build stack --features "${OFFPATH_FEATURES:-}"; }
 
 setup_stack() {
-  setup_python
-  compiled stack make_stack "target/$PROFILE/offpathd" examples
+  setup_core
+  compiled stack "target/$PROFILE/offpath-load" make_stack examples
 }

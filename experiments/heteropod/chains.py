@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import Lab, namespaces, sockets
 from offpath.lab.namespaces import Namespace
 from offpath.results.estimates import Estimate

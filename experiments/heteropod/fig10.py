@@ -1,19 +1,15 @@
 """Figure 10: the end-to-end latency of two chained applications."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, chains, split
 from .chains import LATENCY, SERIES, Chain, gain
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 TEXT = "The host runs the app. The DPU runs the proxy. One pod spans the two. Nothing is rebuilt."
 APPS = {"assistant": "Assistant (Node.js)", "mapreduce": "MapReduce (Python)"}
@@ -76,7 +72,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
             yield claims.check(text, gain(across, "http", "socket"), note=note)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     panels = [
         plots.Bars(title, samples.where(app=app), ("placement", PLACEMENTS), LATENCY)
         for app, title in APPS.items()

@@ -1,19 +1,16 @@
 """Figure 11: a pod's start with its image cached or not, and scheduling that knows which."""
 
+import os
 import statistics
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.kubernetes.cluster import EXTENDED
-from offpath.lab import Experiment, Lab, Table, afresh, pod_start
-from offpath.results import claims, curves
+from offpath.lab import Experiment, Lab, Table, afresh
+from offpath.results import Figure, claims, curves
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from . import LINK, PAPER, pod_start
 
 SERIES = {
     "cached": "Image cached",
@@ -89,7 +86,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     values = {label: samples.where(series=it).mean("start_ms") for it, label in SERIES.items()}
     return curves.bars(values, START[1], {}, paper={SERIES["default"]: 481, SERIES["aware"]: 33})
 
@@ -108,6 +105,8 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §5.3.",
     link=LINK,
     method=METHOD,
+    # Without root it says why it is skipped, and needs nothing.
+    needs=["kubectl"] if os.geteuid() == 0 else [],
     stays_here=True,
     parameters={"workers": 4, "functions": 4, "turns": 2, "repeats": 5},
     quick={"functions": 1, "turns": 6, "repeats": 3},

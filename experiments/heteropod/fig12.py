@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh, sockets
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import Estimate, significant
 from offpath.results.plots import Panel
@@ -13,9 +12,6 @@ from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 
 from . import LINK, PAPER
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {
     "kernel": "Kernel TCP",
@@ -152,7 +148,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     halves = {"Small": _between(samples, 1, SMALL), "Large": _between(samples, SMALL + 1, math.inf)}
     rows = [
         [Panel(f"{it} messages", own, SIZE, y, log_y=True) for it, own in halves.items() if own]

@@ -1,11 +1,10 @@
 """Figure 7: microservices in a service mesh, with the proxies on the host or on the DPU."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath import apps, installation
 from offpath.lab import Experiment, Lab, Table, afresh, open_loop, sockets
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import Estimate, significant
 from offpath.results.plots import Bars
@@ -13,9 +12,6 @@ from offpath.results.samples import Sample, Samples
 from offpath.targets import Service
 
 from . import LINK, PAPER, mesh, split
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {
     "host": "All on the host",
@@ -110,7 +106,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.stood_in(claim, split.DEVICE, f"one instance, and {split.STAND_IN}")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     functions, graph, loaded = _parts(samples)
     titles = {"Functions": functions, "Microservice graph": graph}
     panels = [Bars(title, own, ("app", APPS), MEAN) for title, own in titles.items() if own]

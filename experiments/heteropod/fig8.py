@@ -3,10 +3,9 @@
 import json
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh, sockets
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
@@ -14,9 +13,6 @@ from offpath.results.samples import Sample, Samples
 from . import LINK, PAPER, mesh, split, workloads
 from .mesh import FUNCTIONS, Pod
 from .split import LOCALHOST
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {"host": "Host", "dpu": "DPU", "netns": "Split", "socket": "Split with hetero-socket"}
 PLACEMENTS = {"host": "host", "dpu": "dpu", "netns": "waypoint", "socket": "waypoint"}
@@ -133,7 +129,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield claims.check("Small: hetero-socket makes a split pod faster", small("netns", "socket"))
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     parts = Samples(
         {**row, "set_up": row["series"], "series": part, "us": row[part]}
         for row in samples

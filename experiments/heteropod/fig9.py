@@ -1,19 +1,15 @@
 """Figure 9: the latency of one edge of a DAG of functions, by placement."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, chains, split
 from .chains import LATENCY, SERIES, gain
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 PLACEMENTS = {
     "host-host": "CPU to CPU",
@@ -71,7 +67,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.check(text, gain(others, slower, faster), note=note)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     bars = plots.Bars("One call and its answer", samples, ("placement", PLACEMENTS), LATENCY)
     return plots.bar_grid([[bars]], SERIES)
 

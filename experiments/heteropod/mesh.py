@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import Lab, namespaces, servers, sockets
 from offpath.lab.namespaces import Namespace
 from offpath.targets import Unsupported

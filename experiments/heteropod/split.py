@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import namespaces, sockets
 from offpath.lab.namespaces import Namespace
 from offpath.targets import Target
@@ -18,7 +18,7 @@ SIDES = ("host", "dpu")
 #: The paper's DPU, and what takes its place on every target.
 DEVICE, STAND_IN = "a BlueField", "a namespace on the host's cores"
 LOCALHOST, LINK_PORT, PAIR = "127.0.0.1", 7479, "pod"
-PATIENCE_S, POLL_S = 30, 0.02
+TIME_LIMIT_S, POLL_S = 30, 0.02
 
 
 def broker(target: Target) -> sockets.Broker:
@@ -27,10 +27,10 @@ def broker(target: Target) -> sockets.Broker:
 
 
 def _until(what: str, is_so: Callable[[], object]) -> None:
-    give_up = time.monotonic() + PATIENCE_S
+    give_up = time.monotonic() + TIME_LIMIT_S
     while not is_so():
         if time.monotonic() > give_up:
-            raise OffpathError(f"hetero-netns took over {PATIENCE_S} s to {what}")
+            raise OffpathError(f"hetero-netns took over {TIME_LIMIT_S} s to {what}")
         time.sleep(POLL_S)
 
 
@@ -70,7 +70,7 @@ class Pod:
             _until(f"start on the {side}", partial(self._answers, side))
             self._target.run(self._command(side, "join", PAIR, self.halves[side].path))
         for side in SIDES:
-            self._target.run(self._command(side, "status", PAIR, "--wait", str(PATIENCE_S)))
+            self._target.run(self._command(side, "status", PAIR, "--wait", str(TIME_LIMIT_S)))
 
     def _knows(self, side: str, other: str) -> bool:
         [pair] = json.loads(self._target.run(self._command(side, "status", "--json")))["pairs"]

@@ -3,19 +3,15 @@
 import json
 import random
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh, namespaces, servers, sockets
 from offpath.lab.namespaces import Namespace
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 
 from . import LINK, PAPER, workloads
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {"kernel": "Kernel TCP", "socket": "hetero-socket"}
 PROGRAMS = {
@@ -135,7 +131,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
             yield claims.check(text, share, "%", note, holds=share.value >= GOAL)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     shares = Samples(
         {**row, "share": 100 * row["loopback_bytes"] / row["payload_bytes"]} for row in samples
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from offpath import installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import lambdas, load
 from offpath.targets import Target
 

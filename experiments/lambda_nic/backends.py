@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.resources import files
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import Lab, lambdas, load, servers, sockets
 from offpath.lab.lambdas import Call, Report, Server
 from offpath.targets import Service, Target, Unsupported

@@ -1,19 +1,15 @@
 """Figure 6: the distribution of latencies of each workload, alone on each back end."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, backends, gains, latency
 from .backends import BASELINES, SERIES, WORKLOADS
 from .latency import LATENCY, MEAN, PERCENTILE
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 #: How many times lower the paper's mean latency is: for the short workloads, and for the image.
 PAPERS = {"container": (880, 5), "python": (30, 3)}
@@ -54,7 +50,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield from gains.over_native(means, "mean_us", "mean latency")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     panels = [
         plots.Distribution(label, samples.where(workload=name), LATENCY)
         for name, label in WORKLOADS.items()

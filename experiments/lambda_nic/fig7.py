@@ -1,19 +1,15 @@
 """Figure 7: the throughput of each workload, alone on each back end."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import plots
+from offpath.results import Figure, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, backends, gains
 from .backends import BASELINES, PARALLEL, SERIES, WORKLOADS
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 RATE = ("rps", "Requests a second")
 #: The paper gives one range for both baselines and both loads.
@@ -53,7 +49,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield from gains.over_native(parts(WORKLOADS), "rps", "throughput")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     loads = {it: f"{it} in flight" for it in samples.distinct("in_flight")}
     panels = [
         plots.Bars(label, samples.where(workload=name), ("in_flight", loads), RATE, log_y=True)

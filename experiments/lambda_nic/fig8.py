@@ -1,19 +1,15 @@
 """Figure 8: the distribution of latencies when three web servers take turns."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, contention, gains, latency
 from .contention import ALONE, BARE_METAL, LAMBDAS, SERIES, TOGETHER
 from .latency import LATENCY, MEAN, PERCENTILE
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 PAPER_GAIN = (178, 330)
 
@@ -37,7 +33,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield from gains.over_native({"Three in turn": three}, "mean_us", "mean latency")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     three = plots.Distribution(
         "Three web servers in turn", samples.where(lambdas=TOGETHER), LATENCY
     )

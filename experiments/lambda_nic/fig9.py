@@ -4,20 +4,16 @@ import itertools
 import json
 from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING
 
 from offpath import installation
+from offpath.base import lambda_compiler
 from offpath.lab import Experiment, Lab, Table
-from offpath.lambdas import compiler
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import exact
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 #: Each includes those before it.
 SERIES = {
@@ -41,7 +37,10 @@ is found through a table."""
 
 def measure(lab: Lab) -> Iterator[Sample]:
     sources = [installation.root() / "examples/lambda" / name for name in SOURCES]
-    command = [compiler.PROGRAM, *compiler.arguments(sources, lab.target.write("all.wasm", ""))]
+    command = [
+        lambda_compiler.PROGRAM,
+        *lambda_compiler.arguments(sources, lab.target.write("all.wasm", "")),
+    ]
 
     @cache
     def build(repeat: int) -> dict[str, Sample]:
@@ -75,7 +74,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     paper = [
         plots.Published("naive", "workloads", PAPER_FINAL / (1 - PAPER_SAVING)),
         plots.Published("stratification", "workloads", PAPER_FINAL),
@@ -106,7 +105,7 @@ EXPERIMENT = Experiment(
     caption="WebAssembly instructions after each pass, beside the paper's Netronome instructions. "
     "It states the last count, and the saving that gives the first.",
     method=METHOD,
-    needs=[compiler.PROGRAM, "clang"],
+    needs=[lambda_compiler.PROGRAM, "clang"],
     stays_here=True,
     parameters={"repeats": 2},
     quick={},

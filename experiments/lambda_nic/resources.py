@@ -1,24 +1,20 @@
 """The image transformer's costs beside the paper's: the form that Tables 3 and 4 share."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from offpath.lab import Table
-from offpath.results import plots
+from offpath.results import Figure, plots
 from offpath.results.estimates import significant
 from offpath.results.samples import Samples
 
 from . import backends
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {it: backends.SERIES[it] for it in ("lambda", "python", "container", "native")}
 #: By measure and then by series.
 Stated = Mapping[str, Mapping[str, float]]
 
 
-def plot(samples: Samples, measures: Mapping[str, str], paper: Stated) -> "Figure":
+def plot(samples: Samples, measures: Mapping[str, str], paper: Stated) -> Figure:
     def panel(column: str, label: str) -> plots.Bars:
         stated = [plots.Published(it, "grey", y) for it, y in paper.get(column, {}).items()]
         groups = ("workload", backends.WORKLOADS)

@@ -1,19 +1,15 @@
 """Table 2: throughput when three web servers take turns."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate, significant
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, contention, gains
 from .contention import ALONE, BARE_METAL, LAMBDAS, SERIES, TOGETHER
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 RATE = ("rps", "Requests a second")
 PAPERS = {"lambda": 58_000, "python-all": 950, "python": 520}
@@ -56,7 +52,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield from gains.over_native({"Three in turn": three}, "rps", "throughput")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     groups = ("lambdas", {ALONE: "One web server", TOGETHER: "Three in turn"})
     paper = [plots.Published(series, TOGETHER, rate) for series, rate in PAPERS.items()]
     bars = plots.Bars("Throughput", samples, groups, RATE, log_y=True, paper=paper)

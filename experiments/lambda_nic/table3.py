@@ -3,10 +3,9 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import claims
+from offpath.results import Figure, claims
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
@@ -14,9 +13,6 @@ from offpath.targets import Target
 from . import LINK, PAPER, backends, resources
 from .backends import PARALLEL
 from .resources import SERIES
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MEASURES = {
     "cpu": "CPU (% of the machine)",
@@ -88,7 +84,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield claims.check("The container's CPU time for each image, over bare metal's", each)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     return resources.plot(samples, MEASURES, PAPERS)
 
 

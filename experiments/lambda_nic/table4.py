@@ -3,11 +3,10 @@
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, lambdas, load, servers
 from offpath.lab.lambdas import Report, Server
-from offpath.results import claims
+from offpath.results import Figure, claims
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
@@ -15,9 +14,6 @@ from offpath.targets import Target
 from . import LINK, PAPER, artefacts, backends, resources
 from .backends import CONTAIN
 from .resources import SERIES
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MEASURES = {"start_ms": "Start-up time (ms)", "size_mib": "Size (MiB)"}
 PAPERS = {
@@ -113,7 +109,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     return resources.plot(samples, MEASURES, PAPERS)
 
 

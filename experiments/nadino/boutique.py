@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from offpath import apps, installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import Lab, afresh, fstack, servers, wrk
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Place, Service, Target

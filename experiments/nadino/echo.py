@@ -2,17 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from offpath.lab import Lab, Table, load
-from offpath.results import plots
+from offpath.results import Figure, plots
 from offpath.results.estimates import significant
 from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples
 from offpath.targets.target import Fidelity
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 TARGETS = ("local", "vm", "inventory")
 SIZE = ("size", "Payload (bytes)")
@@ -52,12 +48,12 @@ def sweep(
     for echo in echoes.values():
         # The first use of each page of a pool is a fault.
         for heavy in {loads[-1], max(loads, key=lambda it: it[1])}:
-            echo.run(load.Order.steady(*heavy, seconds))
+            echo.run(load.Workload.steady(*heavy, seconds))
     for point in lab.sweep(load=loads, series=echoes):
         size, in_flight = point.pop("load")
         # A busy machine can stall for the whole of a short sample, which then gives no latency.
         for length in (seconds, 10 * seconds):
-            report = echoes[point["series"]].run(load.Order.steady(size, in_flight, length))
+            report = echoes[point["series"]].run(load.Workload.steady(size, in_flight, length))
             if report.rps or report.errors:
                 break
         where = {"size": size, "in_flight": in_flight, "fidelity": fidelity}
@@ -69,7 +65,7 @@ def plot_by_size(
     series: Mapping[str, str],
     log_y: bool = False,
     latencies: Sequence[Published] = (),
-) -> "Figure":
+) -> Figure:
     most = max(samples.distinct("in_flight"))
     alone, loaded = samples.where(in_flight=1), samples.where(in_flight=most)
     panels = [

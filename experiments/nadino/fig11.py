@@ -2,18 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, afresh
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Claim
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, bluefield, echo
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {"off-path": "Off-path", "on-path": "On-path"}
 #: The payload with which the paper varies concurrency.
@@ -62,7 +58,7 @@ def judge(samples: Samples) -> Iterator[Claim]:
         yield claims.only_on_hardware(samples, DEVICE, claim, "a copy by the engine's CPU")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     in_flight = ("in_flight", "Requests in flight")
     rows = [
         [
@@ -83,6 +79,7 @@ EXPERIMENT = Experiment(
     revision=2,
     method=METHOD,
     targets=echo.TARGETS,
+    needs=["offpath-load"],
     parameters={
         "sizes": [64, 256, KIB, 4096, 16384, 65536],
         "in_flight": [1, 4, 16, 64, 128],

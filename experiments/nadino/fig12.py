@@ -79,6 +79,7 @@ EXPERIMENT = Experiment(
     revision=2,
     method=METHOD,
     targets=echo.TARGETS,
+    needs=["offpath-load"],
     parameters={
         "sizes": [64, 256, 1024, JUDGED_SIZE],
         "in_flight": [1, 64],

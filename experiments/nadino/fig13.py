@@ -1,10 +1,9 @@
 """Figure 13: latency and throughput of an echo behind each cluster ingress."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh, fstack, servers, wrk
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.plots import Panel
@@ -13,9 +12,6 @@ from offpath.targets import Service
 
 from . import LINK, PAPER, ingress, sk_msg
 from .ingress import SERIES
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 CLIENTS = ("clients", "Clients")
 LATENCY = ("latency_ms", "Mean latency (ms)")
@@ -83,7 +79,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     latency = Panel("Latency", samples, CLIENTS, LATENCY, log_y=True)
     return plots.panel_grid([[latency, Panel("Throughput", samples, CLIENTS, RATE)]], SERIES)
 

@@ -4,11 +4,10 @@ import re
 import time
 from collections.abc import Iterator
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh, fstack
 from offpath.lab.crowd import Crowd
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
@@ -16,9 +15,6 @@ from offpath.targets import Service, Target
 
 from . import LINK, PAPER, ingress, sk_msg
 from .ingress import SERIES
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 TIME = ("second", "Time (s)")
 RATE = ("rps", "Requests a second")
@@ -144,7 +140,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.unless_emulated(samples, "real CPUs", claim)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     titles = {"CPU": CPU, "Throughput": RATE, "Scaling": WORKERS}
     panels = [Panel(title, samples, TIME, y, "time") for title, y in titles.items()]
     return plots.panel_grid([panels], SERIES)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import Estimate
 from offpath.results.plots import Panel, Published
@@ -13,9 +12,6 @@ from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, echo, tenants
 from .tenants import Tenant
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SCHEDULERS = {"fcfs": "FCFS", "dwrr": "DWRR"}
 TENANTS = {
@@ -98,7 +94,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     paper = {("dwrr", echo.RATE): RATES}
     rows = [
         [
@@ -141,6 +137,7 @@ EXPERIMENT = Experiment(
     revision=2,
     method=METHOD,
     targets=echo.TARGETS,
+    needs=["offpath-load"],
     parameters={
         "size": 8192,
         "in_flight": 1024,

@@ -1,10 +1,9 @@
 """Figure 16: throughput and CPU of three Online Boutique chains on each data plane."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Table
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Check, Claim, Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Samples
@@ -12,9 +11,6 @@ from offpath.results.samples import Samples
 from . import LINK, PAPER, boutique, sk_msg
 from .boutique import CHAINS, ON_DPU, PLANES, PROXIED, SERIES
 from .sk_msg import SK_MSG
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 RATE = ("rps", "Requests a second")
 CPU = ("cpu_data_plane", "Data-plane CPU (% of a core)")
@@ -87,7 +83,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield from _steps(loaded)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     planes, steps = boutique.only(samples, *PLANES), boutique.only(samples, "engine", *PROXIED)
     rows = [
         [

@@ -2,19 +2,15 @@
 
 from collections.abc import Iterator
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples, jain
 
 from . import LINK, PAPER, echo, tenants
 from .tenants import Tenant
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 COUNT = 6
 PERIOD_S = 30
@@ -83,7 +79,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     total = Samples(
         {**row, "series": "total"} for row in samples.combined("rps", sum, keeping=["second"])
     )
@@ -114,6 +110,7 @@ EXPERIMENT = Experiment(
     revision=2,
     method=METHOD,
     targets=echo.TARGETS,
+    needs=["offpath-load"],
     parameters={
         "size": 4096,
         "in_flight": 1024,

@@ -75,6 +75,7 @@ EXPERIMENT = Experiment(
     revision=2,
     method=METHOD,
     targets=echo.TARGETS,
+    needs=["offpath-load"],
     parameters={
         "sizes": [64, 256, 1024, 4096, 16384],
         "in_flight": [1, 64],

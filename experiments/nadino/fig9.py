@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from offpath import apps
 from offpath.lab import Experiment, Lab, Table
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
@@ -15,9 +14,6 @@ from offpath.targets.target import own_pid
 
 from . import LINK, PAPER, sk_msg
 from .sk_msg import SK_MSG
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ON_HOST = {"tcp": "TCP", "event": "Event ring", "polled": "Polled ring", SK_MSG: "SK_MSG"}
 TO_DPU = {"tcp-dpu": "TCP to the DPU", "comch-event": "Comch-E", "comch-poll": "Comch-P"}
@@ -126,7 +122,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.check("SK_MSG's round trip against the event ring's", lag)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     in_ms = Samples({**sample, "rtt_ms": sample["rtt_us"] / 1000} for sample in samples)
     measures = {
         "Latency": ("rtt_ms", "Round trip (ms)"),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from offpath import apps, installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import Lab, fstack, servers, wrk
 from offpath.targets import Service
 

@@ -2,10 +2,9 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Table
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import significant
 from offpath.results.plots import Panel, Published
@@ -13,9 +12,6 @@ from offpath.results.samples import Samples
 
 from . import LINK, PAPER, boutique, sk_msg
 from .boutique import CHAINS, ON_DPU, PLANES, PROXIED, SERIES
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 LATENCY = ("latency_ms", "Mean latency (ms)")
 CLIENTS = [20, 60, 80]
@@ -89,7 +85,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     def panel(title: str, chain: str, series: list[str]) -> Panel:
         paper = [
             Published(name, clients, PUBLISHED[row][CELLS.index((chain, clients))])

@@ -6,7 +6,7 @@ Times are those of the paper's timeline, which a run plays faster.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import Lab, load
 from offpath.results.samples import Sample, Samples
 
@@ -52,7 +52,7 @@ def deploy(lab: Lab, scheduler: str, tenants: Mapping[str, Tenant]) -> load.Clie
     # The first use of each page of a pool is a fault.
     step = lab.parameters["seconds"] / 20
     clients.run_together(
-        {name: load.Order(size, [(step, it.in_flight)]) for name, it in rooms.items()}
+        {name: load.Workload(size, [(step, it.in_flight)]) for name, it in rooms.items()}
     )
     return clients
 
@@ -63,7 +63,7 @@ def play(lab: Lab, clients: load.Clients, tenants: Mapping[str, Tenant]) -> Iter
     starts = range(0, max(tenant.leaves for tenant in tenants.values()), STEP_S)
     step = round(lab.parameters["seconds"] / len(starts), 6)
     orders = {
-        name: load.Order(size, [(step, unit * tenant.demand(at)) for at in starts], warm_up=step)
+        name: load.Workload(size, [(step, unit * tenant.demand(at)) for at in starts], warm_up=step)
         for name, tenant in tenants.items()
     }
     reports = clients.run_together(orders)

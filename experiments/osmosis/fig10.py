@@ -1,18 +1,14 @@
 """Figure 10: fragmentation frees a victim's small sends, at a cost to the congestor."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, nic
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SETUPS = {
     "none": model.REFERENCE,
@@ -84,7 +80,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     panels = [Panel("", samples, SIZE, measure, log_y=True) for measure in (RATE, TIME)]
     return plots.panel_grid([panels], SERIES)
 

@@ -1,19 +1,15 @@
 """Figure 11: what management costs a workload that has the NIC to itself."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate, significant
 from offpath.results.plots import Bars, Published
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SETUPS = {"reference": model.REFERENCE, "osmosis": model.osmosis(), "fine": model.osmosis(64)}
 SERIES = {
@@ -93,7 +89,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     relative = _relative(samples)
     sizes = {it: f"{it // 1024}K" if it % 1024 == 0 else str(it) for it in samples.distinct("size")}
 

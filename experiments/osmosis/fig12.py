@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
-from offpath.results import claims, curves
+from offpath.results import Figure, claims, curves
 from offpath.results.claims import Finding
 from offpath.results.curves import Curves
 from offpath.results.estimates import Estimate, significant
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, mixtures, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SETUPS = {"reference": model.REFERENCE, "osmosis": model.osmosis()}
 TITLES = {"reference": "no management", "osmosis": "OSMOSIS"}
@@ -90,7 +86,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     rows = []
     for mix, name in {"compute": "Compute", "io": "IO"}.items():
         runs, (column, _) = samples.where(mix=mix, repeat=0), RESOURCES[mix]

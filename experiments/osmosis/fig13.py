@@ -1,19 +1,15 @@
 """Figure 13: the IO mix's kernel completion times, for two fragment sizes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
-from offpath.results import claims, curves, estimates
+from offpath.results import Figure, claims, curves, estimates
 from offpath.results.claims import Finding
 from offpath.results.curves import Curves
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, mixtures, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SETUPS = {"none": model.REFERENCE, "coarse": model.osmosis(512), "fine": model.osmosis(64)}
 SERIES = {"none": "No management", "coarse": "512 B fragments", "fine": "64 B fragments"}
@@ -67,7 +63,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.check(text, gain, holds=gain.value > 5)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     panels = [
         Curves(mixtures.label(it), samples.where(tenant=it, repeat=0), CYCLES, PERCENTILE, True)
         for it in mixtures.MIXES["io"]

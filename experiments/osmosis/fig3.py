@@ -1,18 +1,14 @@
 """Figure 3: what each kernel takes for one packet, against the per-packet budget."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {**model.KERNELS, "budget": "Per-packet budget"}
 CYCLES = ("cycles", "Service time (cycles)")
@@ -68,7 +64,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield claims.check(text, most, note=note, holds=most.value <= 1)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     return plots.panel_grid([[Panel("", samples, model.SIZE, CYCLES, log_y=True)]], SERIES)
 
 

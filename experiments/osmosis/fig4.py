@@ -1,17 +1,13 @@
 """Figure 4: round robin gives a tenant PUs in proportion to what its packets cost."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, nic
-from offpath.results import claims, curves
+from offpath.results import Figure, claims, curves
 from offpath.results.claims import Finding
 from offpath.results.samples import Samples
 
 from . import LINK, PAPER, contention, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def judge(samples: Samples) -> Iterator[Finding]:
@@ -23,7 +19,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     panel = contention.occupancy("", samples, "rr")
     return curves.grid([[panel]], contention.SERIES)
 

@@ -1,18 +1,14 @@
 """Figure 5: large transfers hold small ones up, on a NIC with no management."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, nic
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 #: In the order of `transfer.c`'s kinds.
 SERIES = {
@@ -67,7 +63,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.check(text, here, holds=LEAST <= here.value <= MOST)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     paper = [Published("", None, it) for it in (LEAST, MOST)]
     return plots.panel_grid([[Panel("", samples, SIZE, SLOWDOWN, paper=paper)]], SERIES)
 

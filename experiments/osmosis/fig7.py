@@ -2,18 +2,14 @@
 
 import statistics
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, nic
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 LINKS = {f"{gbps} Gbit/s": gbps for gbps in (400, 800, 1600)}
 REDUCE_SIZE = 512
@@ -66,7 +62,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     service = [
         {**row, "series": "reduce", "budget": row["service"]}
         for row in samples.where(series="400 Gbit/s")

@@ -1,18 +1,14 @@
 """Figure 8: the schedulers' gates, by the number of queues."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath import installation
 from offpath.lab import Experiment, Lab, Table, yosys
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 #: In the order of `scheduler.sv`'s policies.
 SERIES = {"rr": "RR", "wrr": "WRR", "wlbvt": "WLBVT"}
@@ -21,14 +17,14 @@ QUEUES, GATES = ("queues", "Queues"), ("gates", "Gate equivalents")
 FULL_SIZE = 128
 
 METHOD = """\
-Yosys maps the SystemVerilog in stack/sched/rtl, for 32 PUs, to NAND, NOR and NOT gates and \
+Yosys maps the SystemVerilog in stack/base/sched/rtl, for 32 PUs, to NAND, NOR and NOT gates and \
 flip-flops. A gate equivalent is four transistors. Every scheduler includes a 17-bit count of each \
 queue's packets, and none the descriptors themselves. There is no cell library and no timing \
 constraint, where the paper has Design Compiler at 1 GHz in 22 nm."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    design = yosys.Design(lab.target, installation.root() / "stack/sched/rtl", top="scheduler")
+    design = yosys.Design(lab.target, installation.root() / "stack/base/sched/rtl", top="scheduler")
     for point in lab.sweep(queues=lab.parameters["queues"], series=SERIES):
         policy = list(SERIES).index(point["series"])
         yield point | {"gates": design.gates(POLICY=policy, QUEUES=point["queues"])}
@@ -64,7 +60,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     groups = ("queues", {it: str(it) for it in samples.distinct("queues")})
     figure = plots.bar_grid([[plots.Bars("", samples, groups, GATES, log_y=True)]], SERIES)
     [axes] = figure.axes

@@ -2,17 +2,13 @@
 
 import statistics
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, nic
-from offpath.results import claims, curves
+from offpath.results import Figure, claims, curves
 from offpath.results.claims import Finding
 from offpath.results.samples import Samples
 
 from . import LINK, PAPER, contention, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SCHEDULERS = {"rr": "Round robin", "wlbvt": "WLBVT"}
 
@@ -62,7 +58,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.check(f"{label}: Jain's index while both have work", index, unit="")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     shares, indices = [], []
     for scheduler, title in SCHEDULERS.items():
         run = samples.where(scheduler=scheduler, repeat=0)

@@ -2,18 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, nic
-from offpath.results import claims, curves
+from offpath.results import Figure, claims, curves
 from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, model
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {
     "processes": "Linux processes",
@@ -72,7 +68,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.check(text, _times(samples, name, ns), note=note)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     times = {label: samples.where(series=name).mean("ns") for name, label in SERIES.items()}
     marks = {f"Budget at {size:,} B": model.budget(size) for size in (64, 256, 4096)}
     paper = {SERIES[name]: ns for name, (_, ns) in STATED.items()}

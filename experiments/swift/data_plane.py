@@ -3,19 +3,15 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, verbs
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {"direct": "Swift (direct)", "shared": "KRCore-style"}
 MODES = ["sync", "async"]
@@ -73,7 +69,7 @@ def judge(samples: Samples, operation: verbs.Operation, published: Gains) -> Ite
             yield claims.only_on_hardware(samples, DEVICE, claim, by="RDMA in software")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     grid = [
         [Panel(mode.capitalize(), samples.where(mode=mode), THREADS, y) for mode in MODES]
         for y in MEASURES.items()

@@ -1,10 +1,9 @@
 """Figure 2: where the time goes as a process sets up an RDMA connection."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, verbs
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate, significant
 from offpath.results.plots import Bars, Published
@@ -12,9 +11,6 @@ from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, control_plane
 from .control_plane import OPEN, PATH, mean_us, on_mlx5
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {"user": "User space", "kernel": "Kernel"}
 OPENING = ["ibv_get_device_list", OPEN]
@@ -73,7 +69,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield claims.check(text, _percent(samples, verb="ibv_get_device_list"), "%")
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     labels = {verb: label.replace(" ", "\n") for verb, label in PATH.items()}
     rest = [verb for verb in PATH if verb not in OPENING]
 

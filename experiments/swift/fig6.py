@@ -1,10 +1,9 @@
 """Figure 6: stock and cached verbs, by the number of CPUs."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, verbs
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import significant
 from offpath.results.plots import Panel, Published
@@ -12,9 +11,6 @@ from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER, control_plane
 from .control_plane import OPEN, PATH, mean_us, on_mlx5
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIES = {"stock": "Stock rdma-core", "cached": "With the cache"}
 WHOLE = "critical path"
@@ -63,7 +59,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield on_mlx5(samples, _more_cpus(samples.where(verb=WHOLE, series="stock")))
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     # Allocating a PD is too quick to show beside the rest.
     lines = {verb: verb for verb in PATH if verb != "ibv_alloc_pd"}
     lines[WHOLE] = "Critical path"

@@ -3,21 +3,17 @@
 import itertools
 import statistics
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import Experiment, Lab, Table, afresh, handlers, verbs
 from offpath.lab.handlers import SCHEMES, STARTS
-from offpath.results import claims, plots
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER
 from .control_plane import on_mlx5
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 TIME = ("start_ms", "Until a QP is usable (ms)")
 #: From the paper's baselines, and the shares and ratios that it gives.
@@ -100,7 +96,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
             yield claims.check(text, _against(samples, "fork", "swift", series), note=note)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     def panel(start: str) -> plots.Bars:
         paper = [plots.Published(series, start, ms) for series, ms in PUBLISHED_MS[start].items()]
         title, own = f"{STARTS[start]} start", samples.where(start=start)

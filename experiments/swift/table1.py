@@ -3,18 +3,14 @@
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from offpath.lab import Experiment, Lab, Table, handlers, verbs
 from offpath.lab.handlers import OPERATIONS, SCHEMES, STARTS
-from offpath.results import claims, estimates, plots
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
 from . import LINK, PAPER
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 FUNCTIONS = [*(("swift", it) for it in STARTS), ("stock", "fork"), ("shared", "fork")]
 SERIES = {f"{scheme}-{start}": f"{SCHEMES[scheme]}, {start}" for scheme, start in FUNCTIONS}
@@ -77,7 +73,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield claims.check(text, estimates.exact(stock), "%", holds=stock == 100)
 
 
-def plot(samples: Samples) -> "Figure":
+def plot(samples: Samples) -> Figure:
     kernels = {it: it for it in samples.distinct("kernel")}
     figure = plots.bar_grid([[plots.Bars("", samples, ("kernel", kernels), VERIFIED)]], SERIES)
     figure.axes[0].set_yticks(range(len(OPERATIONS) + 1))

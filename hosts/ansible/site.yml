@@ -1,6 +1,6 @@
 ---
 # What `offpath deploy` plays. It gives each machine the variables that begin with `offpath_`, and
-# testbed/offpath/cluster/deploy.py says what they hold.
+# testbed/offpath/provision/deploy/provisioning.py says what they hold.
 - name: Provision a cluster
   hosts: all
   gather_facts: false

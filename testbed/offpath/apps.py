@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import tomli_w
 
 from offpath import installation
-from offpath.errors import OffpathError, UsageError
+from offpath.base.errors import OffpathError, UsageError
 
 Manifest = dict[str, Any]
 
@@ -90,9 +90,9 @@ def describe_replicas(function: dict[str, Any]) -> str:
 
 def announcing(name: str) -> list[str]:
     """The options of `offpathd up` that show an app in this user's dashboard."""
-    from offpath.live import rendezvous
+    from offpath.base import discovery
 
-    file = rendezvous.announcement(name)
+    file = discovery.announcement(name)
     return [f"--announce={file}"] if file else []
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 
 Architecture = Literal["amd64", "arm64"]
 _BUNDLE = Path(__file__).resolve().with_name("bundled")
@@ -22,7 +22,7 @@ def is_wheel() -> bool:
     return root() == _BUNDLE
 
 
-def workshop() -> Path:
+def build_root() -> Path:
     """Where `ci/setup` has its `target/`. A wheel's own folder may not be the user's to write."""
     if not is_wheel():
         return root()
@@ -32,7 +32,7 @@ def workshop() -> Path:
 
 def tools() -> Path:
     """Debian's packages, unpacked."""
-    return workshop() / "target/tools"
+    return build_root() / "target/tools"
 
 
 def binaries(architecture: Architecture = "amd64") -> Path:
@@ -51,7 +51,7 @@ def search_path() -> str:
 
 
 def environment() -> dict[str, str]:
-    shim = workshop() / "target/lib/liboffpath_dpdk.so"
+    shim = build_root() / "target/lib/liboffpath_dpdk.so"
     dpdk = {"OFFPATH_DPDK_LIBRARY": str(shim)} if is_wheel() and shim.is_file() else {}
     return {**dpdk, **os.environ, "PATH": search_path()}
 
@@ -64,7 +64,7 @@ def program(name: str) -> str:
     """The path of one of the stack's own."""
     if found := which(name):
         return found
-    raise OffpathError(f"{name} is not in {binaries()} or on PATH; ./offpath builds it")
+    raise OffpathError(f"{name} is not built in {binaries()}; `offpath doctor` says what builds it")
 
 
 def offpathd() -> str:

@@ -13,8 +13,8 @@ from pathlib import Path
 import jinja2
 
 from offpath import installation
+from offpath.base.errors import UsageError
 from offpath.bench import Result
-from offpath.errors import UsageError
 from offpath.results import report, store
 
 DOCS = installation.root() / "docs"

@@ -43,7 +43,7 @@ def deploy(stage, up, tmp_path):
 
 def orders(seconds, names=WEIGHTS, sizes=SIZES, in_flight=IN_FLIGHT):
     return {
-        name: load.Order(sizes[name], [(seconds, in_flight[name])], WARM_UP_S) for name in names
+        name: load.Workload(sizes[name], [(seconds, in_flight[name])], WARM_UP_S) for name in names
     }
 
 
@@ -89,11 +89,11 @@ def test_an_idle_tenant_s_share_goes_to_the_others(deploy):
     # period's first step is for its queue to fill or drain.
     periods = 8
     plan = {
-        name: load.Order(SIZES[name], [(STEP_S, IN_FLIGHT[name])] * 2 * periods, WARM_UP_S)
+        name: load.Workload(SIZES[name], [(STEP_S, IN_FLIGHT[name])] * 2 * periods, WARM_UP_S)
         for name in others
     }
     steps = [(STEP_S, IN_FLIGHT["heavy"])] * 2 + [(STEP_S, 0)] * 2
-    plan["heavy"] = load.Order(SIZES["heavy"], steps * (periods // 2), WARM_UP_S)
+    plan["heavy"] = load.Workload(SIZES["heavy"], steps * (periods // 2), WARM_UP_S)
     reports = clients.run_together(plan)
     assert_backlogged(reports)
     busy, idle = (
@@ -129,7 +129,7 @@ def test_a_tenant_that_stops_receiving_blocks_nobody_else(deploy, scheduler):
         return all(it["in_use"] > it["total"] / 2 for it in pools if it["node"] != "ingress")
 
     with at_a_breakpoint(server):
-        clients.start({"heavy": load.Order(SIZES["heavy"], [(2, 1024)])})
+        clients.start({"heavy": load.Workload(SIZES["heavy"], [(2, 1024)])})
         eventually(is_jammed)
         reports = clients.run_together(orders(2, others))
         assert is_jammed()
@@ -144,7 +144,7 @@ def test_a_tenant_that_stops_receiving_blocks_nobody_else(deploy, scheduler):
 def change_midway(clients, in_flight, steps, change):
     """Calls `change` during one unbroken run. Gives the steps before and after it, and reports."""
     start = clients.start(
-        {name: load.Order(SIZES[name], [(STEP_S, it)] * steps) for name, it in in_flight.items()}
+        {name: load.Workload(SIZES[name], [(STEP_S, it)] * steps) for name, it in in_flight.items()}
     )
 
     def step_now():
@@ -187,7 +187,7 @@ def test_a_weight_changes_under_load_and_survives_the_engines(deploy):
     eventually(lambda: all(app.pids()[name] not in {pid, None} for name, pid in engines.items()))
     for name in weights:
         eventually(lambda name=name: app.request(f"/{name}?clock").status == 200)
-    probe = {name: load.Order(SIZES[name], [(STEP_S, 1)]) for name in weights}
+    probe = {name: load.Workload(SIZES[name], [(STEP_S, 1)]) for name in weights}
     eventually(lambda: not any(it.errors for it in clients.run_together(probe).values()))
     reports = clients.run_together(orders(1.5, weights, in_flight=in_flight))
     assert byte_shares(reports) == by_weight(changed)

@@ -6,7 +6,7 @@ import tomli_w
 
 from harness import ROOT, offpath
 from offpath import apps
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
 
 GOOD = """\
 [tenants.shop]

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import App, eventually, is_running
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 
 LINE = re.compile(r"^(\d{4}\S+Z) (\S+): (.*)$", re.MULTILINE)
 

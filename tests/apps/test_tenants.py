@@ -11,7 +11,7 @@ import pytest
 from harness import App, eventually, remove_landlock
 from metrics import Page
 from offpath import apps
-from offpath.targets import station
+from offpath.base import machine
 
 REFUSED = {"FileNotFoundError", "OSError", "PermissionError"}
 TOKEN = "a-token-for-the-gateway"
@@ -150,7 +150,7 @@ def test_contended_cpu_time_goes_by_weight_and_leaves_no_control_group(stage, up
 
     def used(name):
         children = Path(f"/proc/{pids[name]}/task/{pids[name]}/children").read_text().split()
-        return station.cpu_seconds([int(it) for it in children])
+        return machine.cpu_seconds([int(it) for it in children])
 
     def share_of_one():
         before = [used("one"), used("many")]

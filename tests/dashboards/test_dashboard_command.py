@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, eventually, is_running, offpath
-from offpath.live import delivery
-from offpath.live.remote_write import Point
+from offpath.runner.live import delivery
+from offpath.runner.live.remote_write import Point
 from viewer import Dashboard, get
 
 STAND_IN = f"""#!{sys.executable}

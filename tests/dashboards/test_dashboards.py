@@ -17,10 +17,11 @@ from harness import ROOT, eventually, offpath
 from offpath import installation
 from offpath.apps import check
 from offpath.dashboard import provisioning, variables
-from offpath.lab import catalogue, load
-from offpath.live.stream import label_of
+from offpath.lab import load
 from offpath.results import claims, datafile
 from offpath.results.samples import jain
+from offpath.runner import catalogue
+from offpath.runner.live.stream import label_of
 from offpath.targets import Local
 from offpath.targets import relay as guests
 from viewer import BUILT_IN, Dashboard, View, assert_filled_and_sensitive_to_names, get
@@ -120,7 +121,7 @@ def apps(dashboard, stage, tmp_path_factory):
         eventually(lambda: len(dashboard.prometheus.now("up == 1")) >= len(APPS), 60)
 
         loads = {"heavy": 1, "light": 8}
-        start = clients.start({it: load.Order(4096, [(BUSY_S, loads[it])]) for it in WEIGHTS})
+        start = clients.start({it: load.Workload(4096, [(BUSY_S, loads[it])]) for it in WEIGHTS})
         while time.monotonic() < start + BUSY_S:
             target.fetch(f"{broken.url}/")
             target.fetch(f"{together.url}/order?tea=1")

@@ -4,7 +4,7 @@ import pytest
 import tomli_w
 
 from offpath import apps
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
 
 PROGRAM = 'command = ["true"]\n'
 HANDLER = 'handler = "main.handler"\n'

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
 from offpath.results import datafile
 from offpath.results.columns import Columns
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 import pytest
 
 from harness import offpath
-from offpath.errors import OffpathError
-from offpath.lab import runner, sockets
+from offpath.base.errors import OffpathError
+from offpath.lab import sockets
 from offpath.lab.namespaces import Namespace
 from offpath.results.claims import Check, Claim
 from offpath.results.samples import Samples
+from offpath.runner import execution
 from offpath.targets import Local
 from offpath_experiments.heteropod import fig7, fig8, fig9, fig10, fig11, fig12, table1
 from paper_runs import read, run_quickly
@@ -214,7 +215,7 @@ def test_a_reserved_buffer_holds_more_memory_than_an_elastic_one(run):
 def test_without_root_the_mesh_is_skipped_and_the_chains_run(tmp_path):
     brief = replace(fig9.EXPERIMENT, quick={"seconds": 0.001, "warm_up": 0.001, "repeats": 2})
     experiments = [fig7.EXPERIMENT, fig8.EXPERIMENT, brief]
-    runner.run(experiments, Unprivileged, tmp_path, quick=True, seed=1)
+    execution.run(experiments, Unprivileged, tmp_path, quick=True, seed=1)
     for name in ("fig7", "fig8"):
         result = json.loads((tmp_path / "heteropod" / name / "result.json").read_text())
         assert (result["status"], result["reason"]) == (

@@ -8,7 +8,7 @@ import pytest
 
 from harness import offpath
 from offpath import bench
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import Lab, lambdas
 from offpath.lab.lambdas import Call
 from offpath.results import claims

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import open_loop, sockets, wrk
 from offpath.targets import Local
 from offpath_experiments.heteropod import workloads

@@ -11,9 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from offpath import apps
-from offpath.lab import Lab, fstack, runner
+from offpath.lab import Lab, fstack
 from offpath.results import claims
 from offpath.results.samples import Samples
+from offpath.runner import execution
 from offpath.targets import Local
 from offpath_experiments.nadino import (
     bluefield,
@@ -150,7 +151,7 @@ def test_without_the_privilege_sk_msg_is_reported_as_missing(tmp_path):
             return super().run([*drop, *command] if is_probe else command, *arguments, **options)
 
     brief = replace(fig9.EXPERIMENT, quick={"functions": [1, 2], "seconds": 0.02, "repeats": 2})
-    report, succeeded = runner.run([brief], Unprivileged, tmp_path, quick=True, seed=1)
+    report, succeeded = execution.run([brief], Unprivileged, tmp_path, quick=True, seed=1)
     assert succeeded
     assert read(tmp_path, "nadino/fig9")[1].distinct("series") == ["event", "polled", "tcp"]
     assert re.search(r"<b>SK_MSG</b>: [^<]*CAP_BPF", report.read_text())

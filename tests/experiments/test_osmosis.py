@@ -2,9 +2,9 @@
 
 import pytest
 
-from offpath.lab import catalogue
 from offpath.results import claims
 from offpath.results.samples import Samples
+from offpath.runner import catalogue
 from paper_runs import read, run_quickly
 
 NAMES = [*(f"fig{number}" for number in (3, 4, 5, 7, 8, 9, 10, 11, 12, 13)), "table1"]

@@ -14,10 +14,11 @@ import pytest
 import toys
 from harness import is_running, offpath
 from offpath import reference
-from offpath.lab import afresh, catalogue, runner
+from offpath.lab import afresh
 from offpath.lab.disturbance import Watch
 from offpath.results import claims, datafile, plots, store, style
 from offpath.results.samples import Samples
+from offpath.runner import catalogue, execution
 from offpath.targets import Local
 
 SPIN = [sys.executable, "-c", "import time\nwhile time.process_time() < 1: pass"]
@@ -29,7 +30,7 @@ def toy(tmp_path):
 
 
 def run(experiment, folder):
-    report, succeeded = runner.run([experiment], Local, folder, quick=False, seed=1)
+    report, succeeded = execution.run([experiment], Local, folder, quick=False, seed=1)
     result = json.loads((folder / experiment.id / "result.json").read_text())
     assert succeeded, result["reason"]
     return result, report.read_text()
@@ -90,7 +91,7 @@ def test_a_twentieth_of_the_machine_disturbs(tmp_path, used, others, steal, is_d
 def test_a_disturbed_result_says_so_everywhere_and_is_not_cited(tmp_path, toy):
     for name, used in {"quiet": {}, "busy": {"others": 4}}.items():
         target = type("Kind", (Metered,), {"used": used})
-        report, _ = runner.run([toy], target, tmp_path / name, quick=False, seed=1)
+        report, _ = execution.run([toy], target, tmp_path / name, quick=False, seed=1)
         result = json.loads((tmp_path / name / "toy/one/result.json").read_text())
         assert result["disturbed"] is (name == "busy")
         assert ("other processes took 40.0%" in report.read_text()) is (name == "busy")

@@ -10,9 +10,10 @@ import pytest
 
 from harness import eventually, is_running
 from offpath import apps, installation
-from offpath.errors import OffpathError
-from offpath.lab import Experiment, Lab, runner, wrk
+from offpath.base.errors import OffpathError
+from offpath.lab import Experiment, Lab, wrk
 from offpath.results import claims, plots
+from offpath.runner import execution
 from offpath.targets import Local
 
 
@@ -82,7 +83,7 @@ def test_one_experiment_s_trouble_does_not_stop_the_next(tmp_path):
         replace(TOY, id="toy/needy", needs=["no-such-program"]),
         TOY,
     ]
-    report, succeeded = runner.run(experiments, Local, tmp_path, quick=False, seed=1)
+    report, succeeded = execution.run(experiments, Local, tmp_path, quick=False, seed=1)
     results = [json.loads((tmp_path / it.id / "result.json").read_text()) for it in experiments]
     assert not succeeded
     assert [result["status"] for result in results] == ["failed", "skipped", "ok"]
@@ -92,7 +93,7 @@ def test_one_experiment_s_trouble_does_not_stop_the_next(tmp_path):
 
 
 def test_names_stay_text_in_the_report_and_the_csv(tmp_path):
-    report, _ = runner.run([TOY], Local, tmp_path, quick=False, seed=1)
+    report, _ = execution.run([TOY], Local, tmp_path, quick=False, seed=1)
     assert "<script>" not in report.read_text()
     rows = csv.DictReader((tmp_path / "toy/one/data.csv").read_text().splitlines())
     assert {row["series"] for row in rows} == {f"'{TRICKY}", "'007"}

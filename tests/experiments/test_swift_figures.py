@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from offpath.lab import Lab, catalogue, verbs
+from offpath.lab import Lab, verbs
 from offpath.results import claims
 from offpath.results.samples import Samples
+from offpath.runner import catalogue
 from paper_runs import read
 
 TIMED = [f"fig{number}" for number in (2, 6, 7, 8, 9, 10)]

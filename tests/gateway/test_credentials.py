@@ -49,11 +49,11 @@ def refusal(tmp_path):
         (b"# none yet\n", "has no token"),
         (f"{GOOD}\ns3cret\n".encode(), "the token on line 2 has fewer than 16"),
         (f"Bearer {GOOD}\n".encode(), "line 1 is not one token"),
-        (GOOD.encode("utf-16"), "save tokens as UTF-8"),
+        (f"# café\n{GOOD}".encode("latin-1"), "save tokens as UTF-8"),
         (f"{GOOD}\n".encode() * 1025, "more than 1024 tokens"),
         (b"#" * (2 << 20), "longer than 1 MiB"),
     ],
-    ids=["empty", "short", "two words", "UTF-16", "many", "long"],
+    ids=["empty", "short", "two words", "Latin-1", "many", "long"],
 )
 def test_a_bad_file_of_tokens(refusal, tmp_path, content, cause):
     (tmp_path / "Tokens").write_bytes(content)

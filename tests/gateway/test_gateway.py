@@ -1,4 +1,4 @@
-"""The gateway on real sockets, plain and under TLS. The parser's cases are in stack/http/tests."""
+"""The gateway on real sockets, plain and under TLS. The parser has its own tests, in Rust."""
 
 import http.client
 import os

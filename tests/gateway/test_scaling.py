@@ -16,7 +16,7 @@ import tomli_w
 from harness import App, eventually, is_running, offpath
 from metrics import Page
 from offpath import apps, installation
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
 
 ECHO = {"path": "/echo", "function": "echo"}
 #: With no threshold in reach, `min` decides alone when workers come, and they then stay.

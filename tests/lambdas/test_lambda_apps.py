@@ -17,7 +17,7 @@ from harness import App, eventually, is_running, offpath
 from lossy_link import FAR, NEAR, lossy_link
 from metrics import Page
 from offpath import apps, installation
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
 from offpath.lab import servers
 from offpath.targets import Local
 

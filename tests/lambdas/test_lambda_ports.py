@@ -13,7 +13,7 @@ import pytest
 
 from harness import eventually, is_running
 from offpath import installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import lambdas
 from offpath.lab.lambdas import Call, Report, Server
 from offpath.lab.namespaces import Namespace

@@ -58,7 +58,7 @@
   };
   ingress = nadino "ingress" {fstack.prefix = pkgs.emptyDirectory;};
   server = (splitting "client" {extender = "Worker2-DPU";}).services.k3s;
-  isLabelled = machine: lib.elem "heteropod.offpath/extender=true" (splitting machine {}).services.k3s.nodeLabel;
+  isLabelled = machine: lib.elem "--node-label=heteropod.offpath/extender=true" (splitting machine {}).services.k3s.extraFlags;
   built = config: lib.seq config.services.offpath.package.drvPath config.services.offpath.package;
 
   promises = {

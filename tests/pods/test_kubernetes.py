@@ -15,10 +15,10 @@ import tomli_w
 
 from harness import offpath
 from offpath import installation
-from offpath.errors import OffpathError
-from offpath.kubernetes import images
+from offpath.base.errors import OffpathError
 from offpath.kubernetes.cluster import EXTENDED, Cluster
 from offpath.kubernetes.control import PODS, is_ready
+from offpath.provision.kubernetes import images
 from pods import FILES, IMAGE, OURS, Pods, annotation, containers, meshed, plain
 
 pytestmark = [pytest.mark.root, pytest.mark.lambdas, pytest.mark.timeout(400)]
@@ -373,6 +373,7 @@ def test_the_extender_on_the_dpu_prefers_a_template_and_then_an_image(cluster, p
     assert [placed("by-image", X86_ONLY), placed("by-template", MULTI_ARCH)] == [DPU, HOST]
 
 
+@pytest.mark.full
 def test_containerd_imports_the_multi_arch_archive(cluster, tmp_path):
     name, file = "localhost/imported:1", tmp_path / "image.tar"
     done = offpath("kubernetes", "image", "--name", name, "-o", file)

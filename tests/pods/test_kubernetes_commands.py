@@ -10,8 +10,8 @@ import pytest
 
 from harness import ROOT, offpath
 from offpath import installation
-from offpath.kubernetes import images
-from offpath.lab import runner
+from offpath.provision.kubernetes import images
+from offpath.runner import execution
 from offpath.targets import Local
 from offpath_experiments.heteropod import fig11
 
@@ -27,8 +27,10 @@ def test_the_same_files_give_the_same_image():
 
 
 @pytest.mark.lambdas
-def test_the_image_has_every_program_for_both_architectures(tmp_path):
-    done = offpath("kubernetes", "image", "-o", tmp_path / "image.tar")
+@pytest.mark.parametrize("only", ["amd64", pytest.param(None, marks=pytest.mark.full)])
+def test_the_image_has_every_program_for_each_architecture(tmp_path, only):
+    options = [f"--arch={only}"] if only else []
+    done = offpath("kubernetes", "image", "-o", tmp_path / "image.tar", *options)
     assert (done.returncode, done.stdout) == (0, f"{images.NAME}\n"), done.stderr
     with tarfile.open(tmp_path / "image.tar") as archive:
 
@@ -38,8 +40,9 @@ def test_the_image_has_every_program_for_both_architectures(tmp_path):
             return content
 
         [top] = json.load(archive.extractfile("index.json"))["manifests"]
-        entries = {it["platform"]["architecture"]: it for it in json.loads(blob(top))["manifests"]}
-        assert entries.keys() == MACHINES.keys()
+        listed = [] if only else json.loads(blob(top))["manifests"]
+        entries = {it["platform"]["architecture"]: it for it in listed} or {only: top}
+        assert only or entries.keys() == MACHINES.keys()
         for architecture, entry in entries.items():
             [layer] = json.loads(blob(entry))["layers"]
             with tarfile.open(fileobj=io.BytesIO(blob(layer))) as files:
@@ -61,7 +64,7 @@ def test_the_manifests_name_the_image_that_is_built():
         (["--arch", "riscv"], "--arch is amd64 or arm64"),
         (["--name", "Shop"], "is not REGISTRY/REPOSITORY:TAG"),
         (["--add", "no-such-program"], "there is no no-such-program for amd64"),
-        (["--add", "/bin/sh"], "is not compiled for arm64"),
+        (["--arch", "arm64", "--add", "/bin/sh"], "is not compiled for arm64"),
     ],
 )
 def test_a_bad_image_is_refused_and_leaves_no_file(tmp_path, arguments, cause):
@@ -108,7 +111,7 @@ def test_an_app_that_cannot_run_as_pods_is_refused(tmp_path):
 
 def test_without_root_figure_11_is_skipped_with_the_reason(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    runner.run([fig11.EXPERIMENT], Local, tmp_path, quick=True, seed=1)
+    execution.run([fig11.EXPERIMENT], Local, tmp_path, quick=True, seed=1)
     result = json.loads((tmp_path / "heteropod/fig11/result.json").read_text())
     assert result["status"] == "skipped"
     assert "needs root" in result["reason"]

@@ -16,7 +16,7 @@ from split_pods import INBOUND, INTERCEPT, OUTBOUND
 pytestmark = [pytest.mark.guests, pytest.mark.full, pytest.mark.timeout(400)]
 
 PLACES = Place(0), Place(0, "dpu")
-PATIENCE_S = 90
+TIME_LIMIT_S = 90
 POD, OTHER = "10.42.0.2", "10.42.0.3"
 MODULES = (ROOT / "pkgs/heteropod/modules.conf").read_text().splitlines()[1:]
 #: Under its bare name, a guest's shell would run BusyBox's.
@@ -43,13 +43,13 @@ class Side:
         link = f"{link_address(PLACES[1])}:7479"
         command = f"offpath-netns daemon --side {place.side} --link {link} --key-file {key}"
         self.daemon = self.start(f"{command} --grace 1")
-        self.ask(f"status --wait {PATIENCE_S}")
+        self.ask(f"status --wait {TIME_LIMIT_S}")
 
     def start(self, command):
         return Job(self.guest, ["sh", "-c", f"exec {command}"], self._logs / secrets.token_hex(4))
 
     def ask(self, arguments):
-        status, output = self.daemon.beside(["offpath-netns", *arguments.split()], 2 * PATIENCE_S)
+        status, output = self.daemon.beside(["offpath-netns", *arguments.split()], 2 * TIME_LIMIT_S)
         assert status == 0, output + self.daemon.output()
         return output
 
@@ -57,7 +57,7 @@ class Side:
         def is_so():
             return wanted.items() <= json.loads(self.ask("status --json"))["pairs"][0].items()
 
-        eventually(is_so, PATIENCE_S)
+        eventually(is_so, TIME_LIMIT_S)
 
     def read(self, namespace, host, port):
         """What a server says to a client that says nothing."""
@@ -76,7 +76,7 @@ def test_an_x86_and_an_arm64_namespace_become_one(tmp_path):
         host.guest.shell(NETWORK)
         host.ask(f"join shop /run/netns/pod --intercept {INTERCEPT}")
         dpu.ask("join shop /run/netns/pod")
-        host.ask(f"status shop --wait {PATIENCE_S}")
+        host.ask(f"status shop --wait {TIME_LIMIT_S}")
 
         host.start(inside("pod", "nc -ll -p 7001 -e uname -m"))
         dpu.start(inside("pod", "nc -ll -p 7002 -e uname -m"))

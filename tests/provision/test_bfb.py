@@ -12,10 +12,10 @@ import pytest
 
 from bfb_files import firmware, stand_in_base, stand_in_kernel, write_stream
 from harness import ROOT, offpath
-from offpath.bfb import contents, stream
-from offpath.bfb.pack import pack
-from offpath.bfb.stream import Image, Span
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
+from offpath.provision.bfb import contents, stream
+from offpath.provision.bfb.pack import pack
+from offpath.provision.bfb.stream import Image, Span
 
 BF2 = "console=hvc0 console=ttyAMA0 earlycon=pl011,0x01000000 initrd=initramfs"
 

@@ -18,8 +18,8 @@ from bfb_files import firmware, stand_in_base, stand_in_kernel, write_stream
 from harness import eventually, offpath
 from hosts import Hosts
 from offpath import installation
-from offpath.bfb.installer import EMMC
-from offpath.bfb.pack import pack
+from offpath.provision.bfb.installer import EMMC
+from offpath.provision.bfb.pack import pack
 from rshim_mock import READY_LOG, MockRshim
 
 pytestmark = pytest.mark.root
@@ -70,7 +70,7 @@ def test_the_card_gets_the_file_and_its_log_is_shown(files, card, name, state):
 
 
 @pytest.mark.parametrize("old", [False, True])
-def test_a_stall_longer_than_the_drivers_patience_is_waited_out(files, card, old):
+def test_a_stall_longer_than_the_drivers_time_limit_is_waited_out(files, card, old):
     rshim = card(old=old, boot_timeout=1, stall_at=1_000_008, stall_seconds=1.5 if old else 4)
     done = flash(files / "bf2", rshim, "--yes", "--no-wait")
     assert done.returncode == 0, done.stderr

@@ -12,10 +12,10 @@ import pytest
 
 from bfb_files import stand_in_base, stand_in_kernel
 from harness import ROOT, offpath
-from image_guests import PATIENCE_S, VERBOSE, Machine
-from offpath.bfb import contents
-from offpath.bfb.installer import EMMC
-from offpath.bfb.pack import pack
+from image_guests import TIME_LIMIT_S, VERBOSE, Machine
+from offpath.provision.bfb import contents
+from offpath.provision.bfb.installer import EMMC
+from offpath.provision.bfb.pack import pack
 from offpath.targets.vm.hardware import KERNEL_OPTIONS, qemu
 
 pytestmark = pytest.mark.root
@@ -142,7 +142,7 @@ def install_and_boot(image, folder):
 
     with closing(Machine("installer", board + stream, [], folder / "installer.log")) as dpu:
         dpu.await_console("Starting offpath-install.service")
-        assert dpu.process.wait(PATIENCE_S) == 0
+        assert dpu.process.wait(TIME_LIMIT_S) == 0
         assert "Installation finished" in dpu.console()
         assert "Starting offpath-ready.service" not in dpu.console()
     with closing(Machine("installed", board, [], folder / "installed.log")) as dpu:
@@ -153,7 +153,7 @@ def install_and_boot(image, folder):
 
 @pytest.mark.guests
 @pytest.mark.full
-@pytest.mark.timeout(3 * PATIENCE_S)
+@pytest.mark.timeout(3 * TIME_LIMIT_S)
 def test_the_dpu_image_installs_itself_and_uefi_boots_it_from_the_disk(tmp_path):
     done = offpath("image", "build", "virtual", "--out", tmp_path / "image")
     assert done.returncode == 0, done.stderr

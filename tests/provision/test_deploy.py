@@ -20,8 +20,8 @@ import tomli_w
 
 from harness import ROOT, eventually
 from hosts import Hosts
-from offpath.image import payload
-from offpath.targets.inventory.keeper import SILENCE_S
+from offpath.provision.image import payload
+from offpath.targets.inventory.executor import SILENCE_S
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(600)]
 
@@ -480,7 +480,7 @@ def test_nothing_outlives_a_run_that_is_interrupted_or_killed(idle, tmp_path, nu
             eventually(lambda: any("wrk -t1" in it for it in idle["client"].commands()), 60)
         finally:
             os.killpg(run.pid, number)
-    # Well before the keepers would give up on a silent runner.
+    # Well before the executors would give up on a silent runner.
     assert eventually(lambda: not idle.leftovers(), SILENCE_S / 2)
 
 

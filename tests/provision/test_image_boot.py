@@ -14,14 +14,14 @@ import tomli_w
 
 from bfb_files import stand_in_base
 from harness import ROOT, eventually, offpath
-from image_guests import HUGEPAGES, PATIENCE_S, VERBOSE, Lab, network
-from offpath.image import disk, tools
+from image_guests import HUGEPAGES, TIME_LIMIT_S, VERBOSE, Lab, network
+from offpath.provision.image import disk, tools
 
 pytestmark = [
     pytest.mark.root,
     pytest.mark.guests,
     pytest.mark.full,
-    pytest.mark.timeout(3 * PATIENCE_S),
+    pytest.mark.timeout(3 * TIME_LIMIT_S),
 ]
 
 MACHINES = ["worker1", "worker1-dpu"]
@@ -94,7 +94,7 @@ def deployed(lab):
     )
     # On a busy machine, the DPU's udev gets to its end of the link long after the boot.
     probe = "if ping -c1 -w5 192.168.100.2 >/dev/null 2>&1; then echo up; fi"
-    eventually(lambda: lab.run("worker1", probe), PATIENCE_S)
+    eventually(lambda: lab.run("worker1", probe), TIME_LIMIT_S)
     app, key = write_app(lab.folder / "app"), os.urandom(32).hex()
     for name in MACHINES:
         lab.hand_over(name, app, key)
@@ -108,7 +108,7 @@ def await_service(lab):
         with suppress(OSError):
             return lab.request("/echo?up") == (200, b"up") and lab.request("/inspect")[0] == 200
 
-    eventually(answers, PATIENCE_S)
+    eventually(answers, TIME_LIMIT_S)
 
 
 def root_of(lab):

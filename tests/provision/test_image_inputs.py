@@ -12,11 +12,11 @@ from bfb_files import stand_in_base
 from harness import ROOT, offpath
 from image_guests import write_inventory
 from offpath import installation
-from offpath.cluster.inventory import Inventory
-from offpath.errors import UsageError
-from offpath.image import output, payload, roles, services
-from offpath.image.order import Order
-from offpath.image.tree import Tree
+from offpath.base.errors import UsageError
+from offpath.base.inventory import Inventory
+from offpath.provision.image import output, payload, roles, services
+from offpath.provision.image.spec import Spec
+from offpath.provision.image.tree import Tree
 
 pytestmark = pytest.mark.lambdas
 
@@ -117,7 +117,7 @@ def test_a_link_in_an_image_leads_nowhere_outside_it(tmp_path):
 
 def services_of(role, folder, file=NADINO, **options):
     inventory, tree = Inventory(file), Tree(folder)
-    services.install(tree, Order(role=roles.find(role, inventory), inventory=inventory, **options))
+    services.install(tree, Spec(role=roles.find(role, inventory), inventory=inventory, **options))
     return tree
 
 
@@ -131,14 +131,20 @@ def test_the_control_node_scrapes_every_machine_that_serves(tmp_path):
 
 def test_hosts_and_dpus_are_told_to_join_the_control_nodes_k3s(tmp_path):
     (k3s := tmp_path / "k3s").touch()
+    # With two links it has no HeteroPod, whose arm64 build takes minutes.
+    link = '[nodes.worker2.dpu.link]\nhost = "10.9.0.1/30"\ndpu = "10.9.0.2/30"'
+    (lab := tmp_path / "lab.toml").write_text(f"{NADINO.read_text()}\n{link}")
     for role in ("control", "bluefield2"):
-        tree = services_of(role, tmp_path / "root", k3s=k3s)
+        tree = services_of(role, tmp_path / "root", lab, k3s=k3s)
     found = {it.name: json.loads(it.read_text()) for it in tree.find("etc/offpath/k3s").iterdir()}
     assert sorted(found) == ["client.server", "worker1-dpu.agent", "worker2-dpu.agent"]
     assert found["worker2-dpu.agent"]["server"] == "https://192.0.2.14:6443"
     assert found["worker2-dpu.agent"]["node-ip"] == "198.51.100.22"
+    assert found["worker2-dpu.agent"]["node-label"] == ["offpath/dpu=bluefield2"]
+    assert found["client.server"]["tls-san"] == ["192.0.2.14"]
 
 
+@pytest.mark.full
 def test_with_k3s_every_node_can_split_pods_and_the_server_applies_the_manifests(tmp_path):
     (k3s := tmp_path / "k3s").touch()
     (lab := tmp_path / "lab.toml").write_text(

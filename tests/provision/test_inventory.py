@@ -9,10 +9,10 @@ import tomli_w
 
 from harness import ROOT, offpath
 from offpath import apps, installation
-from offpath.cluster import archive
-from offpath.cluster.inventory import Inventory, place
-from offpath.cluster.secrets import secret_file
-from offpath.errors import UsageError
+from offpath.base import archive
+from offpath.base.errors import UsageError
+from offpath.base.inventory import Inventory, place
+from offpath.provision.deploy.secrets import secret_file
 from offpath.targets import Local
 
 NADINO = ROOT / "hosts/inventories/nadino.toml"

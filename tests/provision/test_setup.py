@@ -4,8 +4,11 @@ import subprocess
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, offpath
 from offpath import installation
+from offpath.base import prerequisites
+from offpath.runner import catalogue, execution
+from offpath.targets import Local, Vm
 
 #: Each of its commands fails the first time, with the message in the file `fault`.
 APT = """#!/bin/sh
@@ -54,3 +57,34 @@ def test_binaries_are_those_of_the_release_build_unless_another_is_named(monkeyp
     assert folders() == ["testing", "testing"]
     monkeypatch.delenv("OFFPATH_PROFILE")
     assert folders() == ["release", "release"]
+
+
+def test_every_part_of_the_table_can_be_set_up_and_no_program_has_two():
+    table = prerequisites.table()
+    assert set(table) <= {it.stem for it in ROOT.glob("ci/parts/*.sh")}
+    programs = [it for part in table.values() for it in part.get("programs", [])]
+    assert len(programs) == len(set(programs))
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "parts"),
+    [
+        ("nadino/fig16", Local, {"core", "tools"}),
+        ("nadino/fig15", Local, {"core", "stack"}),
+        ("nadino/fig15", Vm, {"stack", "vm", "guests"}),
+        ("osmosis/fig8", Local, {"core", "synthesis"}),
+        ("swift/fig7", Local, {"core", "stack", "containers", "guests"}),
+    ],
+)
+def test_a_run_sets_up_only_what_its_experiments_need(name, target, parts):
+    assert set(execution.parts_for(catalogue.select([name]), target)) == parts
+
+
+def test_the_words_of_a_command_do_not_decide_what_is_set_up(tmp_path):
+    (tmp_path / "ci").mkdir()
+    (tmp_path / "ci/prerequisites.toml").symlink_to(ROOT / "ci/prerequisites.toml")
+    (tmp_path / "ci/setup").write_text('echo "set up: $*" >&2; exit 1')
+    env = {"OFFPATH_ROOT": str(tmp_path), "OFFPATH_SET_UP": "1"}
+    done = offpath("run", "nadino/fig16", "--out", "swift-vs-us", env=env, cwd=tmp_path)
+    assert (done.returncode, done.stderr.splitlines()[0]) == (1, "set up: core tools")
+    assert not (tmp_path / "swift-vs-us").exists()

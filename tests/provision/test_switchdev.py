@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from harness import ROOT
-from offpath.image.tree import Tree
+from offpath.provision.image.tree import Tree
 
 CARD = "pci/0000:03:00.0"
 DEVLINK = f"""#!/bin/sh

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.timeout(400)
 PLACES = Place(0), Place(1)
 STARTS = ["cold", "warm", "fork"]
 PORT = 7481
-PATIENCE_S = 200
+TIME_LIMIT_S = 200
 
 KEYED = ["env", f"OFFPATH_STORE_KEY={'5a' * 32}"]
 
@@ -46,7 +46,7 @@ class GuestApp:
         print(self.job.output())
 
     def request(self, path, body=None, method="POST"):
-        with closing(http.client.HTTPConnection(self.address, timeout=PATIENCE_S)) as connection:
+        with closing(http.client.HTTPConnection(self.address, timeout=TIME_LIMIT_S)) as connection:
             connection.request(method, path, body)
             response = connection.getresponse()
             response.body = response.read()
@@ -71,7 +71,7 @@ def start_app(vm, place, name, functions):
         "routes": [
             {"path": f"/{prefix}{it}/*", "function": it, "deadline": deadline}
             for it in functions
-            for prefix, deadline in [("", f"{PATIENCE_S}s"), ("brief/", "2s")]
+            for prefix, deadline in [("", f"{TIME_LIMIT_S}s"), ("brief/", "2s")]
         ],
     }
     (folder / "app.toml").write_text(apps.as_toml(manifest))
@@ -222,7 +222,7 @@ def test_handlers_outlast_a_peer_that_comes_late_and_restarts(rdma_guests):
         app.await_ready()
         for _ in range(2):
             reason = f"cannot connect to the RDMA peer {peers[0]}".encode()
-            eventually(lambda it=reason: it in app.attempt("/brief/two/pairs").body, PATIENCE_S)
+            eventually(lambda it=reason: it in app.attempt("/brief/two/pairs").body, TIME_LIMIT_S)
             store = start_store(vm, PLACES[1], port)
             assert app.ask("/two/pairs") == peers
             app.ask("/two/put", data="ff", at=0, peer=1)

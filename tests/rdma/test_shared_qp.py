@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import offpath
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import verbs
 from offpath.verbs.shared import SharedQueue
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.timeout(300)
 
 CLIENTS = """
 import sys
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.verbs.shared import SharedQueue
 
 one, other = SharedQueue(sys.argv[1]), SharedQueue(sys.argv[1])

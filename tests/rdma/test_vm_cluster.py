@@ -17,7 +17,7 @@ import pytest
 from example_apps import ORDER, grey, page, total
 from harness import ROOT, eventually
 from offpath import apps, installation
-from offpath.errors import OffpathError, UsageError
+from offpath.base.errors import OffpathError, UsageError
 from offpath.targets import Place
 from offpath.targets.vm.job import Job
 
@@ -84,7 +84,7 @@ def test_boutique_answers_through_arm64_engines_and_payloads_land_in_host_memory
         assert "type RC state RTS" in vm.cluster.guest(place).shell("rdma resource show qp")
     assert_idle(app)
 
-    key = app.sites[None]["key"]
+    key = app.keys[None]
     for part in app.parts.values():
         seen = part.guest.attempt("cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ")[1]
         assert "offpathd" in seen
@@ -212,7 +212,7 @@ def echoes(tenants, **tenant):
     [
         (echoes(13), OffpathError, "no window left for tenant t.*use fewer tenants"),
         (echoes(1, buffers=8192), OffpathError, "takes 258 MiB.*holds 126 MiB; lower"),
-        (echoes(1) | {"network": {"channel": "socket"}}, UsageError, "set `network.channel`"),
+        (echoes(1) | {"network": {"channel": "socket"}}, UsageError, "channel: cannot join"),
     ],
 )
 def test_an_app_that_does_not_fit_is_refused_and_takes_nothing(vm, manifest, kind, message):
@@ -383,7 +383,7 @@ def test_a_machine_that_cannot_do_rdma_says_why(vm, damage, wrapper, repair, cau
 )
 def test_a_part_with_a_wrong_key_is_told_so_and_gets_nothing(vm, place):
     app = vm.prepare("echo", example("echo"))
-    app.sites[place] = app.sites[place] | {"key": secrets.token_hex(32)}
+    app.keys[place] = secrets.token_hex(32)
     app.start()
     eventually(lambda: re.search("cluster key.*; give", app.parts[place].output()), RECOVERY_S)
     assert not app.status()["ready"]

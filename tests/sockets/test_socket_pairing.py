@@ -81,7 +81,7 @@ def test_a_wrong_key_or_window_is_named(pair):
 @pytest.mark.full
 @pytest.mark.timeout(400)
 def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
-    places, patience, stream = (Place(0), Place(0, "dpu")), 90, 3 * (2 * MIB - 1)
+    places, time_limit, stream = (Place(0), Place(0, "dpu")), 90, 3 * (2 * MIB - 1)
     with closing(Cluster(Shape(windows=[[MIB]], extra_memory_mib=0), tmp_path)) as cluster:
         guests = {place: cluster.guest(place) for place in places}
         key = cluster.scratch / "key"
@@ -100,7 +100,7 @@ def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
             brokers[place] = Job(guests[place], command.split(), tmp_path / f"{place.side}.log")
 
         def ask(place, command):
-            return brokers[place].beside(command.split(), patience)
+            return brokers[place].beside(command.split(), time_limit)
 
         def status(place):
             failed, output = ask(place, "offpath-socket status --broker @pod")
@@ -112,12 +112,14 @@ def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
         def link_bytes():
             return int(guests[places[0]].shell("cat /sys/class/net/pcie/statistics/rx_bytes"))
 
-        eventually(lambda: status(places[1]).get("partner"), patience)
+        eventually(lambda: status(places[1]).get("partner"), time_limit)
         before = link_bytes()
         for client, server in (places, places[::-1]):
             Job(guests[server], echo_check(server).split(), tmp_path / f"echo@{server.side}.log")
             # 1B58 is the port.
-            eventually(lambda it=guests[server]: ":1B58" in it.shell("cat /proc/net/tcp"), patience)
+            eventually(
+                lambda it=guests[server]: ":1B58" in it.shell("cat /proc/net/tcp"), time_limit
+            )
             failed, output = ask(client, f"{echo_check(client)} {link_address(server)}")
             assert (failed, output.strip()) == (0, str(stream))
         # A connection's last bytes go through the kernel.

@@ -2,8 +2,8 @@
 
 import random
 
-from offpath.bfb import stream
-from offpath.bfb.stream import IDS, Image, Span
+from offpath.provision.bfb import stream
+from offpath.provision.bfb.stream import IDS, Image, Span
 
 
 def write_stream(path, images):

@@ -12,14 +12,15 @@ from contextlib import ExitStack, closing
 import tomli_w
 
 from harness import ROOT, offpath
-from offpath.cluster.inventory import Inventory
-from offpath.cluster.ssh import Login
+from offpath.base.inventory import Inventory
+from offpath.base.processes import tail
+from offpath.base.ssh import Login
 from offpath.targets.vm import switch
 from offpath.targets.vm.hardware import Board, Nic
-from offpath.targets.vm.qemu import Qemu, tail
+from offpath.targets.vm.qemu import Qemu
 from offpath.targets.vm.windows import MIB, Window
 
-PATIENCE_S = 600
+TIME_LIMIT_S = 600
 FIRMWARE = ROOT / "target/tools/root/usr/share/OVMF"
 #: What a card's end of the link has from the factory.
 TMFIFO_MAC = "00:1a:ca:ff:ff:01"
@@ -27,7 +28,7 @@ TMFIFO_MAC = "00:1a:ca:ff:ff:01"
 VERBOSE = (
     "loglevel=5 printk.devkmsg=on systemd.log_target=kmsg systemd.show_status=1"
     " systemd.log_color=0 systemd.status_unit_format=name"
-    f" systemd.default_timeout_start_sec={PATIENCE_S}"
+    f" systemd.default_timeout_start_sec={TIME_LIMIT_S}"
 )
 HUGEPAGES = 8
 FABRIC = {
@@ -81,7 +82,7 @@ class Machine(Qemu):
         return re.sub(r"\x1b\[[0-9;?=]*[A-Za-z]", "", text)
 
     def await_console(self, text):
-        give_up = time.monotonic() + PATIENCE_S
+        give_up = time.monotonic() + TIME_LIMIT_S
         while text not in self.console():
             self.check()
             assert time.monotonic() < give_up, f"no {text!r} after:\n{tail(self._console)}"
@@ -92,7 +93,7 @@ class Machine(Qemu):
 
     def complaints(self):
         """Once it has powered off by itself."""
-        assert self.process.wait(PATIENCE_S) == 0
+        assert self.process.wait(TIME_LIMIT_S) == 0
         console = self.console()
         assert "reboot: Power down" in console
         last_words = console[console.index("Stopped target multi-user.target") :]
@@ -151,7 +152,7 @@ class Lab(ExitStack):
 
     def plug_in(self):
         self.worker.set_link("outside", True)
-        give_up = time.monotonic() + PATIENCE_S
+        give_up = time.monotonic() + TIME_LIMIT_S
         while True:
             with socket.create_connection(self._ssh, timeout=5) as connection:
                 try:
@@ -190,7 +191,7 @@ class Lab(ExitStack):
         assert done.returncode == 0, done.stdout + done.stderr
 
     def request(self, path, body=None):
-        with closing(http.client.HTTPConnection(*self._http, timeout=PATIENCE_S)) as connection:
+        with closing(http.client.HTTPConnection(*self._http, timeout=TIME_LIMIT_S)) as connection:
             connection.request("POST" if body else "GET", path, body)
             response = connection.getresponse()
             return response.status, response.read()

@@ -25,7 +25,7 @@ LINK = "10.2.0.2:7479"
 METRICS = "127.0.0.1:9100"
 INBOUND, OUTBOUND, PROXY_UID = 15006, 15001, 1337
 INTERCEPT = f"inbound={INBOUND},outbound={OUTBOUND},uid={PROXY_UID}"
-PATIENCE_S = 10
+TIME_LIMIT_S = 10
 TCP, UDP = socket.SOCK_STREAM, socket.SOCK_DGRAM
 
 
@@ -99,7 +99,7 @@ class Space(Network):
     def socket(self, kind=TCP, host="", uid=0):
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         made = self._cleanup.enter_context(self.call(lambda: socket.socket(family, kind), uid))
-        made.settimeout(PATIENCE_S)
+        made.settimeout(TIME_LIMIT_S)
         return made
 
     def serve(self, port, host="0.0.0.0", kind=TCP):
@@ -117,7 +117,7 @@ class Space(Network):
 
     def accept(self, server):
         connection = self._cleanup.enter_context(server.accept()[0])
-        connection.settimeout(PATIENCE_S)
+        connection.settimeout(TIME_LIMIT_S)
         return connection
 
     def settings(self):
@@ -147,7 +147,7 @@ class Node(Space):
                 *("--key-file", self.key, "--state-dir", self.state, *options),
                 stderr=log,
             )
-        assert self.ask("status", "--wait", PATIENCE_S).returncode == 0, self.log.read_text()
+        assert self.ask("status", "--wait", TIME_LIMIT_S).returncode == 0, self.log.read_text()
 
     def kill_daemon(self):
         self.daemon.kill()
@@ -186,7 +186,7 @@ class Pod:
 
     def await_joined(self):
         for node in self.machine.nodes:
-            node.do("status", self.name, "--wait", 2 * PATIENCE_S)
+            node.do("status", self.name, "--wait", 2 * TIME_LIMIT_S)
         return self
 
     def await_ports(self, host=(), dpu=()):

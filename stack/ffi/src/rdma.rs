@@ -4,13 +4,14 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
 use std::ptr::null;
 use std::time::Duration;
 
-use offpath_init::{Lease, Pool, Region, Store, User, Work, store_key};
+use offpath_qp_pool::{Lease, Pool, Region, Store, User, Work, store_key};
 
-use crate::{Out, lend};
+use crate::lend;
 
 type Why = *const c_char;
 
@@ -31,7 +32,7 @@ pub struct CDone {
     failure: Why,
 }
 
-fn deliver<T>(result: io::Result<T>, to: Out<T>) -> Why {
+fn deliver<T>(result: io::Result<T>, to: &mut MaybeUninit<T>) -> Why {
     result.map(|it| to.write(it)).map_or_else(|error| lend(error.to_string()), |_| null())
 }
 
@@ -39,7 +40,7 @@ fn deliver<T>(result: io::Result<T>, to: Out<T>) -> Why {
 pub unsafe extern "C" fn offpath_rdma_open(
     settings: *const c_char,
     forks: bool,
-    pool: Out<Box<Pool>>,
+    pool: &mut MaybeUninit<Box<Pool>>,
 ) -> Why {
     // SAFETY: the caller passes a terminated string.
     let settings = serde_json::from_slice(unsafe { CStr::from_ptr(settings) }.to_bytes());
@@ -61,7 +62,7 @@ pub extern "C" fn offpath_rdma_acknowledge(pool: &Pool) {
 pub extern "C" fn offpath_rdma_take(
     pool: &Pool,
     waiting: usize,
-    lease: Out<Option<Box<Lease>>>,
+    lease: &mut MaybeUninit<Option<Box<Lease>>>,
 ) -> Why {
     deliver(pool.take(waiting).map(|it| it.map(Box::new)), lease)
 }
@@ -86,7 +87,7 @@ pub extern "C" fn offpath_rdma_is_relayed(lease: &Lease) -> bool {
 
 /// Lends the descriptor of the region's memory.
 #[unsafe(no_mangle)]
-pub extern "C" fn offpath_rdma_region(lease: &Lease, region: Out<Region>) -> c_int {
+pub extern "C" fn offpath_rdma_region(lease: &Lease, region: &mut MaybeUninit<Region>) -> c_int {
     let (found, memory) = lease.region();
     region.write(found);
     memory.as_raw_fd()
@@ -97,8 +98,8 @@ pub extern "C" fn offpath_rdma_region(lease: &Lease, region: Out<Region>) -> c_i
 pub extern "C" fn offpath_rdma_register(
     lease: &Lease,
     length: usize,
-    region: Out<Region>,
-    memory: Out<c_int>,
+    region: &mut MaybeUninit<Region>,
+    memory: &mut MaybeUninit<c_int>,
 ) -> Why {
     let made = lease.register(length).map(|(made, fd)| {
         region.write(made);
@@ -109,7 +110,11 @@ pub extern "C" fn offpath_rdma_register(
 
 /// Returns whether there is one at `index`.
 #[unsafe(no_mangle)]
-pub extern "C" fn offpath_rdma_pair(lease: &Lease, index: usize, pair: Out<CPair>) -> bool {
+pub extern "C" fn offpath_rdma_pair(
+    lease: &Lease,
+    index: usize,
+    pair: &mut MaybeUninit<CPair>,
+) -> bool {
     let Some(found) = lease.pair(index) else { return false };
     let (address, length, rkey) =
         found.welcome.map_or((0, 0, 0), |it| (it.address, it.length as usize, it.key));
@@ -133,7 +138,7 @@ pub extern "C" fn offpath_rdma_wait(
     lease: &Lease,
     index: usize,
     timeout_us: u64,
-    done: Out<CDone>,
+    done: &mut MaybeUninit<CDone>,
 ) -> Why {
     let found = lease.wait(index, Duration::from_micros(timeout_us)).map(|found| {
         match found.map(|it| (it.id, it.outcome)).unwrap_or((0, Ok(0))) {
@@ -149,7 +154,7 @@ pub unsafe extern "C" fn offpath_store_open(
     device: *const c_char,
     port: u16,
     length: usize,
-    store: Out<Box<Store>>,
+    store: &mut MaybeUninit<Box<Store>>,
 ) -> Why {
     // SAFETY: the caller passes NULL or a terminated string.
     let device = (!device.is_null()).then(|| unsafe { CStr::from_ptr(device) }.to_string_lossy());

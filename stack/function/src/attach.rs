@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use offpath_channel::End;
+use offpath_channel::handshake::expect_channel;
 use offpath_control::Token;
 use offpath_control::attach::{
-    AGENT_VARIABLE, Answer, Credential, HIDE_VARIABLE, TOKEN_VARIABLE, Welcome, expect_channel,
-    knock, only_fd, unless_refused,
+    AGENT_VARIABLE, Answer, Credential, HIDE_VARIABLE, TOKEN_VARIABLE, Welcome, dial, only_fd,
+    unless_refused,
 };
 use offpath_control::elastic::{NO_REPLICA, REPLICA_VARIABLE, ReplicaId, STANDBY};
 use offpath_os::fork::Pid;
@@ -25,7 +26,7 @@ use crate::links::Links;
 use crate::{Function, Shared, Target, forks};
 
 /// Long enough for a daemon that dies in mid-answer to be restarted.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIME_LIMIT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(20);
 
 fn variable(name: &str) -> io::Result<String> {
@@ -54,7 +55,7 @@ pub(crate) struct Admission {
 
 impl Admission {
     fn ask(address: &str, token: Token, replica: ReplicaId) -> io::Result<Self> {
-        let agent = knock(address, Credential::Token(token))?;
+        let agent = dial(address, Credential::Token(token))?;
         let mut siblings = Vec::new();
         let (mut welcome, memory) = loop {
             match unless_refused(agent.recv()?)? {
@@ -67,7 +68,7 @@ impl Admission {
         };
         let pool = Pool::open(memory, welcome.layout)?;
         welcome.ticket.replica = replica;
-        let engine = knock(&welcome.engine, Credential::Ticket(welcome.ticket))?;
+        let engine = dial(&welcome.engine, Credential::Ticket(welcome.ticket))?;
         let engine = expect_channel(&engine, engine.recv()?)?;
         Ok(Self { agent, welcome, pool, siblings, engine })
     }
@@ -108,7 +109,7 @@ impl Function {
     /// Attaches to the agent at `address` as the function that `token` was made for.
     pub fn attach_to(address: &str, token: &str) -> io::Result<Self> {
         let token = token.parse().map_err(io::Error::other)?;
-        let give_up = Instant::now() + PATIENCE;
+        let give_up = Instant::now() + TIME_LIMIT;
         loop {
             match Admission::ask(address, token, replica()).and_then(Self::open) {
                 Ok(function) => return Ok(function),

@@ -309,7 +309,7 @@ impl Endpoint {
             self.links.report_silences(self.now);
         }
         if self.now >= self.links.retry_at {
-            self.links.knock(self.now);
+            self.links.dial(self.now);
         }
         if self.now >= self.tally.report_at {
             self.tally.report(&self.links.agent, self.now);

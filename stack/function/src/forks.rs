@@ -1,4 +1,4 @@
-//! Fork start. The program's first attachment makes it INIT, which forks a replica on each order.
+//! Fork start. The program's first attachment makes it INIT, which forks a replica on each request.
 //!
 //! As Swift's INIT keeps queue pairs connected for its children, this one keeps an admission to the
 //! agent and the engine, so that a child takes requests without waiting for either.
@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use offpath_control::elastic::{ForkOrder, ForkReport, INIT_VARIABLE, ReplicaId};
+use offpath_control::elastic::{ForkReport, ForkRequest, INIT_VARIABLE, ReplicaId};
 use offpath_os::inheritance::Inheritance;
 use offpath_os::socket::Connection;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -43,7 +43,7 @@ pub(crate) fn is_due() -> bool {
         && sockopt::socket_type(io::stdin()) == Ok(SocketType::SEQPACKET)
 }
 
-/// The index of a child that has ended, or one past the last for an order. `None` after `timeout`.
+/// The index of a child that has ended, or one past the last for a request. `None` after `timeout`.
 fn wait(supervisor: &Connection, children: &[Child], timeout: Option<Duration>) -> Option<usize> {
     let fds = children.iter().map(|child| child.pidfd.as_fd()).chain([supervisor.as_fd()]);
     let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
@@ -81,7 +81,7 @@ pub(crate) fn serve(
             told = supervisor.send(&children.swap_remove(ready).bury(), &[]);
             continue;
         }
-        let Ok((ForkOrder(replica), _)) = supervisor.recv() else { break };
+        let Ok((ForkRequest(replica), _)) = supervisor.recv() else { break };
         let watch = |pid| {
             let pidfd = pidfd_open(pid, PidfdFlags::empty()).inspect_err(|_| {
                 let _ = kill_process(pid, Signal::KILL);

@@ -3,9 +3,10 @@
 use std::io;
 use std::time::Duration;
 
+use offpath_channel::handshake::Dial;
 use offpath_channel::{Channel, End};
 use offpath_control::Ticket;
-use offpath_control::attach::{Answer, Credential, Knock, Remark, Welcome};
+use offpath_control::attach::{Answer, Credential, FunctionReport, Welcome};
 use offpath_control::elastic::ReplicaId;
 use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
@@ -15,7 +16,7 @@ use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, Liveness};
 
 const LINK: u32 = 0;
 const AGENT: Token = Token::new(1, 0);
-const KNOCK: Token = Token::new(2, 0);
+const DIAL: Token = Token::new(2, 0);
 /// For the executor's alarm, which only needs to end the wait.
 pub(crate) const ALARM: Token = Token::new(3, 0);
 const RETRY: Nanos = 20 * MILLISECOND;
@@ -69,8 +70,8 @@ pub(crate) struct Links {
     pub agent: Connection,
     engine_address: String,
     ticket: Ticket,
-    knocking: Option<Knock>,
-    /// When to knock at the engine again.
+    dialling: Option<Dial>,
+    /// When to dial at the engine again.
     pub retry_at: Nanos,
     /// When to tell the agent of silent siblings again.
     pub report_at: Nanos,
@@ -97,7 +98,7 @@ impl Links {
             agent,
             engine_address: welcome.engine.clone(),
             ticket: welcome.ticket,
-            knocking: None,
+            dialling: None,
             retry_at: NEVER,
             report_at: NEVER,
             detached: false,
@@ -189,7 +190,9 @@ impl Links {
         self.report_at = NEVER;
         for link in self.all.iter_mut().flatten() {
             if let Some(seconds) = link.liveness.report(now) {
-                let _ = self.agent.try_send(&Remark::Silent { instance: link.owner, seconds }, &[]);
+                let _ = self
+                    .agent
+                    .try_send(&FunctionReport::Silent { instance: link.owner, seconds }, &[]);
             }
             self.report_at = self.report_at.min(link.liveness.report_at());
         }
@@ -213,17 +216,17 @@ impl Links {
     }
 
     /// Looks for a new engine without waiting for it, so that local calls go on meanwhile.
-    pub fn knock(&mut self, now: Nanos) {
+    pub fn dial(&mut self, now: Nanos) {
         let credential = Credential::Ticket(self.ticket);
-        self.knocking = Knock::start(&self.engine_address, credential, &self.poller, KNOCK).ok();
-        self.retry_at = if self.knocking.is_some() { NEVER } else { now + RETRY };
+        self.dialling = Dial::start(&self.engine_address, credential, &self.poller, DIAL).ok();
+        self.retry_at = if self.dialling.is_some() { NEVER } else { now + RETRY };
     }
 
     fn hear_engine(&mut self, event: Event) {
-        let Some(end) = self.knocking.as_mut().and_then(|it| it.notify(event).transpose()) else {
+        let Some(end) = self.dialling.as_mut().and_then(|it| it.notify(event).transpose()) else {
             return;
         };
-        self.knocking = None;
+        self.dialling = None;
         if end.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied) {
             return self.retry_at = clock::now() + RETRY;
         }
@@ -255,7 +258,7 @@ impl Links {
         while let Some(event) = self.events.pop() {
             match event.token {
                 AGENT => self.hear_agent(),
-                KNOCK => self.hear_engine(event),
+                DIAL => self.hear_engine(event),
                 Token { class: LINK, index } => {
                     self.all[index as usize].iter_mut().for_each(|link| link.channel.notify(event));
                 }

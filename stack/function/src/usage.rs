@@ -3,7 +3,7 @@
 //! Calls within a pool pass no daemon, so only the caller can count them all. It has read the clock
 //! at both ends of a call anyway.
 
-use offpath_control::attach::Remark;
+use offpath_control::attach::FunctionReport;
 use offpath_metrics::Calls;
 use offpath_os::clock::{NEVER, Nanos, SECOND};
 use offpath_os::socket::Connection;
@@ -36,7 +36,7 @@ impl Tally {
     pub fn report(&mut self, agent: &Connection, now: Nanos) {
         self.report_at = NEVER;
         for (callee, calls) in (0..).zip(&mut self.calls).filter(|it| !it.1.latency.is_empty()) {
-            let usage = Remark::Usage { callee, calls: calls.clone().into() };
+            let usage = FunctionReport::Usage { callee, calls: calls.clone().into() };
             if agent.try_send(&usage, &[]).is_err() {
                 return self.report_at = now + INTERVAL;
             }

@@ -50,7 +50,7 @@ impl Node {
             wait: Wait::Sleep,
             functions: vec!["own".into(), "other".into()],
         });
-        let [ours, theirs] = ChannelKind::Ring.pair().unwrap();
+        let [ours, theirs] = offpath_channel::pair(ChannelKind::Ring).unwrap();
         let engine = ours.open(&Poller::new().unwrap(), Token::new(0, 0)).unwrap();
         let memory = pool.as_fd().try_clone_to_owned().unwrap();
         let daemons = thread::spawn(move || {

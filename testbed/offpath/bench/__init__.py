@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from offpath.base.errors import UsageError
+from offpath.base.progress import progress
 from offpath.bench import unmodified
 from offpath.bench.calls import engines, roundtrip
 from offpath.bench.elastic import starts
@@ -12,15 +14,23 @@ from offpath.bench.hetero_socket import connections, sockperf
 from offpath.bench.packets import lambdas
 from offpath.bench.result import Result
 from offpath.bench.serving import boutique, echo, idle, overload
-from offpath.errors import UsageError
 from offpath.lab import Lab
-from offpath.lab.progress import progress
 from offpath.targets import Local
 
-__all__ = ["BENCHMARKS", "Result", "needs", "run"]
+__all__ = ["BENCHMARKS", "Result", "parts", "run"]
 
 PARAMETERS = {"repeats": 15, "seconds": 1.0}
 QUICK = {"repeats": 2, "seconds": 0.2}
+PARTS = {
+    "roundtrip": ["bench"],
+    "sockperf": ["sockperf"],
+    "redis": ["programs"],
+    "memcached": ["memcached"],
+    "postgres": ["postgres"],
+    "node": ["programs"],
+    "lambdas": ["lambdas", "dpdk"],
+    "starts": ["containers"],
+}
 
 BENCHMARKS = {
     it.__name__: it
@@ -40,18 +50,20 @@ BENCHMARKS = {
 }
 
 
-def needs(names: Sequence[str]) -> list[str]:
-    """Outside programs."""
-    own = {"sockperf": "sockperf", "lambdas": "dpdk-testpmd", "starts": "runc", **unmodified.NEEDS}
-    chosen = [name.lower() for name in names or BENCHMARKS]
-    return ["wrk", "nginx", "haproxy", *(own[name] for name in chosen if name in own)]
+def _chosen(names: Sequence[str]) -> list[str]:
+    if unknown := [name for name in names if name.lower() not in BENCHMARKS]:
+        raise UsageError(f"there is no benchmark {unknown[0]!r}; there are {', '.join(BENCHMARKS)}")
+    return list(dict.fromkeys(map(str.lower, names or BENCHMARKS)))
+
+
+def parts(names: Sequence[str]) -> list[str]:
+    """The prerequisites of these benchmarks, besides the stack and the tools."""
+    return [part for name in _chosen(names) for part in PARTS.get(name, [])]
 
 
 def run(names: Sequence[str], quick: bool) -> list[Result]:
-    if unknown := [name for name in names if name.lower() not in BENCHMARKS]:
-        raise UsageError(f"there is no benchmark {unknown[0]!r}; there are {', '.join(BENCHMARKS)}")
     results: list[Result] = []
-    for name in dict.fromkeys(map(str.lower, names or BENCHMARKS)):
+    for name in _chosen(names):
         with (
             tempfile.TemporaryDirectory() as logs,
             Local(Path(logs)) as target,

@@ -4,8 +4,8 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
+from offpath.base.errors import OffpathError
 from offpath.bench.result import Result, beside
-from offpath.errors import OffpathError
 from offpath.lab import Lab, afresh, load
 from offpath.results.samples import Sample, Samples
 
@@ -24,7 +24,9 @@ def _echoes(lab: Lab) -> Iterator[Sample]:
     }
     for point in lab.sweep(series=echoes):
         series = point["series"]
-        report = echoes[series].run(load.Order.steady(SMALL, IN_FLIGHT, lab.parameters["seconds"]))
+        report = echoes[series].run(
+            load.Workload.steady(SMALL, IN_FLIGHT, lab.parameters["seconds"])
+        )
         if report.errors:
             raise OffpathError(f"{report.errors} requests to {series} failed: {report.first_error}")
         yield point | report.as_sample()

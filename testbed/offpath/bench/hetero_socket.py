@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from offpath.base.errors import OffpathError
 from offpath.bench.result import Result, alone, cpu_percent
-from offpath.errors import OffpathError
 from offpath.lab import Lab, afresh, sockets
 from offpath.results.samples import Sample, Samples
 

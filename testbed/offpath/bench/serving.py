@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from offpath import apps, installation
+from offpath.base.errors import OffpathError
 from offpath.bench.result import CLIENTS, Result, alone, beside, cpu_percent
-from offpath.errors import OffpathError
 from offpath.lab import Lab, afresh, servers, wrk
 from offpath.lab import overload as overloading
 from offpath.results.samples import Sample, Samples

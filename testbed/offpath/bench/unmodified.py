@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from importlib.resources import files
 
+from offpath.base.errors import OffpathError
 from offpath.bench.result import Result
-from offpath.errors import OffpathError
 from offpath.lab import Lab, afresh, servers, sockets, wrk
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Service, Target
@@ -219,9 +219,3 @@ BENCHMARKS = [
     # Node.js takes this long to compile its HTTP.
     _benchmark("node", _node, warm_up=3),
 ]
-NEEDS = {
-    "redis": "redis-benchmark",
-    "memcached": "memcached",
-    "postgres": "pgbench",
-    "node": "node",
-}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from offpath.dashboard import variables
 from offpath.dashboard.variables import DATASOURCE, Json
 from offpath.lab.experiment import Experiment
-from offpath.live.stream import label_of
 from offpath.results.columns import SERIES
+from offpath.runner.live.stream import label_of
 
 _SAMPLE = "offpath_sample"
 _NOT_AXES = ["run", "experiment", "measure", "repeat", "fidelity"]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offpath import installation
+from offpath.base.errors import OffpathError
 from offpath.dashboard import provisioning
 from offpath.dashboard.servers import LOOPBACK, Server
-from offpath.errors import OffpathError
 
 CURE = (
     "install it from https://grafana.com/grafana/download so that `grafana` is on PATH, "

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offpath import installation
-from offpath.dashboard import inbox, provisioning
+from offpath.base import discovery, inbox
+from offpath.base.errors import OffpathError, UsageError
+from offpath.dashboard import provisioning
 from offpath.dashboard.servers import LOOPBACK, Server
-from offpath.errors import OffpathError, UsageError
-from offpath.live import rendezvous
 
 CURE = "`./offpath dashboard` fetches it on Debian and Ubuntu; elsewhere install it, or use Nix"
 #: Apps are scraped each second, and a dashboard may be left running for days.
@@ -38,7 +38,7 @@ def server(folder: Path, port: int, inbox_port: int, scraped: Sequence[str] = ()
     settings["scrape_configs"].append(inbox.scrape_job(inbox_port))
     (folder / "prometheus.yml").write_text(json.dumps(settings))
     # Prometheus would take characters of the real path for a pattern.
-    (folder / "targets").symlink_to(rendezvous.targets())
+    (folder / "targets").symlink_to(discovery.targets())
     command = [
         program,
         f"--config.file={folder / 'prometheus.yml'}",

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offpath import installation
+from offpath.base.errors import UsageError
 from offpath.dashboard import papers
 from offpath.dashboard.variables import Json
-from offpath.errors import UsageError
-from offpath.lab import catalogue
 from offpath.lab.experiment import Experiment
 from offpath.results import store
+from offpath.runner import catalogue
 
 
 def sources() -> Path:

@@ -11,14 +11,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from offpath import live
+from offpath.base import discovery
+from offpath.base.errors import OffpathError, UsageError
+from offpath.base.inbox import Inbox
+from offpath.base.processes import POLL_S
 from offpath.dashboard import prometheus, provisioning
 from offpath.dashboard.grafana import Grafana
-from offpath.dashboard.inbox import Inbox
-from offpath.dashboard.servers import POLL_S, Servers
-from offpath.errors import OffpathError, UsageError
-from offpath.live import rendezvous
+from offpath.dashboard.servers import Servers
 from offpath.results.store import Run
+from offpath.runner import live
 
 WATCH_S = 1.0
 
@@ -30,7 +31,7 @@ def _say(text: str) -> None:
 @contextmanager
 def _alone() -> Iterator[None]:
     """Runs send their samples to one dashboard, so a second would stay empty."""
-    handle = os.open(rendezvous.folder(), os.O_RDONLY | os.O_DIRECTORY)
+    handle = os.open(discovery.folder(), os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -112,10 +113,10 @@ def serve(
             wanted.append(grafana.server(servers.folder, port, dashboards, source.url))
         for server in wanted:
             servers.start(server)
-        with rendezvous.publish(inbox.url):
+        with discovery.publish(inbox.url):
             _replay(runs, inbox, servers)
             stop = _stop_requests()
             print("\n".join(f"{it.name}: {it.url}" for it in wanted), flush=True)
             while not select.select([stop], [], [], WATCH_S)[0]:
-                rendezvous.prune()
+                discovery.prune()
                 servers.check()

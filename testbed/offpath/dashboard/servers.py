@@ -6,22 +6,19 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from offpath import installation
-from offpath.errors import OffpathError
+from offpath.base import processes
+from offpath.base.errors import OffpathError
 
 LOOPBACK = "127.0.0.1"
 #: Grafana makes its database at each start.
-PATIENCE_S = 180.0
+TIME_LIMIT_S = 180.0
 GRACE_S = 10.0
-POLL_S = 0.05
-LOG_TAIL = 2000
 
 
 @dataclass(frozen=True)
@@ -46,20 +43,15 @@ class Server:
             return False
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(GRACE_S)
+def _end(process: processes.Process) -> None:
+    processes.end(process, GRACE_S)
     # Grafana's plugins are processes, which it leaves behind if it crashes.
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
 
 
 class Servers(ExitStack):
     def __enter__(self) -> Self:
-        if not installation.which("setpriv"):
-            raise OffpathError("setpriv is not installed; it comes with util-linux")
         self.folder = Path(tempfile.mkdtemp(prefix="offpath-servers-"))
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         # This process and the servers hold the pipe open, so the folder goes after the last.
@@ -94,29 +86,27 @@ class Servers(ExitStack):
     def start(self, server: Server) -> None:
         """Returns once it is ready."""
         with (self.folder / f"{server.name}.log").open("wb") as log:
-            self._running[server.name] = process = subprocess.Popen(
-                ["setpriv", "--pdeathsig", "TERM", "--", *server.command],
+            self._running[server.name] = process = processes.spawn(
+                server.command,
                 env=server.environment,
                 cwd=self.folder,
-                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 pass_fds=[self._alive],
                 process_group=0,
             )
         self.callback(_end, process)
-        give_up = time.monotonic() + PATIENCE_S
-        while not server.is_ready():
+
+        def is_ready() -> bool:
             self.check()
-            if time.monotonic() > give_up:
-                raise self._failure(server.name, f"was not ready after {PATIENCE_S:.0f} s")
-            time.sleep(POLL_S)
+            return server.is_ready()
+
+        logs = {"": self.folder / f"{server.name}.log"}
+        processes.await_that(is_ready, (server.name, "answer"), logs, list, TIME_LIMIT_S)
 
     def check(self) -> None:
         for name, process in self._running.items():
             if process.poll() is not None:
-                raise self._failure(name, f"ended with status {process.returncode}")
-
-    def _failure(self, name: str, what: str) -> OffpathError:
-        tail = (self.folder / f"{name}.log").read_text(errors="replace")[-LOG_TAIL:].strip()
-        return OffpathError(f"{name} {what}; its last output was:\n{tail}")
+                tail = processes.tail(self.folder / f"{name}.log")
+                status = process.returncode
+                raise OffpathError(f"{name} ended with status {status}; its last output:\n{tail}")

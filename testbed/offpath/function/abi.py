@@ -1,12 +1,12 @@
 """`offpath.h`, as ctypes sees it."""
 
 import ctypes
+import os
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint16, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache
+from pathlib import Path
 from typing import Any
-
-from offpath import installation
 
 VERSION = 1
 
@@ -94,7 +94,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 @cache
 def library() -> ctypes.CDLL:
-    places = [installation.binaries() / folder / "liboffpath.so" for folder in (".", "../lib")]
+    # As Nix says, in a wheel, in a checkout, or else wherever the loader looks.
+    package, profile = Path(__file__).resolve().parents[1], os.environ.get("OFFPATH_PROFILE")
+    folders = [Path(it) for it in [os.environ.get("OFFPATH_BIN_DIR")] if it] or [
+        package / "bundled/target/release",
+        package.parent.parent / "target" / (profile or "release"),
+    ]
+    places = [it / name for it in folders for name in ("liboffpath.so", "../lib/liboffpath.so")]
     loaded = ctypes.CDLL(str(next(filter(lambda place: place.exists(), places), "liboffpath.so")))
     if (found := loaded.offpath_abi_version()) != VERSION:
         raise OSError(f"liboffpath has ABI version {found}, but this package needs {VERSION}")

@@ -1,4 +1,4 @@
-"""INIT's pool of connected queue pairs. `stack/init` keeps it, on threads of its own."""
+"""INIT's pool of connected queue pairs. `stack/rdma-start/qp-pool` keeps it, on threads."""
 
 import ctypes
 

@@ -1,1 +1,1 @@
-"""HeteroK8s from outside: its images, apps as pods, and a throwaway cluster."""
+"""A throwaway Kubernetes cluster on this machine, for tests and experiments."""

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from offpath.targets.station import PATIENCE_S, POLL_S
+from offpath.base.processes import POLL_S, TIME_LIMIT_S
 
 
 def _own() -> list[Path]:
@@ -35,7 +35,7 @@ class Cgroups:
 
     def remove(self) -> None:
         """Once their processes, which must be ending, have gone."""
-        give_up = time.monotonic() + PATIENCE_S
+        give_up = time.monotonic() + TIME_LIMIT_S
         while any(map(Path.exists, self._folders)) and time.monotonic() < give_up:
             for top in self._folders:
                 for folder, _, _ in os.walk(top, topdown=False):

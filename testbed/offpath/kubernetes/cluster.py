@@ -19,15 +19,16 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from offpath import installation
-from offpath.errors import OffpathError
-from offpath.kubernetes import control, images, registry
-from offpath.kubernetes.app import NAMESPACE
+from offpath.base.errors import OffpathError
+from offpath.base.processes import Processes
+from offpath.kubernetes import control, registry
 from offpath.kubernetes.control import ControlPlane, is_ready
 from offpath.kubernetes.network import Network
 from offpath.kubernetes.node import DPU_SUFFIX, PAUSE, Node, cni_plugins
 from offpath.kubernetes.registry import Registry
+from offpath.provision.kubernetes import images
+from offpath.provision.kubernetes.app import NAMESPACE
 from offpath.targets import Local, Unsupported
-from offpath.targets.station import Station
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ PROGRAMS = [
 EXTENDED = "offpath-scheduler"
 #: The ends of the link between a host and its DPU, as an inventory has them by default.
 LINK = ("192.168.100.1/30", "192.168.100.2/30")
-PATIENCE_S = 120
+TIME_LIMIT_S = 120
 POLL_S = 0.2
 
 
@@ -76,8 +77,8 @@ class Cluster(ExitStack):
         local = self.enter_context(Local(self._logs))
         # A proxy of this machine's is out of the nodes' reach.
         variables = {"PATH": installation.search_path(), "HOME": str(scratch)}
-        self._station = Station(scratch, self._logs, variables.copy, process_group=0)
-        self.enter_context(closing(self._station))
+        self._processes = Processes(scratch, self._logs, variables.copy, process_group=0)
+        self.enter_context(closing(self._processes))
         self.callback(self._kill_all)
 
         #: Where the control plane, the registry and clients are. It routes between the nodes.
@@ -90,9 +91,9 @@ class Cluster(ExitStack):
         )
         forward = "echo 1 >/proc/sys/net/ipv4/ip_forward"
         self.network.run(["sh", "-c", forward])
-        self.api = ControlPlane(self._station, self.network, self._names)
+        self.api = ControlPlane(self._processes, self.network, self._names)
         self.api.start_server()
-        self.registry = Registry(self._station, self.network, control.ADDRESS)
+        self.registry = Registry(self._processes, self.network, control.ADDRESS)
         self.registry.push(images.idle(PAUSE))
         self.registry.push(images.offpath(["amd64"]))
 
@@ -100,7 +101,7 @@ class Cluster(ExitStack):
         key = secrets.token_hex(32)
         for number, name in enumerate(self._names, start=1):
             network = Network(local, f"{name}-network")
-            node = self.nodes[name] = Node(self._station, network, name, number)
+            node = self.nodes[name] = Node(self._processes, network, name, number)
             self.callback(node.power_off)
             node.configure(self.api.kubeconfig(f"system:node:{name}"), self.registry.url, key)
             self._plug(node, f"port{number}")
@@ -112,7 +113,7 @@ class Cluster(ExitStack):
 
     def _kill_all(self) -> None:
         """Nothing is worth saving, and an API server takes a minute to end in order."""
-        for process in self._station.processes.values():
+        for process in self._processes.processes.values():
             process.kill()
 
     def _plug(self, node: Node, port: str) -> None:
@@ -185,13 +186,13 @@ class Cluster(ExitStack):
 
     def await_(self, what: str, probe: Callable[[], T | None], every: float = POLL_S) -> T:
         """Waits for `probe` to find something."""
-        give_up = time.monotonic() + PATIENCE_S
+        give_up = time.monotonic() + TIME_LIMIT_S
         while not (found := probe()):
             if time.monotonic() > give_up:
                 events = self.api.call("GET", "/api/v1/events?fieldSelector=type=Warning")["items"]
                 said = [f"\n{it['involvedObject']['name']}: {it['message']}" for it in events[-10:]]
                 raise OffpathError(
-                    f"it took over {PATIENCE_S} s until {what}; see {self._logs}{''.join(said)}"
+                    f"it took over {TIME_LIMIT_S} s until {what}; see {self._logs}{''.join(said)}"
                 )
             time.sleep(every)
         return found

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from offpath import installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
+from offpath.base.processes import Processes
 from offpath.kubernetes.network import Network
-from offpath.targets.station import Station
 
 #: On the nodes' switch.
 ADDRESS = "10.99.0.1"
@@ -38,14 +38,14 @@ def flags(**values: object) -> list[str]:
 
 
 class ControlPlane:
-    def __init__(self, station: Station, network: Network, nodes: list[str]) -> None:
-        self._station, self._network = station, network
-        self._key, self._certificate = station.scratch / "key.pem", station.scratch / "ca.pem"
+    def __init__(self, processes: Processes, network: Network, nodes: list[str]) -> None:
+        self._processes, self._network = processes, network
+        self._key, self._certificate = processes.scratch / "key.pem", processes.scratch / "ca.pem"
         names = f"subjectAltName=IP:{ADDRESS},IP:{SERVICE_ADDRESS}"
         request = ["openssl", "req", "-x509", "-nodes", "-days", "30", "-subj", "/CN=offpath"]
         request += ["-addext", "basicConstraints=critical,CA:FALSE", "-addext", names]
         request += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
-        station.run([*request, "-keyout", str(self._key), "-out", str(self._certificate)])
+        processes.run([*request, "-keyout", str(self._key), "-out", str(self._certificate)])
         self._tls = ssl.create_default_context(cafile=self._certificate)
         self._groups = {"admin": "system:masters"}
         self._groups |= {f"system:node:{node}": "system:nodes" for node in nodes}
@@ -53,7 +53,7 @@ class ControlPlane:
         self.admin = self.kubeconfig("admin")
         #: Runs kubectl as the cluster's administrator.
         self.kubectl = [*network.prefix, "kubectl", "--kubeconfig", self.admin]
-        self.kubectl += flags(cache_dir=station.scratch / "kubectl")
+        self.kubectl += flags(cache_dir=processes.scratch / "kubectl")
 
     def kubeconfig(self, user: str) -> str:
         server = {"server": f"https://{ADDRESS}", "certificate-authority": str(self._certificate)}
@@ -65,10 +65,10 @@ class ControlPlane:
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
             "current-context": "it",
         }
-        return self._station.write(f"{user.replace(':', '-')}.kubeconfig", json.dumps(config))
+        return self._processes.write(f"{user.replace(':', '-')}.kubeconfig", json.dumps(config))
 
     def _start(self, name: str, program: str, **options: object) -> None:
-        self._station.start(name, [*self._network.prefix, program, *flags(**options)])
+        self._processes.start(name, [*self._network.prefix, program, *flags(**options)])
 
     def start_server(self) -> None:
         self._start("etcd", "etcd", data_dir="etcd", unsafe_no_fsync="true")
@@ -81,7 +81,7 @@ class ControlPlane:
             secure_port=PORT,
             tls_cert_file=self._certificate,
             tls_private_key_file=self._key,
-            token_auth_file=self._station.write("tokens.csv", "".join(rows)),
+            token_auth_file=self._processes.write("tokens.csv", "".join(rows)),
             authorization_mode="Node,RBAC",
             enable_admission_plugins="NodeRestriction",
             service_account_issuer=f"https://{ADDRESS}",
@@ -100,7 +100,7 @@ class ControlPlane:
                 return bool(self.text("GET", "/readyz"))
             return False
 
-        self._station.await_("kube-apiserver", "get ready", is_ready)
+        self._processes.await_("kube-apiserver", "get ready", is_ready)
 
     def start_controllers(self) -> None:
         self._start(
@@ -126,7 +126,7 @@ class ControlPlane:
         else:
             config = config.partition("extenders:")[0]
         config += f"profiles: [{{schedulerName: {name}}}]\nleaderElection: {{leaderElect: false}}\n"
-        file = self._station.write(f"{name}.yaml", config)
+        file = self._processes.write(f"{name}.yaml", config)
         self._start(name, "kube-scheduler", config=file, secure_port=0)
 
     def text(self, method: str, path: str, body: object = None) -> str:
@@ -153,7 +153,7 @@ class ControlPlane:
         return list(self.call("GET", f"/api/v1/namespaces/{namespace}/pods?{query}")["items"])
 
     def run_kubectl(self, *arguments: str) -> str:
-        return self._station.run([*self.kubectl, *arguments])
+        return self._processes.run([*self.kubectl, *arguments])
 
 
 def is_ready(pod_or_node: dict[str, Any]) -> bool:

@@ -11,8 +11,8 @@ from pathlib import Path
 from ssl import SSLContext
 from typing import TypeVar
 
+from offpath.base.processes import TIME_LIMIT_S
 from offpath.lab.namespaces import Namespace
-from offpath.targets.station import PATIENCE_S
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Network(Namespace):
             return thread.submit(move_and_act).result()
 
     def connect(self, host: str, port: int) -> socket.socket:
-        return self.inside(lambda: socket.create_connection((host, port), PATIENCE_S))
+        return self.inside(lambda: socket.create_connection((host, port), TIME_LIMIT_S))
 
     def accepts(self, host: str, port: int) -> bool:
         with suppress(OSError), self.connect(host, port):

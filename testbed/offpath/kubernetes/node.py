@@ -8,12 +8,12 @@ from pathlib import Path
 import tomli_w
 
 from offpath import installation
+from offpath.base.processes import Processes
 from offpath.kubernetes import registry
-from offpath.kubernetes.app import KEY
 from offpath.kubernetes.cgroups import Cgroups
 from offpath.kubernetes.control import NODE_GRACE_S, flags
 from offpath.kubernetes.network import Network
-from offpath.targets.station import Station
+from offpath.provision.kubernetes.app import KEY
 
 PAUSE = f"{registry.NAME}/pause:1"
 DPU_SUFFIX = "-dpu"
@@ -30,8 +30,8 @@ def cni_plugins() -> Path | None:
 
 
 class Node:
-    def __init__(self, station: Station, network: Network, name: str, number: int) -> None:
-        self.name, self._station, self._folder = name, station, station.scratch / name
+    def __init__(self, processes: Processes, network: Network, name: str, number: int) -> None:
+        self.name, self._processes, self._folder = name, processes, processes.scratch / name
         self.address, self.pod_network = f"10.99.0.{10 + number}", f"10.42.{number}.0/24"
         self.is_dpu = name.endswith(DPU_SUFFIX)
         self.network = network
@@ -102,12 +102,12 @@ class Node:
         unshare += ["--mount-proc", "--kill-child"]
         boot = ["sh", str(Path(__file__).with_name("boot.sh")), str(self._folder), self.name]
         inside = [*self._cgroups.enter, *self.network.prefix, *unshare, *boot]
-        outer = self._station.start(self.name, [*DIE_WITH_US, *inside])
+        outer = self._processes.start(self.name, [*DIE_WITH_US, *inside])
 
         def has_booted() -> bool:
-            return "containerd successfully booted" in self._station.log(self.name).read_text()
+            return "containerd successfully booted" in self._processes.log(self.name).read_text()
 
-        self._station.await_(self.name, "start containerd", has_booted)
+        self._processes.await_(self.name, "start containerd", has_booted)
         self.pid = int(Path(f"/proc/{outer}/task/{outer}/children").read_text())
         #: Runs the command that follows it on the node.
         self.enter = [*self._cgroups.enter, "nsenter", "--all", f"--target={self.pid}"]
@@ -120,19 +120,19 @@ class Node:
             options += flags(
                 node_labels=DPU_MARK, register_with_taints=f"{DPU_MARK}:PreferNoSchedule"
             )
-        self._station.start(f"{self.name}-kubelet", [*self.enter, "kubelet", *options])
+        self._processes.start(f"{self.name}-kubelet", [*self.enter, "kubelet", *options])
 
     def power_off(self) -> None:
         """At once, with all that runs on it."""
         if self._cgroups:
-            if process := self._station.processes.get(self.name):
+            if process := self._processes.processes.get(self.name):
                 process.kill()
                 process.wait()
             self._cgroups.remove()
             self._cgroups = None
 
     def run(self, command: Sequence[str]) -> str:
-        return self._station.run([*self.enter, *command])
+        return self._processes.run([*self.enter, *command])
 
     def ctr(self, *arguments: str) -> str:
         """On the kubelet's containers and images."""

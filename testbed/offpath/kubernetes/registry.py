@@ -3,26 +3,26 @@
 import json
 from urllib.parse import urlsplit
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
+from offpath.base.processes import Processes
 from offpath.kubernetes.network import Network
-from offpath.kubernetes.oci import Blob, Image
-from offpath.targets.station import Station
+from offpath.provision.kubernetes.oci import Blob, Image
 
 #: Nodes ask this registry for the images of that name, and can reach no other.
 NAME = "localhost"
 
 
 class Registry:
-    def __init__(self, station: Station, network: Network, ip: str) -> None:
+    def __init__(self, processes: Processes, network: Network, ip: str) -> None:
         self._network, self._address, self.url = network, (ip, 5000), f"http://{ip}:5000"
         config = {
             "version": "0.1",
-            "storage": {"filesystem": {"rootdirectory": str(station.scratch / "registry")}},
+            "storage": {"filesystem": {"rootdirectory": str(processes.scratch / "registry")}},
             "http": {"addr": f"{ip}:5000"},
         }
-        file = station.write("registry.json", json.dumps(config))
-        station.start("registry", [*network.prefix, "docker-registry", "serve", file])
-        station.await_("registry", "listen", lambda: network.accepts(*self._address))
+        file = processes.write("registry.json", json.dumps(config))
+        processes.start("registry", [*network.prefix, "docker-registry", "serve", file])
+        processes.await_("registry", "listen", lambda: network.accepts(*self._address))
 
     def _send(self, method: str, path: str, blob: Blob) -> str:
         """Returns the answer's `Location`."""

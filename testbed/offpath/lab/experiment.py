@@ -5,16 +5,14 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from offpath.lab.disturbance import Watch
+from offpath.results import Figure
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 from offpath.targets.target import Fidelity
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -124,7 +122,7 @@ class Experiment:
     measures: Mapping[str, str] = field(default_factory=dict)
     measure: Measure
     judge: Callable[[Samples], Iterable[Finding]]
-    plot: Callable[[Samples], "Figure"]
+    plot: Callable[[Samples], Figure]
     #: What the figure shows. `plots` and `curves` add what their points and bars are.
     caption: str = ""
     #: Where the paper can be read.

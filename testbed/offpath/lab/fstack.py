@@ -17,7 +17,7 @@ from pathlib import Path
 
 from offpath import installation
 from offpath.apps import Manifest
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import servers
 from offpath.targets import Local, Service, Target
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from offpath import apps
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
 from offpath.lab import verbs
 from offpath.targets import Place, Target
 from offpath.targets.vm import Vm

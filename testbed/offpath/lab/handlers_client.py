@@ -10,7 +10,7 @@ import socket
 import sys
 import time
 
-PATIENCE_S = 60
+TIME_LIMIT_S = 60
 
 
 def is_at_rest() -> bool:
@@ -21,10 +21,10 @@ def is_at_rest() -> bool:
 
 
 def await_rest() -> None:
-    give_up = time.monotonic() + PATIENCE_S
+    give_up = time.monotonic() + TIME_LIMIT_S
     while not is_at_rest():
         if time.monotonic() > give_up:
-            sys.exit(f"the app did not scale back in {PATIENCE_S} s")
+            sys.exit(f"the app did not scale back in {TIME_LIMIT_S} s")
         time.sleep(0.05)
 
 

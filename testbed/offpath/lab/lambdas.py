@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from offpath import apps, installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.lab import load
 from offpath.targets import Target
 
 RUNTIME, COMPILER = "offpath-lambda", "offpath-lambda-build"
-NEEDS = [RUNTIME, COMPILER, "clang"]
+NEEDS = [RUNTIME, COMPILER, load.PROGRAM, "clang", "dpdk-testpmd"]
 #: On a DPDK port. No kernel has this address, which is one of those reserved for documentation.
 STATION = "192.0.2.1:7000"
 #: Ethernet, IPv4, UDP and the header of a call.

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from offpath.apps import Manifest
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.targets import Place, Service, Target
 
 PROGRAM = "offpath-load"
@@ -20,13 +20,13 @@ TENANT = "echo"
 #: A quarter of a pool backs credits, shared by the other worker's requests and replies and by the
 #: gateway. With this many buffers for each request in flight, none has to wait for a credit.
 BUFFERS_PER_REQUEST = 12
-#: Orders and reports travel in the tenant's buffers too.
+#: Workloads and reports travel in the tenant's buffers too.
 SMALLEST_BUFFER = 2048
 _REPORT = r"report: (.*)\n"
 
 
 @dataclass(frozen=True)
-class Order:
+class Workload:
     #: Of each payload, in bytes.
     size: int
     #: How many seconds each step lasts, and how many requests it keeps in flight.
@@ -35,7 +35,7 @@ class Order:
     warm_up: float = 0
 
     @classmethod
-    def steady(cls, size: int, in_flight: int, seconds: float) -> "Order":
+    def steady(cls, size: int, in_flight: int, seconds: float) -> "Workload":
         return cls(size, [(seconds, in_flight)], warm_up=seconds / 4)
 
     @property
@@ -117,44 +117,46 @@ class Clients:
             raise OffpathError(f"the load client at /{path} answered {reply.status}: {cause}")
         return reply.body
 
-    def start(self, orders: Mapping[str, Order]) -> float:
+    def start(self, workloads: Mapping[str, Workload]) -> float:
         """Has these tenants start at one instant. Returns about when, by `time.monotonic`."""
         began = time.monotonic()
-        now = [int(self._ask(f"{tenant}?clock")) for tenant in orders][-1]
-        # Handing the orders out takes about as long as that did.
+        now = [int(self._ask(f"{tenant}?clock")) for tenant in workloads][-1]
+        # Handing the workloads out takes about as long as that did.
         notice = 3 * (time.monotonic() - began)
         start = time.monotonic() + notice
-        for tenant, order in orders.items():
-            self._ask(tenant, order.as_json(start=now + round(notice * 1e9)))
+        for tenant, workload in workloads.items():
+            self._ask(tenant, workload.as_json(start=now + round(notice * 1e9)))
         return start
 
     def report(self, tenant: str) -> Report:
         """Waits for the tenant's run to end."""
         return Report(**json.loads(self._ask(tenant)))
 
-    def run_together(self, orders: Mapping[str, Order]) -> dict[str, Report]:
-        end = self.start(orders) + max(order.seconds for order in orders.values())
+    def run_together(self, workloads: Mapping[str, Workload]) -> dict[str, Report]:
+        end = self.start(workloads) + max(workload.seconds for workload in workloads.values())
         # A run may be longer than a target waits for an answer.
         time.sleep(max(0, end - time.monotonic()))
-        return {tenant: self.report(tenant) for tenant in orders}
+        return {tenant: self.report(tenant) for tenant in workloads}
 
-    def run(self, order: Order) -> Report:
+    def run(self, workload: Workload) -> Report:
         """For an app whose one tenant is `TENANT`."""
-        return self.run_together({TENANT: order})[TENANT]
+        return self.run_together({TENANT: workload})[TENANT]
 
 
 @dataclass(frozen=True)
 class Command:
-    """A client that is started afresh for each order, against a server that stays."""
+    """A client that is started afresh for each workload, against a server that stays."""
 
     target: Target
     name: str
     arguments: Sequence[str]
     place: Place | None = None
 
-    def run(self, order: Order) -> Report:
-        self.target.start(self.name, [PROGRAM, *self.arguments, order.as_json()], place=self.place)
-        time.sleep(order.seconds)
+    def run(self, workload: Workload) -> Report:
+        self.target.start(
+            self.name, [PROGRAM, *self.arguments, workload.as_json()], place=self.place
+        )
+        time.sleep(workload.seconds)
         report = self.target.await_output(self.name, _REPORT)
         self.target.stop(self.name)
         return Report(**json.loads(report))

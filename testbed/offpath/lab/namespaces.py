@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.targets import Target, Unsupported
 
 NEEDS = ["unshare", "nsenter", "ip"]

@@ -7,8 +7,8 @@ from typing import Any
 import tomli_w
 
 from offpath.lab.experiment import Lab
-from offpath.sim import PROGRAM
 
+PROGRAM = "offpath-sim"
 NEEDS = (PROGRAM, "clang", "ld.lld")
 
 #: One entry of a summary's `tenants`.

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.targets import Place, Service, Target
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import PurePath
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.targets import Target
 
 PROGRAM = "offpath-socket"

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.targets import Target
 
 PROGRAM = "dpdk-testpmd"

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.targets import Service, Target
 
 #: wrk takes only whole seconds, but a SIGINT stops it at its next check. Those come this often.

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.targets import Target
 
 NAND_TRANSISTORS = 4
 #: A large design on a busy machine takes longer than a target waits by default.
-PATIENCE_S = 900
+TIME_LIMIT_S = 900
 
 
 class Design:
@@ -32,7 +32,7 @@ class Design:
             "opt_clean",
             "stat -tech cmos",
         ]
-        output = self._target.run(["yosys", "-p", "; ".join(steps)], interrupt_after=PATIENCE_S)
+        output = self._target.run(["yosys", "-p", "; ".join(steps)], interrupt_after=TIME_LIMIT_S)
         # The last is the whole hierarchy's. A `+` means that some cells are not counted.
         counts = re.findall(r"Estimated number of transistors: *(\S+)", output)
         if not counts or not counts[-1].isdigit():

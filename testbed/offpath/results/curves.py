@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from offpath.results import estimates, published, style
+from offpath.results import Figure, estimates, published, style
 from offpath.results.estimates import Estimate
 from offpath.results.published import Published
 from offpath.results.samples import Samples
 from offpath.results.style import Look
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Curves:
     paper: Sequence[Published] = ()
 
 
-def grid(rows: Sequence[Sequence[Curves]], series: Mapping[str, str]) -> "Figure":
+def grid(rows: Sequence[Sequence[Curves]], series: Mapping[str, str]) -> Figure:
     figure, panels = style.grid(len(rows), len(rows[0]))
     for axes, panel in zip(panels.flat, (panel for row in rows for panel in row), strict=True):
         (x, x_label), (y, y_label) = panel.x, panel.y
@@ -63,7 +60,7 @@ def bars(
     label: str,
     marks: Mapping[str, float],
     paper: Mapping[str, float] = {},
-) -> "Figure":
+) -> Figure:
     """Bars on a logarithmic scale, crossed by a named line for each of `marks`.
 
     An estimate is drawn with its interval. `paper` has the paper's values for some of `values`.

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from offpath.errors import OffpathError, UsageError
+from offpath.base.errors import OffpathError, UsageError
+from offpath.base.text import decode
 from offpath.results import numerals
 from offpath.results.columns import REPEAT, Columns
 from offpath.results.numerals import COMMA, POINT
@@ -118,7 +119,7 @@ def read(
     Unless the file `is_whole`, its last line may have been cut short, and is then left out.
     """
     try:
-        text = file.read_bytes().decode("utf-8-sig", "strict" if is_whole else "replace")
+        text = decode(file.read_bytes(), "strict" if is_whole else "replace")
     except (OSError, UnicodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
         raise UsageError(f"cannot read {file}: {cause}") from error

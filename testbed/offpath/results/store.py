@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
 from offpath.results import claims, datafile
 from offpath.results.columns import Columns
 from offpath.results.samples import Samples

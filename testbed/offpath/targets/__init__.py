@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from offpath.errors import UsageError
+from offpath.base import prerequisites
+from offpath.base.errors import UsageError
 from offpath.targets.inventory import Remote
 from offpath.targets.local import Local
 from offpath.targets.target import Place, Reply, Service, Target, Unsupported
@@ -17,5 +18,6 @@ def find(name: str) -> type[Target]:
     if name.lower() == Vm.name:
         return Vm
     if Path(name).is_file() or "/" in name or name.lower().endswith(".toml"):
+        prerequisites.provide("core")
         return Remote.of(Path(name))
     raise UsageError(f"there is no target {name!r}; use auto, local, vm or an inventory's file")

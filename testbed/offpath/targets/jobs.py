@@ -1,22 +1,20 @@
 """Programs that run on other machines, whose output arrives in files on this one."""
 
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from offpath.errors import OffpathError
-from offpath.targets.station import LOG_TAIL, POLL_S
+from offpath.base.processes import await_that
 
 T = TypeVar("T")
 
 
 class Job(ABC):
-    def __init__(self, machine: str, log: Path, patience: float) -> None:
-        """`patience` is how many seconds anything may take on that machine."""
-        self.machine, self.log, self.patience, self._read = machine, log, patience, 0
+    def __init__(self, machine: str, log: Path, time_limit: float) -> None:
+        """`time_limit` is how many seconds anything may take on that machine."""
+        self.machine, self.log, self.time_limit, self._read = machine, log, time_limit, 0
 
     @abstractmethod
     def poll(self) -> int | None:
@@ -45,20 +43,13 @@ class Job(ABC):
 
 def await_jobs(name: str, jobs: Sequence[Job], what: str, probe: Callable[[], T | None]) -> T:
     """Waits for `probe` to find something, for as long as all of `jobs` run."""
-    patience = max(job.patience for job in jobs)
-    give_up = time.monotonic() + patience
-    while True:
-        ended = [job for job in jobs if job.poll() is not None]
-        if found := probe():
-            return found
-        if ended or time.monotonic() > give_up:
-            how = "ended before it could" if ended else f"took over {patience:.0f} s to"
-            tails = [
-                f"its last output on {job.machine}:\n{job.output()[-LOG_TAIL:].strip()}"
-                for job in ended or jobs
-            ]
-            raise OffpathError(f"{name} {how} {what}; " + "\n".join(tails))
-        time.sleep(POLL_S)
+    by_place = {f" on {job.machine}": job for job in jobs}
+
+    def ended() -> list[str]:
+        return [place for place, job in by_place.items() if job.poll() is not None]
+
+    logs = {place: job.log for place, job in by_place.items()}
+    return await_that(probe, (name, what), logs, ended, max(job.time_limit for job in jobs))
 
 
 def await_output(name: str, jobs: Sequence[Job], pattern: str) -> str:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from offpath import apps, installation
-from offpath.errors import OffpathError
-from offpath.targets import station
-from offpath.targets.station import Station
+from offpath.base import machine
+from offpath.base.errors import OffpathError
+from offpath.base.processes import Processes
 from offpath.targets.target import Place, Reply, Service, Target
 
 LOOPBACK = "127.0.0.1"
@@ -34,8 +34,8 @@ class Local(Target):
         self._cleanup = ExitStack()
         scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-run-"))
         # In groups of their own they are spared Ctrl-C, and then stopped in order.
-        self._station = Station(Path(scratch), logs, installation.environment, process_group=0)
-        self._cleanup.enter_context(closing(self._station))
+        self._processes = Processes(Path(scratch), logs, installation.environment, process_group=0)
+        self._cleanup.enter_context(closing(self._processes))
 
     def close(self) -> None:
         self._cleanup.close()
@@ -46,10 +46,10 @@ class Local(Target):
 
     @classmethod
     def machine(cls) -> dict[str, Any]:
-        return station.describe()
+        return machine.describe()
 
     def has(self, program: str) -> bool:
-        return self._station.has(program)
+        return self._processes.has(program)
 
     def reserve_address(self, place: Place | None = None) -> str:
         _check(place)
@@ -61,7 +61,7 @@ class Local(Target):
         return f"{LOOPBACK}:{holder.getsockname()[1]}"
 
     def write(self, name: str, text: str) -> str:
-        return self._station.write(name, text)
+        return self._processes.write(name, text)
 
     def start(
         self,
@@ -71,7 +71,7 @@ class Local(Target):
         place: Place | None = None,
     ) -> int:
         _check(place)
-        return self._station.start(name, command, listens_on)
+        return self._processes.start(name, command, listens_on)
 
     def run(
         self,
@@ -80,35 +80,35 @@ class Local(Target):
         place: Place | None = None,
     ) -> str:
         _check(place)
-        return self._station.run(command, interrupt_after)
+        return self._processes.run(command, interrupt_after)
 
     def deploy(self, name: str, manifest: apps.Manifest, listen: str | None = None) -> Service:
         file = self.write(f"{name}.toml", apps.as_toml(manifest))
         options = ["--listen", listen or f"{LOOPBACK}:0", *apps.announcing(name)]
         supervisor = self.start(name, ["offpathd", "up", file, *options])
         self.await_output(name, r"offpath: (serving|running)")
-        status = apps.status(self._station.state(name))
+        status = apps.status(self._processes.state(name))
         pids = {"supervisor": [supervisor]}
         for process in filter(lambda process: process["pid"], status["processes"]):
             pids.setdefault(process["role"], []).append(process["pid"])
         return Service(status["url"] or "", pids, status["metrics"])
 
     def set_weight(self, name: str, tenant: str, weight: int) -> None:
-        apps.set_weight(tenant, weight, self._station.state(name))
+        apps.set_weight(tenant, weight, self._processes.state(name))
 
     def await_output(self, name: str, pattern: str) -> str:
         def search() -> re.Match[str] | None:
-            return re.search(pattern, self._station.log(name).read_text(errors="replace"))
+            return re.search(pattern, self._processes.log(name).read_text(errors="replace"))
 
-        return self._station.await_(name, f"print {pattern!r}", search)[1]
+        return self._processes.await_(name, f"print {pattern!r}", search)[1]
 
     def stop(self, name: str) -> None:
-        self._station.stop(name)
+        self._processes.stop(name)
 
     def fetch(self, url: str, headers: Mapping[str, str] = {}, form: str | None = None) -> Reply:
-        return Reply(*station.fetch(url, headers, form))
+        return Reply(*machine.fetch(url, headers, form))
 
     def cpu_seconds(self, pids: Sequence[int]) -> float:
-        if (seconds := station.cpu_seconds(pids)) is None:
+        if (seconds := machine.cpu_seconds(pids)) is None:
             raise OffpathError(f"a measured process has died; see {self.logs}")
         return seconds

@@ -7,10 +7,10 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from offpath.errors import OffpathError
-from offpath.live import rendezvous
+from offpath.base import discovery
+from offpath.base.errors import OffpathError
+from offpath.base.parts import Ask
 from offpath.targets.local import LOOPBACK
-from offpath.targets.parts import Ask
 
 #: Each scrape starts a process, perhaps under emulation.
 INTERVAL_S = 5
@@ -40,7 +40,7 @@ class Relay:
         timing = dict.fromkeys(["__scrape_interval__", "__scrape_timeout__"], f"{INTERVAL_S}s")
         labels = [{"app": app, "instance": it, "__metrics_path__": f"/{it}"} for it in parts]
         groups = [{"targets": [self.address], "labels": it | timing} for it in labels]
-        self._announcement = rendezvous.announcement(app)
+        self._announcement = discovery.announcement(app)
         if self._announcement:
             with suppress(OSError):
                 partial = self._announcement.with_suffix(".partial")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from offpath.errors import OffpathError
-from offpath.targets import parts
-from offpath.targets.desk import Desk
+from offpath.base import parts
+from offpath.base.errors import OffpathError
+from offpath.targets.admin_socket import AdminSocket
 from offpath.targets.jobs import Job, await_jobs
 
 READY = ("offpath: serving", "offpath: running")
@@ -58,15 +58,15 @@ class SpreadApp(ABC):
                 if not line.startswith(READY):
                     print(f"[{job.machine}] {line}", file=sys.stderr, flush=True)
 
-    def attend(self, desk: Desk) -> None:
+    def attend(self, admin: AdminSocket) -> None:
         """Starts it, passes its output on and answers for it, until a part ends."""
         self.start()
         self.await_ready(meanwhile=self._relay)
-        desk.open()
+        admin.open()
         state = f"serving {self.url}" if self.url else "running; the app has no routes"
         print(f"offpath: {state}", flush=True)
         while True:
-            desk.answer(self, within=RELAY_S)
+            admin.answer(self, within=RELAY_S)
             ended = [job.machine for job in self.jobs if job.poll() is not None]
             self._relay()
             if ended:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
 from offpath.apps import Manifest
-from offpath.errors import OffpathError
-from offpath.targets import station
+from offpath.base import machine
+from offpath.base.errors import OffpathError
 
 Fidelity = Literal["hardware", "software", "emulated", "simulated"]
 
@@ -161,8 +161,8 @@ class Target(ABC):
         """One GET, or a POST of `form`."""
 
     def cpu_use(self) -> dict[str, dict[str, float]]:
-        """`station.cpu_use` of each real machine that it runs on, by name."""
-        return {"local": station.cpu_use()}
+        """`machine.cpu_use` of each real machine that it runs on, by name."""
+        return {"local": machine.cpu_use()}
 
     @abstractmethod
     def cpu_seconds(self, pids: Sequence[int]) -> float:

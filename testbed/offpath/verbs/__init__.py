@@ -1,1 +1,1 @@
-"""The verbs cache and its profiler, and the client of the KRCore-style baseline."""
+"""A client of the KRCore-style baseline, for handlers."""

@@ -12,7 +12,7 @@ import socket
 import struct
 from typing import Self
 
-from offpath.errors import OffpathError, UsageError
+from offpath.base.errors import OffpathError, UsageError
 
 #: As in the broker's `protocol.rs`.
 _REQUEST = struct.Struct("<IIIQ")

@@ -14,7 +14,7 @@ import termios
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from differential.puppets import PATIENCE_S, RETURNED, Puppet, digest
+from differential.puppets import RETURNED, TIME_LIMIT_S, Puppet, digest
 
 SENDS = ["write", "writev", "send", "sendto", "sendmsg", "sendmmsg"]
 RECEIVES_WITH_FLAGS = ["recv", "recvfrom", "recvmsg", "recvmmsg", "recv_chk", "recvfrom_chk"]
@@ -29,7 +29,7 @@ EVERYTHING = IN | OUT | RDHUP | select.POLLPRI
 EVENT_NAMES = ["IN", "PRI", "OUT", "ERR", "HUP", "NVAL", "RDNORM", "WRNORM", "RDHUP"]
 ADD, DELETE, MODIFY = 1, 2, 3
 #: Timeouts, in milliseconds.
-FOREVER, LONG, BRIEF = -1, PATIENCE_S * 500, 20
+FOREVER, LONG, BRIEF = -1, TIME_LIMIT_S * 500, 20
 
 INT, POLLED = struct.Struct("i"), struct.Struct("ihh")
 EVENT = struct.Struct("=IQ" if platform.machine() == "x86_64" else "IQ")

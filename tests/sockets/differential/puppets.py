@@ -19,7 +19,7 @@ from offpath import installation
 ORDER, REPORT = struct.Struct("24s4i4i"), struct.Struct("3i")
 #: For `wanted`: as many bytes as the call returns.
 RETURNED = -1
-PATIENCE_S = 10
+TIME_LIMIT_S = 10
 #: Longer than a library polls before it sleeps.
 FALL_ASLEEP_S = 0.005
 CONTEXT_LINES = 25
@@ -63,7 +63,7 @@ class Puppet:
 
     def _pick_up(self):
         self._line = self.theatre.cleanup.enter_context(self.theatre.exchange.accept()[0])
-        self._line.settimeout(PATIENCE_S)
+        self._line.settimeout(TIME_LIMIT_S)
         self.tid = self.answer().result
 
     def _take(self, size):
@@ -110,7 +110,7 @@ class Puppet:
     def blocks(self):
         """Whether the announced call goes to sleep, rather than returns."""
         stat = Path(f"/proc/{self.pid}/task/{self.tid}/stat")
-        give_up, times_asleep = time.monotonic() + PATIENCE_S, 0
+        give_up, times_asleep = time.monotonic() + TIME_LIMIT_S, 0
         while times_asleep < 2:
             if self.has_answered(FALL_ASLEEP_S):
                 return False
@@ -137,7 +137,7 @@ class Puppet:
     def end(self, how):
         """By `exit`, `exit_now` or `kill`. Returns once the kernel has closed its descriptors."""
         self.kill() if how == "kill" else self.order(how)
-        if not select.select([self._process], [], [], PATIENCE_S)[0]:
+        if not select.select([self._process], [], [], TIME_LIMIT_S)[0]:
             self.theatre.fail(f"{self.name} hangs in {how}")
         self.theatre.note(f"{self.name}: {how}")
 
@@ -163,7 +163,7 @@ class Theatre:
         self.exchange = self.cleanup.enter_context(socket.socket(socket.AF_UNIX))
         self.exchange.bind(f"\0{self._name}")
         self.exchange.listen()
-        self.exchange.settimeout(PATIENCE_S)
+        self.exchange.settimeout(TIME_LIMIT_S)
         return self
 
     def __exit__(self, *_):

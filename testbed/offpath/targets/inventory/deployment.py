@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from offpath.cluster import archive, ssh
-from offpath.cluster.inventory import Table, host_and_port, machines_in, place
-from offpath.cluster.ssh import Unreachable
-from offpath.errors import OffpathError
-from offpath.targets import parts
-from offpath.targets.inventory.keeper import UNPRIVILEGED, USER
+from offpath.base import archive, parts, ssh
+from offpath.base.errors import OffpathError
+from offpath.base.inventory import Table, host_and_port, machines_in, place
+from offpath.base.ssh import Unreachable
+from offpath.targets.inventory.executor import UNPRIVILEGED, USER
 from offpath.targets.inventory.link import Job
 from offpath.targets.inventory.session import Session
 from offpath.targets.jobs import await_output
@@ -63,11 +62,11 @@ class Deployment(SpreadApp):
 
     def _take_dpus(self) -> None:
         serving = {machine.name for machine in self._session.serving()}
-        seats = self.placement["nodes"].values()
-        if busy := [it["dpu"] for it in seats if it["dpu"] in serving and it["windows"]]:
+        placed = self.placement["nodes"].values()
+        if busy := [it["dpu"] for it in placed if it["dpu"] in serving and it["windows"]]:
             cure = "remove it with `offpath deploy --remove-app`"
             raise OffpathError(f"the deployed app may be using the windows of {busy[0]}; {cure}")
-        taken = {(it["host"], window) for it in seats for window in it["windows"].values()}
+        taken = {(it["host"], window) for it in placed for window in it["windows"].values()}
         self._session.taken |= taken
         self._cleanup.callback(self._session.taken.difference_update, taken)
 

@@ -1,4 +1,4 @@
-"""One SSH connection to a machine, which carries every request to its keeper."""
+"""One SSH connection to a machine, which carries every request to its executor."""
 
 import base64
 import inspect
@@ -13,18 +13,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from offpath import errors
-from offpath.cluster.ssh import Login, Unreachable
-from offpath.errors import OffpathError
-from offpath.targets import jobs, station
-from offpath.targets.inventory import keeper
+from offpath.base import errors, machine, processes
+from offpath.base.errors import OffpathError
+from offpath.base.ssh import Login, Unreachable
+from offpath.targets import jobs
+from offpath.targets.inventory import executor
 
 PULSE_S = 1.0
 #: As long as a part gives its functions, and a little more.
-PATIENCE_S = 150.0
+TIME_LIMIT_S = 150.0
 CLOSE_S = 15.0
 PIECE = 256 << 10
-#: The keeper's code arrives on the first line, so no machine has a copy that could be stale.
+#: The executor's code arrives on the first line, so no machine has a copy that could be stale.
 _LOADER = """\
 import json, sys, types
 for name, source in json.loads(sys.stdin.buffer.readline()).items():
@@ -35,13 +35,16 @@ module.serve(sys.argv[1])
 
 
 def _sources() -> dict[str, str]:
-    own = {module.__name__: inspect.getsource(module) for module in (errors, station, keeper)}
-    return {"offpath": "", "offpath.targets": "", **own}
+    own = {
+        module.__name__: inspect.getsource(module)
+        for module in (errors, processes, machine, executor)
+    }
+    return {"offpath": "", "offpath.base": "", **own}
 
 
 class Link:
     def __init__(self, login: Login, scratch: str) -> None:
-        """The keeper works in the new folder `scratch`."""
+        """The executor works in the new folder `scratch`."""
         self.name, self._login = login.machine.name, login
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
@@ -87,20 +90,20 @@ class Link:
             self._waiting.popitem()[1].set_result(None)
 
     def _pulse(self) -> None:
-        """Shows the keeper that the runner lives, and brings the logs back as they grow."""
+        """Shows the executor that the runner lives, and brings the logs back as they grow."""
         while not self._has_ended.wait(PULSE_S):
             with suppress(OffpathError, OSError):
                 self.pull()
 
-    def call(self, method: str, *arguments: object, patience: float | None = None) -> Any:
-        """Has the keeper do something. With no `patience`, it waits while the connection lasts."""
+    def call(self, method: str, *arguments: object, time_limit: float | None = None) -> Any:
+        """Asks the executor. With no `time_limit`, it waits while the connection lasts."""
         number, future = next(self._numbers), Future[Any]()
         self._waiting[number] = future
         if self._has_ended.is_set():
             raise self._loss
         self._send([number, method, arguments])
         try:
-            answer = future.result(patience)
+            answer = future.result(time_limit)
         except TimeoutError:
             raise Unreachable(f"{self._login} does not answer") from None
         if answer is None:
@@ -143,7 +146,7 @@ class Link:
         return job
 
     def close(self) -> None:
-        """Returns once the keeper has ended everything, if it can still be reached."""
+        """Returns once the executor has ended everything, if it can still be reached."""
         assert self._ssh.stdin
         with suppress(OSError):
             self._ssh.stdin.close()
@@ -151,13 +154,13 @@ class Link:
             self.abandon()
 
     def abandon(self) -> None:
-        """The keeper will notice by itself."""
+        """The executor will notice by itself."""
         self._ssh.terminate()
 
 
 class Job(jobs.Job):
     def __init__(self, link: Link, name: str, log: Path) -> None:
-        super().__init__(link.name, log, PATIENCE_S)
+        super().__init__(link.name, log, TIME_LIMIT_S)
         self._link, self.name = link, name
         self.pid = 0
         self.status: int | None = None

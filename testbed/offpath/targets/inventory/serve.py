@@ -5,10 +5,10 @@ import tempfile
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from offpath.cluster import archive
-from offpath.cluster.inventory import Inventory, machines_in, place
-from offpath.errors import UsageError
-from offpath.targets.desk import Desk
+from offpath.base import archive
+from offpath.base.errors import UsageError
+from offpath.base.inventory import Inventory, machines_in, place
+from offpath.targets.admin_socket import AdminSocket
 from offpath.targets.inventory.deployment import Deployment
 from offpath.targets.inventory.session import Session
 
@@ -26,11 +26,11 @@ def serve(inventory: Inventory, file: Path, listen: str | None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
-        desk = cleanup.enter_context(closing(Desk(file)))
+        admin = cleanup.enter_context(closing(AdminSocket(file)))
         logs = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-logs-"))
         session = cleanup.enter_context(closing(Session(inventory, machines, Path(logs))))
         session.warn_of_service()
         app = Deployment(session, "app", file, **({"listen": listen} if listen else {}))
         app.folders = {"app": folder}
         cleanup.callback(app.stop, DRAIN_S)
-        app.attend(desk)
+        app.attend(admin)

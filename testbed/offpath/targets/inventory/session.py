@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from offpath.cluster import ssh, survey
-from offpath.cluster.inventory import Inventory, Machine
-from offpath.cluster.ssh import Login, Unreachable
-from offpath.errors import OffpathError
+from offpath.base import ssh
+from offpath.base.errors import OffpathError
+from offpath.base.inventory import Inventory, Machine
+from offpath.base.ssh import Login, Unreachable
+from offpath.provision.deploy import survey
 from offpath.targets.inventory.link import Link
 
 #: Below the ports that Linux hands out by itself.
@@ -82,7 +83,7 @@ class Session:
     def check(self) -> None:
         """Raises if a machine has gone, which is then the cause of whatever else has failed."""
         failures = ssh.on_each(
-            self.machines, lambda it: self[it].call("has", "sh", patience=DOUBT_S)
+            self.machines, lambda it: self[it].call("has", "sh", time_limit=DOUBT_S)
         )[1]
         for machine in failures:
             self[machine].abandon()

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
 from offpath import apps
-from offpath.cluster import archive, ssh
-from offpath.cluster.inventory import Inventory, Machine, host_and_port, machines_in
-from offpath.cluster.ssh import Unreachable
-from offpath.errors import OffpathError
-from offpath.targets import station
+from offpath.base import archive, machine, ssh
+from offpath.base.errors import OffpathError
+from offpath.base.inventory import Inventory, Machine, host_and_port, machines_in
+from offpath.base.ssh import Unreachable
 from offpath.targets.inventory import serve
 from offpath.targets.inventory.deployment import Deployment
 from offpath.targets.inventory.link import Job
@@ -104,7 +103,7 @@ class Remote(Target):
             for machine, found in session.surveys.items()
         }
         cluster = {key: inventory.cluster[key] for key in ("name", "fabric", "engines")}
-        return station.describe() | {"cluster": cluster | {"machines": machines}}
+        return machine.describe() | {"cluster": cluster | {"machines": machines}}
 
     def _at(self, place: Place | None) -> Machine:
         if place is None or place.side == "ingress":
@@ -189,8 +188,8 @@ class Remote(Target):
 
     def _uses_hardware(self, app: Deployment) -> bool:
         """Whether its messages cross real RDMA NICs, with no stand-in for a DPU."""
-        seats, gateway = app.placement["nodes"].values(), app.placement["gateway"]
-        ends = {seat["dpu"] or seat["host"] for seat in seats}
+        placed, gateway = app.placement["nodes"].values(), app.placement["gateway"]
+        ends = {node["dpu"] or node["host"] for node in placed}
         ends |= {gateway["machine"]} if gateway else set()
         machines = self.inventory.named(list(ends))
         return (

@@ -14,7 +14,7 @@ from contextlib import closing
 from pathlib import Path
 
 from offpath import installation
-from offpath.errors import OffpathError, UsageError
+from offpath.base.errors import OffpathError, UsageError
 from offpath.targets.vm.guest import Guest
 from offpath.targets.vm.hardware import Board, Hardware, Nic, Share, can_share
 from offpath.targets.vm.image import Image

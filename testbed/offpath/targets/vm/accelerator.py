@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from offpath import installation
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
 from offpath.targets.vm import image
 
 VARIABLE = "OFFPATH_VM_ACCEL"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offpath import installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.targets.target import Place
 from offpath.targets.vm import image, switch
 from offpath.targets.vm.guest import Guest
@@ -83,8 +83,9 @@ class Cluster:
     def close(self) -> None:
         self._cleanup.close()
 
-    def new_port(self) -> int:
-        return next(self._ports)
+    def new_port(self, count: int = 1) -> int:
+        """The first of that many in a row."""
+        return min(itertools.islice(self._ports, count))
 
     def check(self, place: Place) -> None:
         if not 0 <= place.node < self.workers:

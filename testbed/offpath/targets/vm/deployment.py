@@ -1,27 +1,22 @@
-"""One app on the cluster: a part of it, `offpathd up --site`, in each guest."""
+"""One app on the cluster: a part of it, `offpathd up --inventory`, in each guest."""
 
-import json
 import secrets
 import shutil
 from contextlib import ExitStack, closing
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
 from offpath import installation
 from offpath.apps import Manifest, as_toml, check
-from offpath.errors import OffpathError
-from offpath.lambdas import compiler
-from offpath.targets import parts
+from offpath.base import lambda_compiler, parts
+from offpath.base.errors import OffpathError
 from offpath.targets.relay import Relay
 from offpath.targets.spread import SpreadApp
 from offpath.targets.target import Place
 from offpath.targets.vm import placement
-from offpath.targets.vm.cluster import OUTSIDE_ADDRESS, Cluster, fabric_address, link_address
+from offpath.targets.vm.cluster import OUTSIDE_ADDRESS, Cluster
 from offpath.targets.vm.job import Job
 from offpath.targets.vm.windows import Window
-
-Site = dict[str, Any]
 
 
 class Deployment(SpreadApp):
@@ -43,9 +38,17 @@ class Deployment(SpreadApp):
                 f"{name} has {len(manifest['nodes'])} workers, but the vm target has"
                 f" {cluster.workers} for experiments; use fewer `nodes`"
             )
+        places: list[Place | None] = [None] * (self._gateway_node == placement.INGRESS)
+        for node in range(len(manifest["nodes"])):
+            places += [Place(node), Place(node, "dpu")]
+        #: The cluster key that each part gets.
+        self.keys = dict.fromkeys(places, secrets.token_hex(32))
+        self._inventory = cluster.scratch / f"{name}.inventory.toml"
+        self._write_manifest()
         try:
-            #: What each part is told, which holds the cluster key.
-            self.sites = self._draw_sites()
+            pools = placement.pools(self._file, self._manifest)
+            devices = [self._take_windows(*it) for it in enumerate(pools)]
+            self._inventory.write_text(placement.inventory(devices, cluster.new_port(4)))
         except BaseException:
             self.stop()
             raise
@@ -56,61 +59,45 @@ class Deployment(SpreadApp):
 
     def _adapt(self, manifest: Manifest) -> Manifest:
         """A DPU guest has no compiler and sees no app's folder, so its lambdas are built here."""
-        manifest = deepcopy(placement.adapt(manifest))
+        manifest = deepcopy(manifest)
         for function in placement.lambdas(manifest):
             if not (installation.binaries("arm64") / "offpath-lambda").exists():
                 raise OffpathError("lambdas are not built for arm64; run `ci/setup dpu-lambdas`")
             source = Path(function["directory"], function["lambda"])
             program = self._cluster.scratch / f"{secrets.token_hex(8)}.wasm"
             if source.suffix.lower() == ".c":
-                compiler.build([source], program)
+                lambda_compiler.build([source], program)
             else:
                 shutil.copyfile(source, program)
             function["lambda"] = str(program)
         return manifest
 
-    def _draw_sites(self) -> dict[Place | None, Site]:
-        cluster, nodes = self._cluster, dict[str, dict[str, str]]()
-        common = {"key": secrets.token_hex(32), "nodes": nodes}
-        sites: dict[Place | None, Site] = {}
-        for index, node in enumerate(self._manifest["nodes"]):
-            host, dpu = Place(index), Place(index, "dpu")
-            nodes[node] = {
-                "agent": f"{link_address(host)}:{cluster.new_port()}",
-                "engine": f"{link_address(dpu)}:{cluster.new_port()}",
-                "fabric": f"{fabric_address(dpu)}:{cluster.new_port()}",
-            }
-            if any(it["node"] == node for it in placement.lambdas(self._manifest)):
-                nodes[node]["lambdas"] = f"{fabric_address(dpu)}:{cluster.new_port()}"
-            devices = {}
-            pools = placement.pools(self._manifest, node)
-            for tenant in sorted(pools, key=pools.__getitem__, reverse=True):
-                window = cluster.take_window(index, tenant, pools[tenant])
-                self.windows[index, tenant], devices[tenant] = window, window.device
-            for place in (host, dpu):
-                sites[place] = {**common, "role": place.side, "node": node, "windows": devices}
-        if self._gateway_node == placement.INGRESS:
-            sites[None] = {**common, "role": "ingress"}
-        return sites
+    def _take_windows(self, node: int, pools: dict[str, int]) -> list[str]:
+        for tenant in sorted(pools, key=pools.__getitem__, reverse=True):
+            self.windows[node, tenant] = self._cluster.take_window(node, tenant, pools[tenant])
+        return [self.windows[node, tenant].device for tenant in pools]
 
     def _write_manifest(self) -> None:
         self._file.write_text(as_toml(self._manifest), encoding="utf-8")
 
     def start(self) -> None:
-        self._write_manifest()
-        guests = {place: self._cluster.guest(place) for place in self.sites}
+        nodes = self._manifest["nodes"]
+        gateway = Place(nodes.index(self._gateway_node)) if self._gateway_node in nodes else None
+        guests = {place: self._cluster.guest(place) for place in self.keys}
         for place, guest in guests.items():
-            site = self.sites[place]
-            command = ["offpathd", "up", str(self._file), "--site", "-"]
-            if site["role"] != "dpu" and site.get("node", placement.INGRESS) == self._gateway_node:
+            name = self._cluster.scratch / placement.machine_name(place)
+            name.write_text(name.name)
+            command = ["offpathd", "up", str(self._file), f"--inventory={self._inventory}"]
+            command += [f"--machine-file={name}", "--key-file=-", "--metrics=127.0.0.1:0"]
+            if self._gateway_node and place == gateway:
                 port = self._cluster.new_port()
                 command += ["--listen", f"{OUTSIDE_ADDRESS}:{port}"]
                 guest.forward(self._listen, port)
                 self._cleanup.callback(guest.stop_forwarding, self._listen)
             log = self._cluster.logs / f"{self.name}@{guest.name}.log"
-            self.parts[place] = Job(
-                guest, command, log, secret=json.dumps(site), is_service=site["role"] != "host"
-            )
+            is_service = place is None or place.side == "dpu"
+            job = Job(guest, command, log, secret=self.keys[place], is_service=is_service)
+            self.parts[place] = job
         self.metrics = self._cleanup.enter_context(closing(Relay(self.name, self.askers)))
 
     def stop(self) -> None:
@@ -118,7 +105,7 @@ class Deployment(SpreadApp):
         # The gateway first and the engines last, so that few see a peer die.
         for role in ("ingress", "host", "dpu"):
             for place, part in self.parts.items():
-                if self.sites[place]["role"] == role:
+                if (place.side if place else "ingress") == role:
                     part.stop()
         while self.windows:
             self.windows.popitem()[1].tenant = None

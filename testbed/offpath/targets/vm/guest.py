@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from offpath.errors import OffpathError
-from offpath.image.kernel import Kernel
+from offpath.base.errors import OffpathError
+from offpath.provision.image.kernel import Kernel
 from offpath.targets.vm.hardware import Hardware
-from offpath.targets.vm.qemu import PATIENCE_S, Qemu
+from offpath.targets.vm.qemu import TIME_LIMIT_S, Qemu
 
 
 class Guest(Qemu):
@@ -36,15 +36,15 @@ class Guest(Qemu):
         super().close()
         self._shell.close()
 
-    def attempt(self, script: str, patience: float = PATIENCE_S) -> tuple[int, str]:
+    def attempt(self, script: str, time_limit: float = TIME_LIMIT_S) -> tuple[int, str]:
         """Runs a short shell script as root. Returns its exit status and its output."""
         begin, end = secrets.token_hex(8), secrets.token_hex(8)
         reply = re.compile(rf"{begin}\n(.*){end} (\d+)\n".encode(), re.DOTALL)
-        heard, give_up = b"", time.monotonic() + patience
-        if not self._shell_lock.acquire(timeout=patience):
-            raise self._lost(f"did not answer in {patience:.0f} s")
+        heard, give_up = b"", time.monotonic() + time_limit
+        if not self._shell_lock.acquire(timeout=time_limit):
+            raise self._lost(f"did not answer in {time_limit:.0f} s")
         try:
-            self._shell.settimeout(patience)
+            self._shell.settimeout(time_limit)
             self._shell.sendall(f"echo {begin}; ({script}\n) </dev/null; echo {end} $?\n".encode())
             while not (found := reply.search(heard)):
                 self._shell.settimeout(max(give_up - time.monotonic(), 0.001))
@@ -52,7 +52,7 @@ class Guest(Qemu):
                     raise ConnectionResetError
                 heard += more
         except TimeoutError:
-            raise self._lost(f"did not answer in {patience:.0f} s") from None
+            raise self._lost(f"did not answer in {time_limit:.0f} s") from None
         except OSError:
             raise self._lost("has stopped") from None
         finally:

@@ -9,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from offpath import installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
 from offpath.installation import Architecture
 from offpath.targets.vm import accelerator, devicetree
 from offpath.targets.vm.image import SETUP, Image

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from offpath import cpio, installation
-from offpath.errors import OffpathError
-from offpath.image.kernel import SERIES, Kernel
+from offpath import installation
+from offpath.base import cpio
+from offpath.base.errors import OffpathError
 from offpath.installation import Architecture
+from offpath.provision.image.kernel import SERIES, Kernel
 
 SETUP = "run `ci/setup vm` in the checkout"
 #: Those that a kernel has built in, or lacks, are passed over.

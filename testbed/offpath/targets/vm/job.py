@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from offpath import installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
+from offpath.base.parts import ANSWER_S
 from offpath.targets import jobs
-from offpath.targets.parts import ANSWER_S
 from offpath.targets.vm.guest import Guest
-from offpath.targets.vm.qemu import PATIENCE_S
+from offpath.targets.vm.qemu import TIME_LIMIT_S
 
 POLL_S = 0.02
 GRACE_S = 15.0
@@ -34,7 +34,7 @@ class Job(jobs.Job):
 
         The guest starts a service again whenever it boots.
         """
-        super().__init__(guest.name, log, PATIENCE_S)
+        super().__init__(guest.name, log, TIME_LIMIT_S)
         self.guest = guest
         self._folder = Path(tempfile.mkdtemp(dir=guest.folder / "jobs"))
         self._inside = f"/run/guest/jobs/{self._folder.name}"
@@ -92,9 +92,9 @@ class Job(jobs.Job):
         except OffpathError:
             return 1, "the guest does not answer"
 
-    def beside(self, command: Sequence[str], patience: float) -> tuple[int, str]:
+    def beside(self, command: Sequence[str], time_limit: float) -> tuple[int, str]:
         """Runs a short command in the job's environment, as `Guest.attempt` does."""
-        return self.guest.attempt(f"{self._exports}; exec {shlex.join(command)}", patience)
+        return self.guest.attempt(f"{self._exports}; exec {shlex.join(command)}", time_limit)
 
     def signal(self, number: signal.Signals) -> None:
         if self.poll() is None:

@@ -1,12 +1,19 @@
 """What an app asks of the guests. Manifests here are checked, with their defaults filled in."""
 
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from offpath.apps import Manifest
-from offpath.errors import UsageError
+from offpath.base.errors import UsageError
+from offpath.base.inventory import place
+from offpath.targets.local import LOOPBACK
+from offpath.targets.target import Place
 from offpath.targets.vm import windows
-from offpath.targets.vm.cluster import Shape
+from offpath.targets.vm.cluster import FIRST_PORT, Shape, fabric_address, link_address
 from offpath.targets.vm.hardware import can_share
 from offpath.targets.vm.windows import MIB, SECTION
 
@@ -18,21 +25,45 @@ IDLE_GUEST_MIB = 400
 FUNCTION_MIB = 32
 
 
-def adapt(manifest: Manifest) -> Manifest:
-    """With a fabric and a channel that reach other machines, in place of the defaults."""
-    network = dict(manifest["network"])
-    for key, default, ours, usable in [
-        ("fabric", "soft", "verbs", ["verbs", "tcp"]),
-        ("channel", "ring", "tcp", ["tcp"]),
-    ]:
-        if network[key] == default:
-            network[key] = ours
-        if network[key] not in usable:
-            raise UsageError(
-                f"the vm target has no `{network[key]}` {key} between its guests; "
-                f"set `network.{key}` to `{ours}`, or leave it out"
-            )
-    return {**manifest, "network": network}
+def machine_name(place: Place | None) -> str:
+    """In the guests' inventory, which takes its workers in the order of their names."""
+    return f"vm-{place.node:02}{'-dpu' * (place.side == 'dpu')}" if place else INGRESS
+
+
+def inventory(devices: Sequence[Sequence[str]], port: int = FIRST_PORT) -> str:
+    """The guests, with these windows for each worker. An app takes `port` and the next three."""
+
+    def table(place: Place | None) -> dict[str, Any]:
+        return {
+            "address": fabric_address(place),
+            "fabric": {"address": f"{fabric_address(place)}/24"},
+        }
+
+    nodes = {INGRESS: table(None) | {"roles": ["ingress"]}}
+    for node, own in enumerate(devices):
+        host, dpu = Place(node), Place(node, "dpu")
+        link = {it.side: f"{link_address(it)}/24" for it in (host, dpu)}
+        card = table(dpu) | {"model": "virtual", "link": link, "windows": list(own)}
+        nodes[machine_name(host)] = table(host) | {"dpu": card}
+    # Clients come through QEMU, from this machine's loopback.
+    cluster = {"fabric": "verbs", "port": port, "listen": f"{LOOPBACK}:0"}
+    return tomli_w.dumps({"cluster": cluster, "nodes": nodes})
+
+
+def pools(file: Path, manifest: Manifest) -> list[dict[str, int]]:
+    """For each worker, the bytes of each tenant's pool, in the order in which they get windows."""
+    enough = [f"/dev/dax{it}.0" for it in range(len(manifest["tenants"]))]
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as guests:
+        print(inventory([enough] * len(manifest["nodes"])), file=guests, flush=True)
+        placed = place(file, Path(guests.name))["nodes"]
+    return [
+        {it: _size(manifest, it) for it in placed[node]["windows"]} for node in manifest["nodes"]
+    ]
+
+
+def _size(manifest: Manifest, tenant: str) -> int:
+    spec = manifest["tenants"][tenant]
+    return windows.size_for(spec["buffers"], spec["buffer_size"])
 
 
 def gateway_node(manifest: Manifest) -> str | None:
@@ -48,19 +79,6 @@ def lambdas(manifest: Manifest) -> list[dict[str, Any]]:
     return [it for it in manifest["functions"].values() if "lambda" in it]
 
 
-def pools(manifest: Manifest, node: str) -> dict[str, int]:
-    """The bytes of each tenant's pool on `node`."""
-    functions = manifest["functions"]
-    present = {it["tenant"] for it in programs(manifest) if it["node"] == node}
-    if node == gateway_node(manifest):
-        present |= {functions[route["function"]]["tenant"] for route in manifest["routes"]}
-    return {
-        name: windows.size_for(tenant["buffers"], tenant["buffer_size"])
-        for name, tenant in manifest["tenants"].items()
-        if name in present
-    }
-
-
 def _folders(manifest: Manifest) -> list[Path]:
     """Where the functions run, and where the programs are that they name by a path."""
     found = set()
@@ -72,9 +90,12 @@ def _folders(manifest: Manifest) -> list[Path]:
     return sorted(filter(can_share, found))
 
 
-def shape(manifest: Manifest, machine_memory: int) -> Shape:
+def shape(file: Path, manifest: Manifest, machine_memory: int) -> Shape:
     """A cluster that is just large enough."""
-    rooms = {node: list(pools(manifest, node).values()) for node in [*manifest["nodes"], INGRESS]}
+    sizes = (list(it.values()) for it in pools(file, manifest))
+    rooms = dict(zip(manifest["nodes"], sizes, strict=True))
+    routed = {manifest["functions"][it["function"]]["tenant"] for it in manifest["routes"]}
+    rooms[INGRESS] = [_size(manifest, it) for it in routed if gateway_node(manifest) == INGRESS]
     for node in manifest["nodes"]:
         if len(rooms[node]) > MAX_WINDOWS:
             raise UsageError(
@@ -92,7 +113,6 @@ def shape(manifest: Manifest, machine_memory: int) -> Shape:
     # An on-path engine with one-sided writes keeps two more copies of each pool.
     extra = 2 * max(map(sum, rooms.values())) + processes * FUNCTION_MIB * MIB
     # The lambda runtime's pools are in its DPU's own memory.
-    tenants = [manifest["tenants"][name] for name in {it["tenant"] for it in lambdas(manifest)}]
-    extra += sum(windows.size_for(it["buffers"], it["buffer_size"]) for it in tenants)
+    extra += sum(_size(manifest, it) for it in {it["tenant"] for it in lambdas(manifest)})
     extra_mib = -(-extra // SECTION) * SECTION // MIB
     return Shape([rooms[node] for node in manifest["nodes"]], extra_mib, _folders(manifest))

@@ -2,23 +2,18 @@
 
 import json
 import socket
-import subprocess
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from offpath import installation
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
+from offpath.base.processes import spawn, tail
 
 #: Long enough for several guests to boot at once on one busy core.
-PATIENCE_S = 240.0
-LOG_TAIL = 2000
+TIME_LIMIT_S = 240.0
 PANIC = b"Kernel panic - not syncing"
-
-
-def tail(file: Path) -> str:
-    return file.read_text(errors="replace")[-LOG_TAIL:].strip() if file.exists() else ""
 
 
 class Qemu:
@@ -35,17 +30,17 @@ class Qemu:
         with monitor, console.open("ab") as log:
             # An earlier guest may have had the same file.
             self._console_start = log.tell()
-            # It ends even if this process is killed outright, and Ctrl-C does not reach it.
-            self.process = subprocess.Popen(
-                ["setpriv", "--pdeathsig", "KILL", "--", *command],
+            # Ctrl-C does not reach it.
+            self.process = spawn(
+                command,
+                "KILL",
                 env=installation.environment(),
                 pass_fds=[*fds, monitor.fileno()],
-                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 process_group=0,
             )
-        self._monitor.settimeout(PATIENCE_S)
+        self._monitor.settimeout(TIME_LIMIT_S)
         self._is_greeted = False
 
     def close(self) -> None:

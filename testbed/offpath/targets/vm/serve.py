@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from offpath import apps
-from offpath.errors import OffpathError, UsageError
-from offpath.targets.desk import Desk
+from offpath.base.errors import OffpathError, UsageError
+from offpath.targets.admin_socket import AdminSocket
 from offpath.targets.local import LOOPBACK, Local
 from offpath.targets.vm import placement
 from offpath.targets.vm.cluster import Cluster
@@ -41,22 +41,22 @@ def _reserve(holder: socket.socket, address: tuple[str, int]) -> str:
 
 def serve(file: Path, listen: str | None) -> None:
     """Until SIGINT, SIGTERM or SIGHUP."""
-    manifest = placement.adapt(apps.check(file))
+    manifest = apps.check(file)
     address = _loopback(listen or manifest["gateway"]["listen"])
-    shape = placement.shape(manifest, Local.machine()["memory_bytes"])
+    shape = placement.shape(file, manifest, Local.machine()["memory_bytes"])
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
-        desk = cleanup.enter_context(closing(Desk(file)))
+        admin = cleanup.enter_context(closing(AdminSocket(file)))
         holder = cleanup.enter_context(socket.socket())
         listen = _reserve(holder, address) if manifest["routes"] else ""
         logs = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-logs-"))
         cluster = cleanup.enter_context(closing(Cluster(shape, Path(logs))))
         app = Deployment(cluster, "app", manifest, listen)
-        print(f"offpath: booting {len(app.sites)} guests", file=sys.stderr, flush=True)
+        print(f"offpath: booting {len(app.keys)} guests", file=sys.stderr, flush=True)
         try:
-            app.attend(desk)
+            app.attend(admin)
         except KeyboardInterrupt:
             # Functions get their SIGTERM. A guest that is still booting has none to wait for.
-            if len(app.parts) == len(app.sites):
+            if len(app.parts) == len(app.keys):
                 app.stop()

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from offpath import apps
-from offpath.errors import OffpathError
+from offpath.base.errors import OffpathError
+from offpath.base.processes import tail
 from offpath.targets.jobs import await_jobs, await_output
 from offpath.targets.local import Local
 from offpath.targets.target import PID_BITS, Place, Reply, Service, Target, own_pid
@@ -19,7 +20,6 @@ from offpath.targets.vm.deployment import Deployment
 from offpath.targets.vm.guest import Guest
 from offpath.targets.vm.image import Image
 from offpath.targets.vm.job import Job
-from offpath.targets.vm.qemu import tail
 from offpath.targets.vm.windows import RESERVED, SECTION
 
 SHAPE = Shape(windows=[[SECTION - RESERVED] * 12] * 2, extra_memory_mib=1536)
@@ -115,10 +115,10 @@ class Vm(Target):
         job = Job(guest, command, log, directory=self.cluster.scratch)
         if interrupt_after is not None and job.pid and job.wait(interrupt_after) is None:
             job.signal(signal.SIGINT)
-        status = job.wait(job.patience)
+        status = job.wait(job.time_limit)
         if status != 0:
             job.stop()
-            how = f"took over {job.patience:.0f} s" if status is None else f"failed ({status})"
+            how = f"took over {job.time_limit:.0f} s" if status is None else f"failed ({status})"
             raise OffpathError(f"{name} {how} on {guest.name}:\n{tail(log)}")
         return job.output()
 

@@ -1,0 +1,149 @@
+//! Admitting functions to a pool, and clearing up after them.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use offpath_channel::{ChannelKind, End};
+use offpath_control::attach::{Answer, FunctionReport, Welcome};
+use offpath_control::control_socket::InheritedFd;
+use offpath_manifest::{LocalCalls, MAX_INSTANCES};
+use offpath_os::poll::{Interest, Token};
+use offpath_os::socket::Connection;
+use offpath_pool::{ENGINE, Lease, State};
+use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, TenantId};
+
+use crate::Agent;
+
+/// An attached instance. It is alive for as long as its connection is.
+pub(crate) struct Member {
+    pub tenant: TenantId,
+    pub function: FunctionId,
+    pub instance: InstanceId,
+    pub connection: Connection,
+}
+
+impl Member {
+    fn inherited_fd(&self) -> InheritedFd {
+        InheritedFd::Member {
+            tenant: self.tenant,
+            function: self.function,
+            instance: self.instance,
+        }
+    }
+
+    fn introduce(&self, sibling: &Self, end: End) -> io::Result<()> {
+        let Self { function, instance, .. } = *sibling;
+        let answer = Answer::Sibling { function, instance, channel: end.handle };
+        self.connection.try_send(&answer, &end.borrow_fds())
+    }
+}
+
+impl Agent {
+    pub(crate) fn members_of(&self, tenant: TenantId) -> impl Iterator<Item = &Member> {
+        self.members.iter().map(|(_, member)| member).filter(move |member| member.tenant == tenant)
+    }
+
+    pub(crate) fn watch(&mut self, member: Member) -> io::Result<usize> {
+        let token = Token::new(crate::MEMBER, self.members.vacant_key());
+        self.poller.add(&member.connection, token, Interest::Input)?;
+        Ok(self.members.insert(member))
+    }
+
+    pub(crate) fn admit(
+        &mut self,
+        connection: &Connection,
+        token: offpath_control::Token,
+    ) -> io::Result<()> {
+        let offpath_control::Token { tenant, function, .. } = token;
+        if self.members_of(tenant).count() >= MAX_INSTANCES {
+            return Err(io::Error::other(format!("the tenant has {MAX_INSTANCES} instances here")));
+        }
+        let instance = self.new_instance(tenant)?;
+        let copy = connection.as_fd().try_clone_to_owned()?.into();
+        let key = self.watch(Member { tenant, function, instance, connection: copy })?;
+        let member = &self.members[key];
+        // Before it gets the pool: our successor must know of everybody who might hold a buffer.
+        self.control_socket.keep(member.inherited_fd(), connection)?;
+
+        // The engine must see every call of an elastic function, to count its load and to drain it.
+        let is_fixed =
+            |id| self.plan.functions.get(usize::from(id)).is_none_or(|it| !it.spec.is_elastic());
+        if self.plan.network.local_calls == LocalCalls::Direct && is_fixed(function) {
+            let others = self.members_of(tenant).filter(|other| other.instance != instance);
+            for sibling in others.filter(|other| is_fixed(other.function)) {
+                // Two that cannot be introduced still reach each other through the engine.
+                let _ = offpath_channel::pair(ChannelKind::Ring).and_then(|[old, new]| {
+                    sibling.introduce(member, old)?;
+                    member.introduce(sibling, new)
+                });
+            }
+        }
+        let wait = self.plan.functions.get(usize::from(function)).and_then(|it| it.spec.wait);
+        let welcome = Welcome {
+            ticket: self.key.ticket(self.node, &token, instance),
+            layout: self.pool(tenant).layout(),
+            engine: self.engine_address.clone(),
+            wait: self.plan.wait(wait.unwrap_or(self.plan.network.wait), self.cores),
+            functions: self.plan.functions.iter().map(|it| it.name.clone()).collect(),
+        };
+        connection.try_send(&Answer::Welcome(welcome), &[self.pool(tenant).as_fd()])
+    }
+
+    /// The counter wraps in the end, and the tenant can write to it, so ids are checked.
+    fn new_instance(&self, tenant: TenantId) -> io::Result<InstanceId> {
+        let mut ids = (0..=MAX_INSTANCES).map(|_| self.pool(tenant).admit());
+        let taken = Vec::from_iter(self.members_of(tenant).map(|it| Lease::slot_of(it.instance)));
+        ids.find(|id| !taken.contains(&Lease::slot_of(*id)))
+            .ok_or_else(|| io::Error::other("the tenant has overwritten its pool's header"))
+    }
+
+    /// Any input but a function report means that a member has left.
+    pub(crate) fn check_on(&mut self, key: usize) -> io::Result<()> {
+        let Some(member) = self.members.get(key) else { return Ok(()) };
+        if let Ok(heard) = member.connection.try_recv() {
+            match heard.map(|(function_report, _)| function_report) {
+                Some(FunctionReport::Usage { callee, calls })
+                    if usize::from(callee) < self.plan.functions.len() =>
+                {
+                    let key = (member.tenant, member.function, callee);
+                    self.calls.entry(key).or_default().merge(&calls);
+                }
+                Some(FunctionReport::Silent { instance, seconds }) => {
+                    self.hear_silence(member.tenant, instance, seconds.into());
+                }
+                _ => {}
+            }
+            return Ok(());
+        }
+        let member = self.members.remove(key);
+        self.poller.remove(&member.connection);
+        self.sweep(member.tenant);
+        self.control_socket.forget(member.inherited_fd())
+    }
+
+    /// Frees what only the dead know of, and asks the engine about what they marked for it. A
+    /// hand-over with one living party is left to that party, which sees its channel close.
+    pub(crate) fn sweep(&mut self, tenant: TenantId) {
+        let living: Vec<_> = self.members_of(tenant).map(|member| member.instance).collect();
+        let is_dead = |id| id != ENGINE && !living.contains(&id);
+        let pool = self.pool(tenant).clone();
+        pool.reclaim(|state| match state {
+            State::Held(owner) => is_dead(owner),
+            State::Handed { from, to } => is_dead(from) && is_dead(to),
+            State::Free => false,
+        });
+        let Some(engine) = &mut self.engine else { return };
+        for (buffer, state) in pool.states() {
+            if let State::Handed { from: id, to: ENGINE } = state
+                && is_dead(id)
+            {
+                engine.send(Descriptor {
+                    peer: tenant,
+                    buffer,
+                    id,
+                    ..Descriptor::new(Kind::Audit)
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Finds what this machine lacks before anything starts, so that it is said once and clearly.
+
+use std::io;
+use std::process::Stdio;
+
+use offpath_channel::{ChannelKind, comch};
+use offpath_doca::Exporter;
+use offpath_manifest::{FabricKind, Network, Plan};
+use offpath_wire::NodeId;
+use serde::Serialize;
+
+use crate::process::Role;
+use crate::sandbox::Isolation;
+use crate::{Site, process_table};
+
+pub(crate) fn check(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
+    for node in 0..plan.nodes.len() as NodeId {
+        let (role, network) = match node {
+            _ if node < plan.workers => (Role::Engine, plan.network.clone()),
+            _ if node < plan.servers() => (Role::Lambdas, plan.network.at_ingress()),
+            _ => (Role::Gateway, plan.network.at_ingress()),
+        };
+        if site.is_none_or(|site| site.runs(plan, role, node)) {
+            let pools: Vec<_> = plan.pools_on(node).map(|(_, tenant)| tenant).collect();
+            offpath_fabric::check(&network, &pools, plan.nodes.len(), plan.largest_payload())?;
+        }
+    }
+    let is_here = |node| site.is_none_or(|site| site.runs(plan, Role::Function, node));
+    if plan.keeps_tenants_apart
+        && plan.functions.iter().any(|it| it.spec.lambda.is_none() && is_here(it.node))
+    {
+        check_isolation()?;
+    }
+    if site.is_none_or(|site| !site.is_split() && site.hosted_node().is_some()) {
+        offpath_channel::pair(plan.network.channel)?;
+    }
+    site.filter(|site| site.is_split()).map_or(Ok(()), |site| check_bluefield(plan, site))
+}
+
+fn check_isolation() -> io::Result<()> {
+    let mut command = process_table::own_executable("").map_err(io::Error::other)?;
+    let answer = command.arg("isolation").stderr(Stdio::inherit()).output()?;
+    let Some(obstacle) = serde_json::from_slice::<Isolation>(&answer.stdout)?.obstacle else {
+        return Ok(());
+    };
+    Err(io::Error::other(format!(
+        "this machine cannot keep tenants apart: {obstacle}; if they need not be, put \
+         `tenants_trust_each_other = true` at the top of the manifest"
+    )))
+}
+
+/// What a host or its DPU needs of DOCA, apart from the fabric.
+fn check_bluefield(plan: &Plan, site: &Site) -> io::Result<()> {
+    let Network { fabric, channel, host_pci, dpu_pci, .. } = plan.network;
+    let is_dpu = site.hosted_node().is_none();
+    if channel.is_comch() {
+        comch::check(channel, if is_dpu { dpu_pci } else { host_pci }, is_dpu)?;
+    }
+    if fabric == FabricKind::Doca && !is_dpu {
+        Exporter::open(host_pci)?;
+    }
+    Ok(())
+}
+
+/// For each optional back end, why it cannot be used here.
+#[derive(Serialize)]
+pub struct Obstacles {
+    sk_msg: Option<String>,
+    verbs: Option<String>,
+    doca: Option<String>,
+    fstack: Option<String>,
+}
+
+pub fn probe() -> Obstacles {
+    let obstacle = |fabric| {
+        let mut network = Network::default();
+        network.fabric = fabric;
+        offpath_fabric::check(&network, &[], 1, 0).err().map(|error| error.to_string())
+    };
+    Obstacles {
+        sk_msg: offpath_channel::pair(ChannelKind::SkMsg).err().map(|error| error.to_string()),
+        verbs: obstacle(FabricKind::Verbs),
+        doca: obstacle(FabricKind::Doca),
+        fstack: offpath_fstack::check().err().map(|error| error.to_string()),
+    }
+}

@@ -1,0 +1,1 @@
+"""What every other package stands on: errors, processes, prerequisites, inventories and SSH."""

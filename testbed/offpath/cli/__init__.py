@@ -1,0 +1,59 @@
+"""The `offpath` command. Commands import what they need, so that the quick ones start quickly."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from offpath import __version__
+from offpath.base.errors import OffpathError, UsageError
+from offpath.cli import bfb, deploy, doctor, image, kubernetes, lambdas, measuring, serving, verbs
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("list")(measuring.list_experiments)
+for command in (
+    measuring.run,
+    measuring.report,
+    measuring.compare,
+    measuring.dashboard,
+    measuring.bench,
+    measuring.sim,
+    serving.up,
+    serving.check,
+    serving.status,
+    serving.weight,
+    serving.reload,
+    deploy.deploy,
+    doctor.doctor,
+    doctor.setup,
+):
+    app.command()(command)
+app.command("exec", context_settings={"allow_interspersed_args": False})(serving.execute)
+app.command(context_settings=verbs.PASS_THROUGH)(verbs.verbs)
+app.add_typer(bfb.app, name="bfb")
+app.add_typer(image.app, name="image")
+app.add_typer(kubernetes.app, name="kubernetes")
+app.add_typer(lambdas.app, name="lambda")
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """A reproducible testbed for DPU-offloaded serverless computing."""
+    if version:
+        print(f"offpath {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    # As with Ctrl-C, whatever has been started is then stopped on the way out. A script's
+    # background job starts with SIGINT ignored.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="offpath")
+    except (OffpathError, OSError) as error:
+        print(f"offpath: {error}", file=sys.stderr)
+        sys.exit(UsageError.exit_code if isinstance(error, UsageError) else 1)

@@ -1,1 +1,0 @@
-"""Building lambdas, and the `offpath lambda` commands."""

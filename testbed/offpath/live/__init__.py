@@ -1,5 +1,0 @@
-"""Feeds a running dashboard. Nothing here can fail a run, or slow one by more than a moment."""
-
-from offpath.live.stream import Stream, replay
-
-__all__ = ["Stream", "replay"]

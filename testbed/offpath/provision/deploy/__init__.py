@@ -1,0 +1,1 @@
+"""Provisions the machines of an inventory over SSH."""

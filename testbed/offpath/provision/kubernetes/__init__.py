@@ -1,0 +1,1 @@
+"""Container images, and apps as Kubernetes objects."""

@@ -1,0 +1,76 @@
+"""Programs of either architecture, with the shared libraries that they need."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from offpath import installation
+from offpath.base.errors import UsageError
+from offpath.installation import Architecture
+
+#: Debian's folder of libraries, and what `readelf` calls the machine.
+KINDS = {"amd64": ("x86_64-linux-gnu", "X86-64"), "arm64": ("aarch64-linux-gnu", "AArch64")}
+CURES = {"amd64": "ci/setup kubernetes", "arm64": "ci/setup guests dpu dpu-k8s"}
+
+
+def _roots(architecture: Architecture) -> list[Path]:
+    built = installation.root() / "target"
+    if architecture == "arm64":
+        return [built / "vm/arm64/root"]
+    return [built / "tools/root", Path("/")]
+
+
+def _follow(path: Path, root: Path) -> Path:
+    """An absolute link in an unpacked system leads into that system."""
+    while path.is_symlink():
+        target = path.readlink()
+        path = root / target.relative_to("/") if target.is_absolute() else path.parent / target
+    return path
+
+
+def _find(name: str, folders: Sequence[str], architecture: Architecture) -> Path:
+    for root in _roots(architecture):
+        for folder in folders:
+            if (path := _follow(root / folder / name, root)).is_file():
+                return path
+    raise UsageError(f"there is no {name} for {architecture}; run `{CURES[architecture]}`")
+
+
+def locate(program: str, architecture: Architecture) -> Path:
+    """A path, one of ours, or one of the system's."""
+    if "/" in program:
+        if not Path(program).is_file():
+            raise UsageError(f"{program} is not a file")
+        return Path(program).resolve()
+    if (own := installation.binaries(architecture) / program).is_file():
+        return own.resolve()
+    return _find(program, ["usr/bin", "usr/sbin", "bin", "sbin"], architecture)
+
+
+def libraries(files: Iterable[Path], architecture: Architecture) -> dict[str, Path]:
+    """All that `files` are linked with, by the path at which an image's loader looks for it."""
+    triple, machine = KINDS[architecture]
+    found: dict[str, Path] = {}
+    pending = list(files)
+    while pending:
+        command = ["readelf", "--file-header", "--program-headers", "--dynamic", "--wide"]
+        file, plain = pending.pop(), {**os.environ, "LC_ALL": "C"}
+        said = subprocess.run([*command, file], capture_output=True, env=plain, check=False)
+        text = said.stdout.decode(errors="replace")
+        if not re.search(rf"Machine:.*{machine}", text):
+            raise UsageError(f"{file} is not compiled for {architecture}; choose with --arch")
+        needed = [f"/usr/lib/{triple}/{it}" for it in re.findall(r"\(NEEDED\).*\[(.*)]", text)]
+        for path in [*re.findall(r"program interpreter: (.*)]", text), *needed]:
+            if path not in found:
+                folders = [f"usr/lib/{triple}", f"lib/{triple}"]
+                found[path] = _find(Path(path).name, folders, architecture)
+                pending.append(found[path])
+    return found
+
+
+def with_libraries(programs: Iterable[str], architecture: Architecture) -> dict[str, Path]:
+    """The files of an image that has `programs` in /usr/bin."""
+    files = {f"/usr/bin/{Path(it).name}": locate(it, architecture) for it in programs}
+    return files | libraries(files.values(), architecture)

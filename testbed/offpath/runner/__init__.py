@@ -1,0 +1,1 @@
+"""Finds experiments, runs them into a run directory, and feeds the dashboard."""
