@@ -229,7 +229,7 @@ def test_a_sample_can_be_queried_within_two_seconds_while_the_run_goes_on(dashbo
     # It names neither axes nor measures.
     [experiment] = catalogue.select([str(file)])
     board = provisioning.dashboards([experiment])["paper-toy"]
-    assert View(dashboard.prometheus, board).gaps() == []
+    eventually(lambda: View(dashboard.prometheus, board).gaps() == [])
     bars = replace(experiment, axes={"kind": "Kind"}, measures={"speed": "Speed"})
     view = View(dashboard.prometheus, provisioning.dashboards([bars])["paper-toy"])
     assert (view.panel("Speed")["type"], view.gaps()) == ("barchart", [])

@@ -19,7 +19,7 @@ const MEMORY: Nanos = SECOND;
 struct Tenant {
     /// When its last turn ended.
     served: Option<Nanos>,
-    cooldowns_until: Nanos,
+    ready_at: Nanos,
 }
 
 #[derive(Default)]
@@ -47,8 +47,12 @@ impl Cooldowns {
             let others =
                 self.tenants.iter().enumerate().filter(|(at, it)| *at != tenant && is_active(it));
             let others: u64 = others.map(|(at, _)| u64::from(weight(at))).sum();
-            self.tenants[tenant].cooldowns_until =
-                now + length.saturating_mul(others) / u64::from(weight(tenant));
+            // Another's turn cannot be cut short, so it may have begun late. That counts towards
+            // this cooldown, or a heavy tenant would get no more than every other turn.
+            let began = now.saturating_sub(length);
+            let late = began.saturating_sub(self.tenants[tenant].ready_at).min(length);
+            let cooldown = length.saturating_mul(others) / u64::from(weight(tenant));
+            self.tenants[tenant].ready_at = now - late + cooldown;
         }
     }
 
@@ -57,8 +61,8 @@ impl Cooldowns {
     pub fn holds(&self, tenant: usize, now: Nanos, is_waiting: impl Fn(usize) -> bool) -> bool {
         let has_claim = |(at, it): (usize, &Tenant)| {
             let is_expected = it.served.is_some_and(|then| now < then + ANTICIPATION);
-            now >= it.cooldowns_until && (is_expected || is_waiting(at))
+            now >= it.ready_at && (is_expected || is_waiting(at))
         };
-        now < self.tenants[tenant].cooldowns_until && self.tenants.iter().enumerate().any(has_claim)
+        now < self.tenants[tenant].ready_at && self.tenants.iter().enumerate().any(has_claim)
     }
 }

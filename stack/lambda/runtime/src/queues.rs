@@ -261,7 +261,12 @@ mod tests {
 
     #[test]
     fn time_goes_by_weight_whatever_a_request_costs() {
-        let cases = [([200_000, 100_000], 1), ([50 * MILLISECOND, 100_000], 10)];
+        let cases = [
+            ([200_000, 100_000], 1),
+            ([1_500_000, 750_000], 2),
+            ([2_000_000, 5_000_000], 5),
+            ([50 * MILLISECOND, 100_000], 10),
+        ];
         for (policy, (costs, seconds)) in FAIR.iter().flat_map(|it| cases.map(|case| (*it, case))) {
             for (weights, fair) in [([1, 1], 0.5), ([3, 1], 0.75)] {
                 let mut core = Core::new(policy, weights);
