@@ -12,7 +12,7 @@
 
   prometheusUrl = "http://127.0.0.1:${toString prometheus.port}";
   secretKey = "${grafana.dataDir}/secret-key";
-  rendezvous = "/run/offpath-dashboard";
+  discovery = "/run/offpath-dashboard";
   dashboards = pkgs.runCommand "offpath-dashboards" {} ''
     HOME=$TMPDIR ${lib.getExe cfg.package} dashboard --export $out \
       ${lib.concatMapStringsSep " " (file: lib.escapeShellArg "--experiment=${file}") cfg.experiments}
@@ -39,7 +39,7 @@
   };
 
   apps = {
-    file_sd_configs = map (user: {files = ["${rendezvous}/${user}/targets/*.json"];}) cfg.users;
+    file_sd_configs = map (user: {files = ["${discovery}/${user}/targets/*.json"];}) cfg.users;
     static_configs =
       lib.mapAttrsToList (app: targets: {
         inherit targets;
@@ -152,8 +152,8 @@ in {
       # Prometheus could not enter the private folders where apps otherwise announce themselves.
       tmpfiles.rules =
         lib.concatMap (user: [
-          "d ${rendezvous}/${user} 2750 ${user} prometheus"
-          "d ${rendezvous}/${user}/targets 2750 ${user} prometheus"
+          "d ${discovery}/${user} 2750 ${user} prometheus"
+          "d ${discovery}/${user}/targets 2750 ${user} prometheus"
         ])
         cfg.users;
     };
@@ -161,8 +161,8 @@ in {
     environment = {
       etc."offpath/prometheus".text = "http://${inbox}/samples";
       extraInit = ''
-        if [ -d "${rendezvous}/''${USER:-}/targets" ]; then
-          export OFFPATH_DASHBOARD_DIR="${rendezvous}/$USER"
+        if [ -d "${discovery}/''${USER:-}/targets" ]; then
+          export OFFPATH_DASHBOARD_DIR="${discovery}/$USER"
         fi
       '';
     };

@@ -116,9 +116,10 @@ def test_an_x86_and_an_arm64_program_talk_through_their_window(tmp_path):
         before = link_bytes()
         for client, server in (places, places[::-1]):
             Job(guests[server], echo_check(server).split(), tmp_path / f"echo@{server.side}.log")
-            # 1B58 is the port.
+            # 1B58 is the port, and 0A the state LISTEN.
+            listens, guest = ":1B58 00000000:0000 0A", guests[server]
             eventually(
-                lambda it=guests[server]: ":1B58" in it.shell("cat /proc/net/tcp"), time_limit
+                lambda it=guest, row=listens: row in it.shell("cat /proc/net/tcp"), time_limit
             )
             failed, output = ask(client, f"{echo_check(client)} {link_address(server)}")
             assert (failed, output.strip()) == (0, str(stream))

@@ -30,9 +30,9 @@ pub unsafe extern "C" fn offpath_decline_fork(why: *const c_char) -> ! {
 
 static INHERITANCE: OnceLock<Inheritance> = OnceLock::new();
 
-/// For a runtime that forks by itself: the first once the program has loaded, and the second in each
-/// child. Each returns NULL, or why a child cannot have its own copy of what the process holds.
-/// `beside_rdma` says whether offpath_rdma_open has been called.
+/// For a runtime that forks by itself: the first once the program has loaded, and the second in
+/// each child. Each returns NULL, or why a child cannot have its own copy of what the process
+/// holds. `beside_rdma` says whether offpath_rdma_open has been called.
 #[unsafe(no_mangle)]
 pub extern "C" fn offpath_prepare_forks(beside_rdma: c_int) -> *const c_char {
     let found = Inheritance::survey(beside_rdma != 0).map(|it| INHERITANCE.get_or_init(|| it));

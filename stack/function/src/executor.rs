@@ -113,7 +113,8 @@ impl<F: Future<Output = Result<Buffer>>> Tasks<'_, F> {
             task.responder.take().expect("set with the future").reply(result);
             self.idle.push(index);
         }
-        // Slow handlers must not sit on each other's replies, or hide how long requests have waited.
+        // Slow handlers must not sit on each other's replies, or hide how long requests have
+        // waited.
         let mut endpoint = self.function.endpoint();
         if clock::now() - endpoint.now > LONGEST_BATCH {
             endpoint.flush();

@@ -208,8 +208,8 @@ impl ControlSocket {
         self.connection.send(report, &[])
     }
 
-    /// Answers a probe or a call for a snapshot when the control socket is readable, and returns any other order.
-    /// Fails if the supervisor is gone.
+    /// Answers a probe or a call for a snapshot when the control socket is readable, and returns
+    /// any other directive. Fails if the supervisor is gone.
     pub fn serve(
         &self,
         snapshot: impl FnOnce() -> Snapshot,

@@ -20,8 +20,8 @@ struct Hello {
     nonce: [u8; 16],
 }
 
-/// Each proves the key to the other, and what follows is encrypted. `names` are ours and theirs, and
-/// must differ, so that neither can hand a proof back. `timeout` stays on the connection.
+/// Each proves the key to the other, and what follows is encrypted. `names` are ours and theirs,
+/// and must differ, so that neither can hand a proof back. `timeout` stays on the connection.
 pub fn authenticate(
     connection: &Connection,
     key: &ClusterKey,

@@ -1,4 +1,5 @@
-//! Who gets through an acceptor, and what somebody on the link between host and DPU can see and repeat.
+//! Who gets through an acceptor, and what somebody on the link between host and DPU can see and
+//! repeat.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};

@@ -102,8 +102,8 @@ impl SocketMap {
             instructions: program.as_ptr() as u64,
             licence: c"Apache-2.0".as_ptr() as u64,
         };
-        // SAFETY: the kernel reads `count` instructions and a C string, which both outlive the call,
-        // and makes a descriptor. Its verifier refuses a program that is unsound.
+        // SAFETY: the kernel reads `count` instructions and a C string, which both outlive the
+        // call, and makes a descriptor. Its verifier refuses a program that is unsound.
         let program = unsafe { create(PROG_LOAD, &load) }?;
         let attach = [number(self), number(&program), ATTACH_SK_MSG_VERDICT];
         // SAFETY: these attributes hold no pointer.

@@ -25,8 +25,8 @@ const LONGEST_ABSTENTION: Nanos = 8 * SECOND;
 pub enum Wait {
     /// Sleep at once.
     Sleep,
-    /// Offer the core to others a few times, then sleep: right when processes share cores. Work that
-    /// comes meanwhile needs no doorbell, and no idle core has to be woken for it.
+    /// Offer the core to others a few times, then sleep: right when processes share cores. Work
+    /// that comes meanwhile needs no doorbell, and no idle core has to be woken for it.
     Yield,
     /// Spin briefly, then sleep: right with a core to itself.
     Spin,

@@ -75,8 +75,9 @@ impl Account {
 /// Weight-limited borrowed virtual time (Khalilov and others, USENIX ATC 2024, Listing 1).
 ///
 /// It shares `units` equal servers by the time for which jobs hold them, so it needs
-/// [`finish`](Scheduler::finish) and ignores `charge`. Of the waiting flows that hold less than their
-/// weighted share, rounded up, it picks the one that has had least; the lowest index wins a tie.
+/// [`finish`](Scheduler::finish) and ignores `charge`. Of the waiting flows that hold less than
+/// their weighted share, rounded up, it picks the one that has had least; the lowest index wins a
+/// tie.
 #[derive(Debug)]
 pub struct Wlbvt {
     units: u64,

@@ -151,7 +151,8 @@ pub enum Kind {
     /// To an instance at which a call has expired. It answers with `Alive`.
     Probe = 17,
     Alive = 18,
-    /// Engine to agent: instance `id` of tenant `peer` has left a probe unanswered for `len` seconds.
+    /// Engine to agent: instance `id` of tenant `peer` has left a probe unanswered for `len`
+    /// seconds.
     Silent = 19,
 }
 

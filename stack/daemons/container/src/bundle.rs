@@ -92,8 +92,8 @@ fn mounts(root: &Path, view: &View, entrypoint: &Path) -> Result<Vec<Value>> {
     Ok(mounts)
 }
 
-/// An image may have another C library or none, so the entrypoint brings its loader and all that this
-/// process has loaded. Returns its command line.
+/// An image may have another C library or none, so the entrypoint brings its loader and all that
+/// this process has loaded. Returns its command line.
 fn bring_entrypoint(entrypoint: &Path, mounts: &mut Vec<Value>) -> Result<Vec<String>> {
     let maps = fs::read_to_string("/proc/self/maps")?;
     let files = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..])));
@@ -197,8 +197,8 @@ impl Bundle {
         Self { control_group: members, ..self }
     }
 
-    /// The runtime relays its standard input through a pipe, so the shell moves the task socket from
-    /// there to descriptor 3, which is passed on as it is.
+    /// The runtime relays its standard input through a pipe, so the shell moves the task socket
+    /// from there to descriptor 3, which is passed on as it is.
     fn command(&self, verb: &str) -> Command {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", r#"echo 0 >"$0" && exec "$@" 3<&0 </dev/null"#]);

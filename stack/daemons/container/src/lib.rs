@@ -5,10 +5,11 @@
 //!    └──── task socket ────┘
 //! ```
 //!
-//! The runtime always starts the entrypoint, which is the caller's own executable calling [`keep`]. The
-//! program, its environment and its standard streams follow on the task socket, a socket, so that no
-//! secret is written into a bundle. When the task socket closes the entrypoint ends the program and exits,
-//! and the runtime removes the container. That holds even if the caller is killed.
+//! The runtime always starts the entrypoint, which is the caller's own executable calling [`keep`].
+//! The program, its environment and its standard streams follow on the task socket, a socket, so
+//! that no secret is written into a bundle. When the task socket closes the entrypoint ends the
+//! program and exits, and the runtime removes the container. That holds even if the caller is
+//! killed.
 #![forbid(unsafe_code)]
 
 mod bundle;

@@ -69,8 +69,8 @@ impl Runtime {
         self.folder.join("state")
     }
 
-    /// The runtimes of a predecessor that was killed end by themselves, once they find their task socket
-    /// cut. One whose state is taken away before that would wait for ever.
+    /// The runtimes of a predecessor that was killed end by themselves, once they find their task
+    /// socket cut. One whose state is taken away before that would wait for ever.
     fn await_runtimes(&self) {
         let Ok(state) = File::open(self.state()) else { return };
         let give_up = Instant::now() + STRAGGLING;

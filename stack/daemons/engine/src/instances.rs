@@ -134,7 +134,8 @@ impl Instances {
         self.get(address.instance as usize).filter(|instance| instance.address == address)
     }
 
-    /// The instance of `function` that owes the fewest answers, unless it is silent. Equals take turns.
+    /// The instance of `function` that owes the fewest answers, unless it is silent. Equals take
+    /// turns.
     pub fn least_busy(&mut self, function: FunctionId) -> Option<&mut Instance> {
         let place = match self.by_function.get(usize::from(function))?.as_slice() {
             [] => return None,

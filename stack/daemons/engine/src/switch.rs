@@ -238,7 +238,8 @@ impl Engine {
         descriptor: Descriptor,
     ) -> Status {
         let callee = self.instances.least_busy(to.function).ok_or(Error::Unavailable)?;
-        // Unread requests hold buffers, and one stuck function must not take its tenant's whole pool.
+        // Unread requests hold buffers, and one stuck function must not take its tenant's whole
+        // pool.
         let buffers = self.plan.tenant(to.tenant).layout.buffers;
         if callee.channel.backlog() > buffers as usize / 4
             || !callee.liveness.has_room(buffers, self.now)

@@ -1,4 +1,5 @@
-//! The engine's private record of the buffers that pass through it, and its dealings with the agent.
+//! The engine's private record of the buffers that pass through it, and its dealings with the
+//! agent.
 //!
 //! A buffer that a function sent becomes a receive buffer once it has gone, so the agent hears from
 //! the engine only when traffic is lopsided or somebody has died.

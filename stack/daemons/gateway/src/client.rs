@@ -63,7 +63,8 @@ pub(crate) struct Client {
     /// Read but not yet used, from `start` on. Both this and `output` are normally empty.
     input: Vec<u8>,
     start: usize,
-    /// What the socket would not take, from `sent` on. It is a copy, so no buffer waits on a client.
+    /// What the socket would not take, from `sent` on. It is a copy, so no buffer waits on a
+    /// client.
     output: Vec<u8>,
     sent: usize,
     readable: bool,

@@ -55,7 +55,8 @@ fn answer(listener: &Listener, handle: impl FnOnce(Request) -> Result<Value, Fai
 /// Holds the state directory for the parent process, which runs an app on other machines.
 ///
 /// It prints an empty line once it has the lock, listens once it has read one, and prints
-/// another. Then it prints each request and reads its outcome, as lines of JSON, until its input ends.
+/// another. Then it prints each request and reads its outcome, as lines of JSON, until its input
+/// ends.
 pub fn proxy(state_directory: &Path) -> Result<()> {
     let (state, input) = (StateDirectory::lock(state_directory)?, io::stdin());
     let exchange = |line: &str| {

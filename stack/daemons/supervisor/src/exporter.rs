@@ -1,5 +1,5 @@
-//! Serves `/metrics`. It has threads of its own, and asks the admin socket like any other client, so that
-//! no scraper can hold up a restart.
+//! Serves `/metrics`. It has threads of its own, and asks the admin socket like any other client,
+//! so that no scraper can hold up a restart.
 
 use std::path::{Path, PathBuf};
 use std::{fs, thread};

@@ -112,8 +112,8 @@ pub struct Places<'a> {
     pub state_directory: &'a Path,
 }
 
-/// Serves `manifest`, or with a checked `site` a part of it, until SIGINT or SIGTERM. SIGHUP reloads
-/// what `read_again` gives.
+/// Serves `manifest`, or with a checked `site` a part of it, until SIGINT or SIGTERM. SIGHUP
+/// reloads what `read_again` gives.
 pub fn up(
     manifest: &Manifest,
     read_again: Reader,

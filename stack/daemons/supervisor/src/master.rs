@@ -1,8 +1,8 @@
 //! The gateway's master (NADINO §3.6): it adds and retires workers, and levels their load.
 //!
-//! In each round it sends every worker an assignment, and it reads the answers at the start of the next,
-//! so it never waits for a worker. It touches no connection: each worker has an inbox, in which
-//! the others put those that they give it.
+//! In each round it sends every worker an assignment, and it reads the answers at the start of the
+//! next, so it never waits for a worker. It touches no connection: each worker has an inbox, in
+//! which the others put those that they give it.
 
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};

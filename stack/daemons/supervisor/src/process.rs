@@ -165,7 +165,8 @@ impl Process {
     /// Takes in its reports, notices its death, and starts it when that is due.
     pub fn supervise(&mut self, poller: &Poller, token: Token) {
         let has_ended = self.life().is_some_and(|life| life.child.has_ended_by(Instant::now()));
-        // After the check, so that a dead daemon's last reports are all in before its successor starts.
+        // After the check, so that a dead daemon's last reports are all in before its successor
+        // starts.
         while self.read_report().is_some() {}
         if has_ended && let Some((status, age)) = self.reap() {
             if status.success() && self.role == Role::Function {

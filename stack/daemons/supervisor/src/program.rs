@@ -131,8 +131,8 @@ impl Surroundings<'_> {
             }
             command.env("HOME", PRIVATE_FOLDER).env("TMPDIR", PRIVATE_FOLDER);
         }
-        // Through the wrapper's arguments they would be public, and in its environment they could load
-        // code into it before it is confined.
+        // Through the wrapper's arguments they would be public, and in its environment they could
+        // load code into it before it is confined.
         command.envs(spec.env.iter().map(|(key, value)| (deferred(key), value)));
         if let Some(folder) = env::current_exe()?.parent() {
             command.env("OFFPATH_BIN_DIR", folder);

@@ -1,6 +1,7 @@
 //! Kills what hangs, so that it is replaced like what has died.
 //!
-//! Time is counted in rounds, so a supervisor that has itself been stopped or starved blames nobody.
+//! Time is counted in rounds, so a supervisor that has itself been stopped or starved blames
+//! nobody.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

@@ -144,7 +144,8 @@ impl Shim {
         Ok((Queues { call: self.call, port }, mac))
     }
 
-    /// From now on, DPDK handles interrupts only within [`serve_interrupts`](Self::serve_interrupts).
+    /// From now on, DPDK handles interrupts only within
+    /// [`serve_interrupts`](Self::serve_interrupts).
     pub fn hold_interrupts(&self) -> io::Result<()> {
         assert!(self.has_started.get());
         if !self.holds_interrupts.get() {

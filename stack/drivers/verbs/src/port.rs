@@ -134,7 +134,8 @@ impl Port {
                 let port = |address| Self { device: device.clone(), number, address };
                 match examine(devices, device, number) {
                     Ok(addresses) => ports.extend(addresses.into_iter().map(port)),
-                    // A port that is up is the nearest to working, so its problem is the one to tell.
+                    // A port that is up is the nearest to working, so its problem is the one to
+                    // tell.
                     Err(_) if matches!(problem, NoPort::LinkLocal { .. }) => {}
                     Err(found) => problem = found,
                 }

@@ -63,7 +63,8 @@ pub(crate) struct Function {
 /// One instruction.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
-    /// It needs no linking. `arity` is how many values it pops and pushes, unless it is control flow.
+    /// It needs no linking. `arity` is how many values it pops and pushes, unless it is control
+    /// flow.
     Plain {
         bytes: Vec<u8>,
         arity: Option<(u32, u32)>,

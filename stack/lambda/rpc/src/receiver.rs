@@ -124,8 +124,8 @@ impl Receiver {
         Self { limits, reply_cache, partials: HashMap::new(), accounts: Vec::new() }
     }
 
-    /// Takes what [`Header::decode`] gave. `call_rules` are those of its lambda, if there is one, and
-    /// `send` reaches the packet's source.
+    /// Takes what [`Header::decode`] gave. `call_rules` are those of its lambda, if there is one,
+    /// and `send` reaches the packet's source.
     #[inline]
     pub fn receive<'a>(
         &mut self,

@@ -1,10 +1,11 @@
 //! The latest calls and their replies, in bounded memory.
 //!
 //! Entries are numbered in order from a random start, and the oldest is overwritten. A request
-//! carries a *stamp*: a number that the reply cache had reached before the request was first sent. Any
-//! earlier run of it has an entry at or after its stamp. So while the reply cache reaches back that far,
-//! a request that is not in it has never run; once it does not, the request is refused. This needs
-//! no clock and no bound on a packet's life, and a new process honours no stamp of an old one.
+//! carries a *stamp*: a number that the reply cache had reached before the request was first sent.
+//! Any earlier run of it has an entry at or after its stamp. So while the reply cache reaches back
+//! that far, a request that is not in it has never run; once it does not, the request is refused.
+//! This needs no clock and no bound on a packet's life, and a new process honours no stamp of an
+//! old one.
 
 use std::hash::{BuildHasher, RandomState};
 

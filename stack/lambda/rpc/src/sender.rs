@@ -11,8 +11,8 @@ const FIRST_TIMEOUT: Nanos = 50 * MILLISECOND;
 /// Above the time for which a busy kernel keeps a process off its core.
 const SHORTEST_TIMEOUT: Nanos = 10 * MILLISECOND;
 const LONGEST_TIMEOUT: Nanos = 500 * MILLISECOND;
-/// An older stamp might leave the receiver's reply cache during the call. Going without costs a round
-/// trip, and only if the lambda is not idempotent.
+/// An older stamp might leave the receiver's reply cache during the call. Going without costs a
+/// round trip, and only if the lambda is not idempotent.
 const STAMP_LIFE: Nanos = 50 * MILLISECOND;
 /// Requests of several packets that are under way at once. Their windows fit a socket's buffer.
 const MAX_UPLOADS: usize = 16;

@@ -1,5 +1,5 @@
-//! Cycle counts against the CV32E40P's manual. `tests/nic_model/test_sim_kernels.py` checks results, with
-//! code that clang has compiled.
+//! Cycle counts against the CV32E40P's manual. `tests/nic_model/test_sim_kernels.py` checks
+//! results, with code that clang has compiled.
 
 use offpath_riscv::{Access, Core, Denied, Memory, Program, Stop};
 

@@ -26,7 +26,8 @@ const STACK_BYTES: usize = 16 << 10;
 /// `struct task`, which lies at the top of the stack.
 const TASK_BYTES: usize = 48;
 const SETUP_CYCLES: Cycle = 100_000_000;
-/// Host memory starts with each byte at its address modulo this prime, so that reads can be checked.
+/// Host memory starts with each byte at its address modulo this prime, so that reads can be
+/// checked.
 const HOST_PATTERN: u64 = 251;
 
 pub struct Context<'a> {

@@ -1,9 +1,9 @@
 //! A two-way doorbell that also proves that the peer is alive.
 //!
-//! Ringing is a write to an eventfd, which costs half of what a byte on a socket does. Whoever holds
-//! an eventfd can make writes to it block, so the first end, which is the engine's, shares its own
-//! only inside an epoll instance: the peer can wait for it but cannot get at it. An idle socket
-//! reports the peer's death.
+//! Ringing is a write to an eventfd, which costs half of what a byte on a socket does. Whoever
+//! holds an eventfd can make writes to it block, so the first end, which is the engine's, shares
+//! its own only inside an epoll instance: the peer can wait for it but cannot get at it. An idle
+//! socket reports the peer's death.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

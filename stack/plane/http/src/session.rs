@@ -128,7 +128,8 @@ impl Session {
         space: &mut Workspace,
         app: &mut impl Application,
     ) -> Result<usize, Refusal> {
-        // Some clients end a body with a blank line, which does not begin a request (RFC 9112 §2.2).
+        // Some clients end a body with a blank line, which does not begin a request (RFC 9112
+        // §2.2).
         if input.starts_with(b"\r\n") {
             return Ok(2);
         }

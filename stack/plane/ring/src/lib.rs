@@ -172,8 +172,8 @@ impl<M: Deref<Target = [AtomicU64]>, const N: usize> Duplex<M, N> {
         flag.load(Relaxed) & news != 0 && flag.swap(0, Relaxed) != 0
     }
 
-    /// Asks for the doorbell when an entry arrives and, with `on_progress`, when the peer reads one.
-    /// Returns false if that has already happened, and the caller must not sleep.
+    /// Asks for the doorbell when an entry arrives and, with `on_progress`, when the peer reads
+    /// one. Returns false if that has already happened, and the caller must not sleep.
     #[inline]
     #[must_use]
     pub fn arm(&mut self, on_progress: bool) -> bool {

@@ -1,4 +1,5 @@
-//! The transport over a link that carries one message in each step, and so is always the bottleneck.
+//! The transport over a link that carries one message in each step, and so is always the
+//! bottleneck.
 
 use std::cell::RefCell;
 use std::rc::Rc;

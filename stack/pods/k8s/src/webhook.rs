@@ -72,7 +72,8 @@ struct Webhook {
 
 pub async fn run(client: Client, options: Options) -> Result<()> {
     let namespace = client.default_namespace();
-    // The key never leaves our memory. The certificate is trusted until the next webhook's replaces it.
+    // The key never leaves our memory. The certificate is trusted until the next webhook's replaces
+    // it.
     let identity = rcgen::generate_simple_self_signed([format!("{SERVICE}.{namespace}.svc")])?;
     let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
     let tls = ServerConfig::builder_with_provider(crate::cryptography())

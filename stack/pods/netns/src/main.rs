@@ -1,8 +1,8 @@
 //! hetero-netns: makes a network namespace on a host and one on its DPU act as one.
 //!
 //! ```text
-//! join, CNI ─▶ desk ─▶ daemon ─▶ pairs ◀── link ──▶ the other daemon
-//!                                  └▶ half: its ports, routes and rules
+//! join, CNI ─▶ admin socket ─▶ daemon ─▶ pairs ◀── link ──▶ the other daemon
+//!                                          └▶ half: its ports, routes and rules
 //! ```
 #![forbid(unsafe_code)]
 

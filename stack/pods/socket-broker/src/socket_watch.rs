@@ -1,4 +1,5 @@
-//! Tells whether a socket still exists. The broker cannot keep one, or closing it would send no FIN.
+//! Tells whether a socket still exists. The broker cannot keep one, or closing it would send no
+//! FIN.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};

@@ -1,8 +1,8 @@
 //! Looks out for input that nobody reads, and returns its connection to the kernel.
 //!
 //! The reader may be waiting or reading with system calls of its own, which the library cannot see.
-//! Or it is only slow, and then its connection will come back. A connection that is in use is looked
-//! at in rounds. One that is idle costs nothing until its bell rings.
+//! Or it is only slow, and then its connection will come back. A connection that is in use is
+//! looked at in rounds. One that is idle costs nothing until its bell rings.
 
 use std::collections::HashSet;
 use std::io;

@@ -1,7 +1,7 @@
 //! An epoll instance of the program's, some of whose members are ready by what is in shared memory.
 //!
-//! The kernel's instance keeps the ordinary descriptors. Streams go into a hidden instance within it,
-//! each with its bell, so that a wait in the kernel ends for either kind. As in NAPI, a member
+//! The kernel's instance keeps the ordinary descriptors. Streams go into a hidden instance within
+//! it, each with its bell, so that a wait in the kernel ends for either kind. As in NAPI, a member
 //! that has been rung is *hot*, and is polled with its bell silent. It cools, and asks to be rung
 //! again, before a thread sleeps. So a wait costs nothing for idle members.
 //!
@@ -30,7 +30,8 @@ use crate::table::{self, Entry};
 use crate::time_limit::{Step, TimeLimit};
 use crate::{Result, real};
 
-/// The data of the hidden instance's event in the kernel's, which is no pointer and no likely index.
+/// The data of the hidden instance's event in the kernel's, which is no pointer and no likely
+/// index.
 const TAG: u64 = 0xA5F7_0FF9_FFFF_FFFF;
 /// The descriptor in the keys of bells.
 const BELL: u32 = u32::MAX;

@@ -26,7 +26,8 @@ use crate::socket::Direction;
 use crate::stream::{Escape, Stream};
 use crate::table::{self, Entry};
 
-/// A read or a write. The kernel also gets the calls on a stream for which `in_memory` gives `None`.
+/// A read or a write. The kernel also gets the calls on a stream for which `in_memory` gives
+/// `None`.
 #[inline]
 fn transfer(
     fd: c_int,

@@ -2,9 +2,9 @@
 //!
 //! A program keeps its real TCP socket, and every connection begins on it. A [`socket`] counts the
 //! calls that are made on it. Once there have been enough, and the peer's library thinks so too,
-//! it becomes a [`stream`], whose bytes go through shared memory. At the first sign of anything that
-//! shared memory cannot serve, the stream returns to the kernel with all that is unread. The kernel's
-//! socket never carries anything but the program's own data.
+//! it becomes a [`stream`], whose bytes go through shared memory. At the first sign of anything
+//! that shared memory cannot serve, the stream returns to the kernel with all that is unread. The
+//! kernel's socket never carries anything but the program's own data.
 //!
 //! `hooks` replaces libc's functions, and passes on every descriptor that is not in the `table`.
 //! The library's own system calls go through rustix, which does not use libc.

@@ -1,6 +1,7 @@
 //! A TCP socket that this process has made or accepted, and its way into shared memory.
 //!
-//! While it is on the kernel its calls are only counted, so a short connection costs no system call.
+//! While it is on the kernel its calls are only counted, so a short connection costs no system
+//! call.
 
 mod promotion;
 mod registrations;

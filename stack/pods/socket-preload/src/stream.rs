@@ -161,7 +161,8 @@ impl Stream {
         true
     }
 
-    /// TCP resets a connection that is closed with input unread, which the peer's kernel did not see.
+    /// TCP resets a connection that is closed with input unread, which the peer's kernel did not
+    /// see.
     fn note_hang_up(&self) {
         let (end, peer) = (self.endpoint.end(), self.endpoint.peer_signs());
         let is_closed = !end.hung_up.is_raised() && !peer.has_shut.is_raised();

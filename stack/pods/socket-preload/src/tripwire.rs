@@ -1,9 +1,10 @@
 //! Tells, with no system call, that the kernel has carried nothing on a stream's connection.
 //!
-//! A stream must notice a peer that was killed, a descriptor that was closed behind libc's back, and
-//! bytes that either end wrote that way. Each of these makes one of the two sockets readable, before
-//! the call that caused it returns. Both are in the connection's tap, the taps are in one epoll
-//! instance, and a poll of that by Linux's AIO completes into a ring that this process has mapped.
+//! A stream must notice a peer that was killed, a descriptor that was closed behind libc's back,
+//! and bytes that either end wrote that way. Each of these makes one of the two sockets readable,
+//! before the call that caused it returns. Both are in the connection's tap, the taps are in one
+//! epoll instance, and a poll of that by Linux's AIO completes into a ring that this process has
+//! mapped.
 //!
 //! An AIO context makes its process take some 30 ms longer to exit. So there is none until that
 //! much has been spent on asking the kernel instead.

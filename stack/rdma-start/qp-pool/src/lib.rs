@@ -13,9 +13,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A handler gets a *QP set*: a region, and one queue pair to each peer. Every QP set has a thread of its
-//! own in INIT, which makes it, relays for its child where the driver will not serve one, and then
-//! replaces it. So the thread that forks never calls a verb.
+//! A handler gets a *QP set*: a region, and one queue pair to each peer. Every QP set has a thread
+//! of its own in INIT, which makes it, relays for its child where the driver will not serve one,
+//! and then replaces it. So the thread that forks never calls a verb.
 #![forbid(unsafe_code)]
 
 mod greeting;

@@ -1,5 +1,5 @@
-//! Swift's two tables, by QP set. With `n` peers, QP set `k` has the queue pairs `k × n` to `k × n + n`,
-//! whose destinations are the peers in order.
+//! Swift's two tables, by QP set. With `n` peers, QP set `k` has the queue pairs `k × n` to `k × n
+//! + n`, whose destinations are the peers in order.
 
 /// A row of the assignment table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

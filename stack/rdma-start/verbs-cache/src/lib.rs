@@ -3,7 +3,8 @@
 //! Two things are kept: which providers drive the host's devices, so that the others are never
 //! loaded, and the files of procfs and sysfs that verbs read. Every process under the preload
 //! library has a [`Session`], which serves what is known and learns the rest. So a cache that is
-//! missing, stale or corrupt is rebuilt by whoever finds it so. `docs/verbs-cache.md` is the manual.
+//! missing, stale or corrupt is rebuilt by whoever finds it so. `docs/verbs-cache.md` is the
+//! manual.
 #![forbid(unsafe_code)]
 
 mod folder;

@@ -52,8 +52,8 @@ impl Session {
 
     /// `loaded` has the provider of each device that libibverbs found, after reading `settings`.
     ///
-    /// It is all or none, since libibverbs would list the devices of a late provider first, and many
-    /// programs take the first.
+    /// It is all or none, since libibverbs would list the devices of a late provider first, and
+    /// many programs take the first.
     pub fn learn_providers(&mut self, loaded: &[PathBuf], settings: &[PathBuf]) {
         if !self.cache.providers.is_empty() || loaded.len() != self.cache.host.devices.len() {
             return;

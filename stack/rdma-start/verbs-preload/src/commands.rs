@@ -1,5 +1,5 @@
-//! Times what a traced verb asks of the kernel's RDMA drivers: uverbs by `ioctl` or `write`, RDMA CM
-//! by `write`, and the list of devices by netlink.
+//! Times what a traced verb asks of the kernel's RDMA drivers: uverbs by `ioctl` or `write`, RDMA
+//! CM by `write`, and the list of devices by netlink.
 
 use std::ffi::{c_int, c_ulong, c_void};
 

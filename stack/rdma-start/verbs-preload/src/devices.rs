@@ -1,8 +1,9 @@
 //! Spares `ibv_get_device_list` its search for providers.
 //!
-//! libibverbs first offers its devices to the providers that are loaded already. Only if one is left
-//! over does it read its settings and load every provider that they name, in internal functions. So
-//! loading the right ones beforehand skips all that, and loading the wrong ones changes nothing.
+//! libibverbs first offers its devices to the providers that are loaded already. Only if one is
+//! left over does it read its settings and load every provider that they name, in internal
+//! functions. So loading the right ones beforehand skips all that, and loading the wrong ones
+//! changes nothing.
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;

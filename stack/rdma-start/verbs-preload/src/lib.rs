@@ -2,8 +2,8 @@
 //! describes it for users.
 //!
 //! `verbs` stands in for the control-plane verbs, and marks the thread as being in a `call`. Only
-//! then do the stand-ins for libc in `files` and `commands` do more than pass their arguments on, so
-//! a program's own reads are never cached. The data plane is inline in rdma-core's headers, and
+//! then do the stand-ins for libc in `files` and `commands` do more than pass their arguments on,
+//! so a program's own reads are never cached. The data plane is inline in rdma-core's headers, and
 //! never comes here.
 #![allow(unsafe_code)]
 

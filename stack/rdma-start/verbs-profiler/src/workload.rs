@@ -45,8 +45,8 @@ impl Peer {
     }
 }
 
-/// The steps that do not depend on each other come in an order that `seed` decides, so that a result
-/// which depends on the order is not taken for a constant.
+/// The steps that do not depend on each other come in an order that `seed` decides, so that a
+/// result which depends on the order is not taken for a constant.
 pub fn connect(device: &str, peer: SocketAddr, key: &Key, seed: u64) -> Result<()> {
     enum Step {
         Register,

@@ -1,6 +1,7 @@
 //! The echo as two Offpath functions.
 //!
-//! The client sleeps until it is given a workload over HTTP, so many can be deployed and take turns.
+//! The client sleeps until it is given a workload over HTTP, so many can be deployed and take
+//! turns.
 //!
 //! | Request | Answer |
 //! |-|-|

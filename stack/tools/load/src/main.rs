@@ -1,8 +1,9 @@
 //! An echo client and server for each path that the experiments compare.
 //!
-//! Every client follows a [`Workload`] and gives a [`run::Report`], both in JSON. They share the code
-//! that paces, checks and times requests, so only the path differs. There are also an open-loop
-//! HTTP client and a slow function to overload, and for lambdas a client and a native baseline.
+//! Every client follows a [`Workload`] and gives a [`run::Report`], both in JSON. They share the
+//! code that paces, checks and times requests, so only the path differs. There are also an
+//! open-loop HTTP client and a slow function to overload, and for lambdas a client and a native
+//! baseline.
 #![forbid(unsafe_code)]
 
 mod functions;

@@ -96,7 +96,8 @@ impl Endpoint {
         let layout = Layout { buffers: BUFFERS as u32, buffer_size: options.buffer_size };
         let (pool, poller) = (Pool::create("native", layout, true)?, Poller::new()?);
         let holder = Holder::new(pool.clone(), pool.admit());
-        // A fabric moves only buffers that are marked as an engine's, which this process stands for.
+        // A fabric moves only buffers that are marked as an engine's, which this process stands
+        // for.
         let buffers = std::iter::from_fn(|| holder.alloc().ok()).map(|it| it.hand_to(ENGINE));
         let len = layout.buffer_size;
         let spans = buffers

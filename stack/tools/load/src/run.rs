@@ -1,4 +1,5 @@
-//! One workload being carried out: when to send, whose reply is whose, and the tally. It does no IO.
+//! One workload being carried out: when to send, whose reply is whose, and the tally. It does no
+//! IO.
 
 use std::fmt::Display;
 use std::time::Duration;

@@ -66,8 +66,8 @@ impl Link {
 
     /// Returns how many completions with this `id` will come.
     ///
-    /// The peer echoes sends in order, so each echo finds the receive that was posted with its send,
-    /// whoever else shares the pair.
+    /// The peer echoes sends in order, so each echo finds the receive that was posted with its
+    /// send, whoever else shares the pair.
     pub fn post(&mut self, id: u64, region: &Registered, batch: &[Request]) -> io::Result<usize> {
         self.sends.clear();
         self.receives.clear();

@@ -132,8 +132,8 @@ impl Driver<'_> {
         Ok(())
     }
 
-    /// Returns how many batches it has run, when it began and when it ended. No thread's checks fall
-    /// in another's time.
+    /// Returns how many batches it has run, when it began and when it ended. No thread's checks
+    /// fall in another's time.
     fn drive(&mut self, together: &Barrier) -> Result<(usize, Instant, Instant)> {
         let (prepared, batch) = (self.prepare(), self.requests(self.options.operation));
         together.wait();

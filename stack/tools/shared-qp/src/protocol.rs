@@ -1,7 +1,8 @@
 //! What a client and the broker say on their packet socket.
 //!
 //! The broker begins with a [`Hello`] and the client's region. Then the client sends one batch of
-//! [`Request`]s at a time. The answer is [`DONE`] once all have completed, or why they were refused.
+//! [`Request`]s at a time. The answer is [`DONE`] once all have completed, or why they were
+//! refused.
 
 use offpath_qp_pool::REGION_BYTES;
 use serde::{Deserialize, Serialize};

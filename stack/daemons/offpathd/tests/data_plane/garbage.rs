@@ -89,7 +89,8 @@ impl Rogue {
             }
             Act::Pool(at, word) => self.pool[at].store(word, Relaxed),
             Act::Jam => {
-                // Filling an eventfd and making it blocking would hang any other process that rang it.
+                // Filling an eventfd and making it blocking would hang any other process that rang
+                // it.
                 for fd in &self.fds {
                     for count in (0..64).rev().map(|bit| 1u64 << bit) {
                         rustix::io::ioctl_fionbio(fd, true).unwrap();

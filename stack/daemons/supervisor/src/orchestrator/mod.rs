@@ -120,7 +120,8 @@ impl Orchestrator {
         Some(&self.replica_sets.values().find(is_failing)?.function.name)
     }
 
-    /// Sends every replica SIGTERM, kills those that are left at `limit`, and removes the containers.
+    /// Sends every replica SIGTERM, kills those that are left at `limit`, and removes the
+    /// containers.
     pub fn finish_by(&mut self, limit: Instant) {
         self.replica_sets.values_mut().for_each(ReplicaSet::terminate);
         self.replica_sets.values_mut().for_each(|replica_set| replica_set.kill_at(limit));

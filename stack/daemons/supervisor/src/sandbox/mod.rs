@@ -54,7 +54,8 @@ fn confine() -> Result<Domain> {
     set_no_new_privs(true)?;
     // A mark for `is_unconfined` that descendants cannot shed. Linux has long ignored this limit.
     setrlimit(Resource::Locks, Rlimit { current: Some(0), maximum: Some(0) })?;
-    // Under root, this one keeps a checkout in somebody's home readable. The rest would undo it all.
+    // Under root, this one keeps a checkout in somebody's home readable. The rest would undo it
+    // all.
     let kept = capabilities(None)?.permitted & CapabilitySet::DAC_OVERRIDE;
     let inheritable = CapabilitySet::empty();
     set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?;

@@ -1,4 +1,5 @@
-//! The runtime with lambdas written in Rust. `tests/lambdas/test_lambda_runtime.py` runs compiled ones.
+//! The runtime with lambdas written in Rust. `tests/lambdas/test_lambda_runtime.py` runs compiled
+//! ones.
 
 mod matching;
 mod requests;

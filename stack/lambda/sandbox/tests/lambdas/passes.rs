@@ -5,7 +5,8 @@ use offpath_lambda_compiler::Place;
 
 use super::*;
 
-/// Two lambdas that are alike but for `SEED`, with each kind of global that a pass treats specially.
+/// Two lambdas that are alike but for `SEED`, with each kind of global that a pass treats
+/// specially.
 fn awkward() -> [Source; 2] {
     [("first", 3), ("second", 5)].map(|(name, seed)| Source {
         path: "tests/lambdas/awkward.c".into(),

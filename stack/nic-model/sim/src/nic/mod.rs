@@ -1,4 +1,5 @@
-//! The NIC: flow queues, the scheduler, PUs and IO engines. Cycles in which nothing happens are free.
+//! The NIC: flow queues, the scheduler, PUs and IO engines. Cycles in which nothing happens are
+//! free.
 
 mod calendar;
 mod port;

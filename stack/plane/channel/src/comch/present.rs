@@ -58,7 +58,8 @@ impl Server {
         Ok(Self { server, bell, kind, host, poller: poller.clone() })
     }
 
-    /// A channel to the function at the other end of `setup_socket`, and the handle to send it there.
+    /// A channel to the function at the other end of `setup_socket`, and the handle to send it
+    /// there.
     pub fn offer(
         &self,
         setup_socket: OwnedFd,

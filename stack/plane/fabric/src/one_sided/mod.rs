@@ -1,7 +1,8 @@
 //! Two-sided delivery built from one-sided writes, in the two ways that NADINO §2.1 compares.
 //!
-//! A write tells the receiver nothing, and the paper's receivers poll memory for it. Here the header
-//! follows each write as a doorbell, so that these variants can sleep as well as our own path does.
+//! A write tells the receiver nothing, and the paper's receivers poll memory for it. Here the
+//! header follows each write as a doorbell, so that these variants can sleep as well as our own
+//! path does.
 
 mod write_copy;
 mod write_lock;

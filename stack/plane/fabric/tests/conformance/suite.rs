@@ -64,7 +64,8 @@ fn stream(nodes: &mut [Node; 2], from: usize, to: usize, sizes: &[u32]) {
 
 pub fn payloads_arrive_intact_and_in_order_also_on_the_loopback(mut rig: Rig) {
     rig.layout.buffer_size = 256 << 10;
-    // Around each MTU of RDMA, for the payload alone and with what precedes it, and tcp's thresholds.
+    // Around each MTU of RDMA, for the payload alone and with what precedes it, and tcp's
+    // thresholds.
     let mtus = [256, 512, 1024, 2048, 4096].map(|mtu| [mtu, mtu - Header::SIZE as u32 - 8]);
     let edges = mtus.as_flattened().iter().chain(&[1, 16_384, 65_536]);
     let mut sizes: Vec<_> = edges.flat_map(|edge| [edge - 1, *edge, edge + 1]).collect();

@@ -78,7 +78,8 @@ impl Member {
         if self.is_spent || self.is_deleted { 0 } else { self.asked.events as c_short | ALWAYS }
     }
 
-    /// The events that it would report now. Those of a stream that is over are the kernel's to report.
+    /// The events that it would report now. Those of a stream that is over are the kernel's to
+    /// report.
     fn due(&mut self, stream: &Arc<Stream>) -> c_short {
         let interest = self.interest();
         let mut kernel = 0;

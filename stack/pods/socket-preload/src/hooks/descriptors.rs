@@ -76,7 +76,8 @@ fn duplicated(fd: c_int, duplicate: impl FnOnce() -> c_int) -> c_int {
     let new = duplicate();
     real::keeping_errno(|| {
         let is_tracked = new >= 0 && (entry.is_some() || table::has(new)) && process::owns_memory();
-        // glibc's streams may use the standard three, and a child of `vfork` is about to run a program.
+        // glibc's streams may use the standard three, and a child of `vfork` is about to run a
+        // program.
         if new >= 0 && (new <= libc::STDERR_FILENO || !is_tracked) {
             entry.iter().for_each(|entry| entry.escape(fd, Escape::Sure));
         }

@@ -1,7 +1,8 @@
 //! When a socket moves to shared memory, and what follows its return.
 //!
 //! Moving costs as much as some dozens of calls on the kernel. So a socket must first have made
-//! about that many, and the process learns from its earlier streams whether to ask for more or fewer.
+//! about that many, and the process learns from its earlier streams whether to ask for more or
+//! fewer.
 
 use std::os::fd::RawFd;
 use std::sync::Arc;

@@ -107,7 +107,8 @@ impl Stream {
     fn read_with_kernel(&self, fd: RawFd, to: &mut Buffers, flags: c_int) -> Result<usize> {
         if self.endpoint.signs().joined.is_raised() {
             if let count @ 1.. = self.read_in_order(fd, to, flags) {
-                // A short read must mean that there is no more, also from the kernel after a return.
+                // A short read must mean that there is no more, also from the kernel after a
+                // return.
                 let may_go_on =
                     to.left() > 0 && flags & MSG_PEEK == 0 && self.endpoint.is_returning();
                 return Ok(count + if may_go_on { self.read_in_order(fd, to, flags) } else { 0 });

@@ -1,9 +1,9 @@
 //! Times the channel between functions and their engine, whatever its kind.
 //!
 //! Each `player` calls itself, one call at a time. No function has a direct link to itself, so the
-//! request goes to the engine and back, and so does the reply: two round trips of a descriptor, with
-//! one buffer that is never read or freed. The function named `referee` gives all players the same
-//! span of time, sleeps through it, and prints their total.
+//! request goes to the engine and back, and so does the reply: two round trips of a descriptor,
+//! with one buffer that is never read or freed. The function named `referee` gives all players the
+//! same span of time, sleeps through it, and prints their total.
 #![forbid(unsafe_code)]
 
 use std::time::Duration;

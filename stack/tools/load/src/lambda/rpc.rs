@@ -69,7 +69,8 @@ pub fn flood(
 ) -> Result<Report> {
     let fits = script.calls.iter().all(|it| it.request.len().max(it.reply.len()) <= FRAGMENT);
     ensure!(fits, "in a flood, a request and a reply have {FRAGMENT} bytes at most");
-    // The low bits of a call's id are its slot, and the others tell it from the slot's earlier ones.
+    // The low bits of a call's id are its slot, and the others tell it from the slot's earlier
+    // ones.
     let stride = in_flight.next_power_of_two() as u64;
     let mut serial = u64::from_ne_bytes(offpath_os::random()) & !(stride - 1);
     let mut slots: Vec<Option<(u64, Open)>> = vec![None; stride as usize];

@@ -23,8 +23,8 @@ use self::schedule::Schedule;
 use self::tally::{Report, Tally};
 use crate::workload::Seconds;
 
-/// Requests sent between two looks at the responses. A client that has fallen behind would otherwise
-/// see no connection become idle, open one for each request, and fall further behind.
+/// Requests sent between two looks at the responses. A client that has fallen behind would
+/// otherwise see no connection become idle, open one for each request, and fall further behind.
 const BATCH: usize = 64;
 /// Of a trace or a body. Both are held in memory, so that no read of a disk delays a request.
 const LARGEST_FILE_MIB: u64 = 64;
@@ -37,7 +37,8 @@ pub struct Options {
     schedule: schedule::Options,
     #[command(flatten)]
     request: request::Options,
-    /// After the last request was due, give up once nothing has been answered for this many seconds.
+    /// After the last request was due, give up once nothing has been answered for this many
+    /// seconds.
     #[arg(long, default_value = "10")]
     patience: Seconds,
 }
