@@ -145,6 +145,8 @@ def test_a_new_machine_has_no_secret_and_takes_no_password(lab):
         systemctl is-active offpath.service || true""",
     )
     assert found == "inactive"
+    listening = [it.split()[3] for it in lab.run("worker1", "ss -Hltn").splitlines()]
+    assert {it for it in listening if not it.startswith("127.")} == {"0.0.0.0:22", "[::]:22"}
     stranger = lab.login("worker1").command("-o", "PubkeyAuthentication=no")
     refusal = subprocess.run([*stranger, "true"], capture_output=True, text=True).stderr
     assert "Permission denied (publickey)" in refusal

@@ -16,6 +16,7 @@ from offpath.base.inventory import Inventory
 from offpath.base.processes import tail
 from offpath.base.ssh import Login
 from offpath.targets.vm import switch
+from offpath.targets.vm.cluster import OUTSIDE_ADDRESS
 from offpath.targets.vm.hardware import Board, Nic
 from offpath.targets.vm.qemu import Qemu
 from offpath.targets.vm.windows import MIB, Window
@@ -181,6 +182,8 @@ class Lab(ExitStack):
             "/etc/offpath/inventory.toml": self.inventory.read_text(),
             "/etc/offpath/machine": name,
         }
+        if name == "worker1":
+            files["/etc/offpath/address.env"] = f"OFFPATH_ADDRESS={OUTSIDE_ADDRESS}"
         writes = [f"printf %s {shlex.quote(text)} >{path}" for path, text in files.items()]
         secret = f"(umask 77; cd /etc/offpath/secrets; echo {key} >new; mv new cluster-key)"
         script = ["mkdir -p /var/lib/offpath/app", *writes, "networkctl reload", secret]
