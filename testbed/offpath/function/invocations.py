@@ -15,7 +15,8 @@ from offpath.function.handlers import Context, Event, Handler, Outcome, Overdue
 #: How often a handler that catches `Overdue` is interrupted again.
 _AGAIN_S = 0.1
 #: How long after its deadline one that cannot be interrupted takes INIT with it.
-_GRACE_S = 3.0
+#: It is less than the supervisor's 2 s, whose SIGKILL would leave no stack in the log.
+_GRACE_S = 1.5
 _PREFIX = 8
 _CHUNK = 1 << 16
 
