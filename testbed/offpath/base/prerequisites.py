@@ -8,6 +8,7 @@ import os
 import subprocess
 import tomllib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -44,13 +45,16 @@ def set_up(parts: Sequence[str]) -> None:
 
 
 def _can_fetch(name: str) -> bool:
-    part = table()[name]
+    part = table().get(name, {})
     return part.get("outside", False) and not all(map(installation.which, part["programs"]))
 
 
 def provide(*parts: str) -> None:
     """As far as this installation can. Whoever then misses a program says so."""
-    if not _MAY_BUILD:
-        parts = tuple(filter(_can_fetch, parts)) if installation.is_wheel() else ()
-    if parts:
+    if _MAY_BUILD and parts:
         set_up(list(dict.fromkeys(parts)))
+    elif installation.is_wheel():
+        for part in filter(_can_fetch, parts):
+            # One may take root, which a wheel's user need not have.
+            with suppress(OffpathError):
+                set_up([part])
