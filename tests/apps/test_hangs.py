@@ -40,10 +40,10 @@ def test_a_blocked_replica_is_passed_over_at_once_and_then_replaced(stage, up, r
         [hung] = eventually(lambda: [pid for pid in before if f": {pid}\n" in app.log])
         assert {app.evaluate("f", "os.getpid()") for _ in range(30)} == before - {hung}
         assert blocked.result().status == 504
-    eventually(lambda: not is_running(hung) and app.status()["ready"])
+    eventually(lambda: not is_running(hung) and restarts(app) and app.status()["ready"])
     assert list(restarts(app).values()) == [1]
     assert "hangs: a handler has blocked it beyond its deadline; replacing it" in app.log
-    assert len({app.evaluate("f", "os.getpid()") for _ in range(30)}) == 3
+    eventually(lambda: len({app.evaluate("f", "os.getpid()") for _ in range(30)}) == 3)
     app.assert_idle()
 
 
