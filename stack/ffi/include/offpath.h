@@ -245,9 +245,9 @@ offpath_function *offpath_attach_forking(const char **why);
 void offpath_decline_fork(const char *why);
 
 /*
- For a runtime that forks by itself: the first once the program has loaded, and the second in each
- child. Each returns NULL, or why a child cannot have its own copy of what the process holds.
- `beside_rdma` says whether offpath_rdma_open has been called.
+ For a runtime that forks by itself: the first once the program has loaded, and the second in
+ each child. Each returns NULL, or why a child cannot have its own copy of what the process
+ holds. `beside_rdma` says whether offpath_rdma_open has been called.
  */
 const char *offpath_prepare_forks(int beside_rdma);
 
