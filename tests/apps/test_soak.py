@@ -59,11 +59,16 @@ def at_rest(app):
     family = [app.process.pid, *descendants(app.process.pid)]
     assert all(map(is_running, family))
     named = {"supervisor": app.process.pid, **app.pids()}
+    # The supervisor holds a status request's descriptors for a moment after it has answered.
+    samples = []
+    for _ in range(10):
+        samples.append(
+            {name: len([*Path(f"/proc/{it}/fd").iterdir()]) for name, it in named.items()}
+        )
+        time.sleep(0.03)
     return {
         "processes": len(family),
-        "descriptors": {
-            name: len([*Path(f"/proc/{it}/fd").iterdir()]) for name, it in named.items()
-        },
+        "descriptors": {name: min(counts[name] for counts in samples) for name in named},
         "kib": {
             "supervisor": overload.private_kib(family[:1]),
             "all": overload.private_kib(family),
