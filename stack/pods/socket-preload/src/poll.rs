@@ -89,7 +89,7 @@ pub fn wait(
             let pollfd { fd, revents: kernel, .. } = real[*index];
             if kernel & POLLNVAL == 0 {
                 stream.hear_kernel(fd, kernel);
-                real[*index].revents = stream.events(kernel);
+                real[*index].revents = stream.events_since(fd, kernel);
             }
         }
         for (asked, answered) in fds.iter_mut().zip(&real) {

@@ -97,7 +97,7 @@ impl Member {
             return 0;
         }
         // Progress is read first: an arrival between the two is then an edge next time, not lost.
-        let (progress, events) = (stream.progress(), stream.events(kernel));
+        let (progress, events) = (stream.progress(), stream.events_since(self.fd, kernel));
         if interest & OUTPUT != 0 {
             self.awaits_room |= events & OUTPUT == 0 || progress.stalls != self.seen.stalls;
             self.has_edge |= events & OUTPUT != 0 && std::mem::take(&mut self.awaits_room);

@@ -97,10 +97,10 @@ pub unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: *mu
     if request == libc::FIOASYNC {
         needs_kernel(fd);
     }
+    // A stream that is found to be over has left its input with the kernel, so that is asked last.
+    let stream = (request == libc::FIONREAD).then(|| table::stream(fd)).flatten();
     let result = real::ioctl(fd, request, argument);
-    if (result, request) == (0, libc::FIONREAD)
-        && let Some(stream) = table::stream(fd)
-    {
+    if let (0, Some(stream)) = (result, stream) {
         let count = stream.unread(|| rustix::io::ioctl_fionread(borrow(fd)).unwrap_or(0) as usize);
         argument.cast::<c_int>().write_unaligned(count.min(c_int::MAX as usize) as c_int);
     }

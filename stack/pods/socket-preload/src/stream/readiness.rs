@@ -83,6 +83,14 @@ impl Stream {
         }
     }
 
+    /// As `events`, where input may have moved to the kernel since that was asked.
+    #[inline]
+    pub fn events_since(&self, fd: RawFd, kernel: c_short) -> c_short {
+        let events = self.events(kernel);
+        let may_have_moved = events & INPUT == 0 && (self.is_over() || self.endpoint.is_returning());
+        if may_have_moved { events | poll::now(fd, INPUT) & INPUT } else { events }
+    }
+
     /// The socket's poll events, given the real socket's.
     #[inline]
     pub fn events(&self, kernel: c_short) -> c_short {
