@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
+from cards import rust_tests
 from harness import ROOT, eventually, is_running, offpath
 from offpath.targets import Local
 
 pytestmark = [pytest.mark.guests, pytest.mark.timeout(600)]
 
 ECHO = ROOT / "examples/echo/app.toml"
-RDMA_PACKAGES = ["offpath-fabric", "offpath-verbs"]
 
 
 def in_guest(*command, **options):
@@ -27,11 +27,8 @@ def in_guest(*command, **options):
 
 
 def test_the_rust_tests_that_need_an_rdma_device_pass_in_a_guest():
-    build = ["cargo", "test", "--locked", "--no-run", "--message-format=json"]
-    build += [f"--package={package}" for package in RDMA_PACKAGES]
-    messages = map(json.loads, subprocess.check_output(build, cwd=ROOT).splitlines())
-    binaries = [it["executable"] for it in messages if it.get("executable")]
-    script = "\n".join(f"{shlex.quote(it)} --ignored" for it in binaries)
+    binaries = rust_tests("offpath-fabric", "offpath-verbs")
+    script = "\n".join(f"{shlex.quote(it)} --ignored --skip=bluefield" for it in binaries)
     done = in_guest("sh", "-ec", script, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("test result: ok") == len(binaries)

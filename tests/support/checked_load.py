@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 
 from harness import eventually, is_running
@@ -51,16 +51,16 @@ class RefusedError(Exception):
 
 
 class Load:
-    def __init__(self, app, visitor):
-        self.app, self.visitor = app, visitor
+    def __init__(self, app, visitor, clients=6, hang_s=HANG_S):
+        self.app, self.visitor, self.hang_s = app, visitor, hang_s
         self.outcomes, self.faults, self.stop = Counter(), [], threading.Event()
         self.visits = []
         #: When the latest visit that went well began, by client.
-        self.good = dict.fromkeys(range(6), 0.0)
+        self.good = dict.fromkeys(range(clients), 0.0)
 
     def client(self, number):
         visitor = self.visitor(number)
-        with closing(self.app.connect(HANG_S)) as connection:
+        with closing(self.app.connect(self.hang_s)) as connection:
 
             def ask(path, body, headers, status):
                 connection.request("GET" if body is None else "POST", path, body, headers)
@@ -85,22 +85,20 @@ class Load:
                     return
 
     @contextmanager
-    def running(self, path, seconds=100):
+    def running(self, path=None, seconds=100):
+        """With wrk on `path` besides."""
         threads = [threading.Thread(target=self.client, args=[number]) for number in self.good]
-        command = [
-            installation.which("wrk"),
-            "-t1",
-            "-c40",
-            f"-d{seconds}",
-            f"http://{self.app.address}{path}",
-        ]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as wrk:
+        with ExitStack() as cleanup:
+            if path:
+                url = f"http://{self.app.address}{path}"
+                command = [installation.which("wrk"), "-t1", "-c40", f"-d{seconds}", url]
+                wrk = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+                cleanup.callback(wrk.terminate)
             try:
                 for thread in threads:
                     thread.start()
                 yield self
             finally:
-                wrk.terminate()
                 self.stop.set()
                 for thread in threads:
                     thread.join()
@@ -115,15 +113,20 @@ class Load:
         return min(ended for began, ended in self.visits if began > since) - since
 
 
-def kill_each(app, load, groups, within=20):
-    load.await_service(20)
+def kill_here(pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not any(map(is_running, pids)))
+
+
+def kill_each(app, load, groups, within=20, kill=kill_here, restarted=set):
+    """`restarted` gives those that are to start again when a group is killed."""
+    load.await_service(max(within, 20))
     for names in groups:
         print("killing", names)
         before, killed = app.pids(), time.monotonic()
-        for name in names:
-            os.kill(before[name], signal.SIGKILL)
-        eventually(lambda: not any(is_running(before[name]) for name in names))  # noqa: B023
+        kill([before[name] for name in names])
         load.await_service(within - (time.monotonic() - killed))
-        eventually(lambda: app.status()["ready"])
+        eventually(lambda: app.status()["ready"], max(within, 20))
         after = app.pids()
-        assert {name for name in after if after[name] != before[name]} == set(names)
+        assert {name for name in after if after[name] != before[name]} == restarted(names)

@@ -37,7 +37,7 @@ pub enum Answer {
     },
     /// To a fresh engine, with the pool's descriptor. One on a DPU has a window on it instead.
     Pool(TenantId),
-    /// In place of that on the `doca` fabric, with what DOCA needs to import the pool.
+    /// In place of that on the `doca` fabric, with what a BlueField needs to import the pool.
     Export(TenantId, Vec<u8>),
     /// With the channel that the caller came for. Between kernels, the connection becomes it.
     Channel(Handle),

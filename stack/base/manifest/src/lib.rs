@@ -41,7 +41,7 @@ pub use elastic::{Scaling, Start};
 pub use handler::Rdma;
 pub use lambda::{LambdaPlan, LambdaScheduler, Lambdas, Match};
 pub use machine::find_program;
-pub use network::{FabricKind, LocalCalls, Mode, Network, Transfer, WaitPolicy};
+pub use network::{FabricKind, LocalCalls, Mode, Network, PoolImport, Transfer, WaitPolicy};
 pub use plan::{Class, FunctionPlan, MAX_INSTANCES, Plan, RoutePlan, TenantPlan};
 pub use read::{load, load_part, load_placed, parse};
 pub use schema::{Function, Gateway, Manifest, Route, Tenant};

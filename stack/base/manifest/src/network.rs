@@ -25,7 +25,9 @@ pub struct Network {
     pub queue_pairs: u16,
     /// How many of a node's may have payloads in flight at once.
     pub active_queue_pairs: u16,
-    /// The BlueField as its host sees it, and as it sees itself. `None` means the first that fits.
+    #[serde(skip_serializing_if = "PoolImport::is_auto")]
+    pub pool_import: PoolImport,
+    /// The BlueField as its host sees it, and as it sees itself. `None` means the fabric's card.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_pci: Option<Pci>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,6 +47,7 @@ impl Default for Network {
             device: String::new(),
             queue_pairs: 2,
             active_queue_pairs: 64,
+            pool_import: PoolImport::Auto,
             host_pci: None,
             dpu_pci: None,
         }
@@ -58,6 +61,11 @@ impl Network {
         Self { fabric, mode: Mode::OffPath, ..self.clone() }
     }
 
+    /// Whether an engine on a BlueField is to choose between Comch and TCP. No ring reaches it.
+    pub fn leaves_channel_open(&self) -> bool {
+        (self.fabric, self.channel) == (FabricKind::Doca, ChannelKind::Ring)
+    }
+
     pub(crate) fn check(&self) -> Result<(), Problem> {
         within(&["network", "queue_pairs"], self.queue_pairs, 1..=16)?;
         within(&["network", "active_queue_pairs"], self.active_queue_pairs, 1..=4096)?;
@@ -66,7 +74,27 @@ impl Network {
             let cause = "one-sided writes need the `soft` or `verbs` fabric; this one has `send`";
             return Err(Problem::at(&["network", "transfer"], cause));
         }
+        if (self.mode, self.pool_import) == (Mode::OnPath, PoolImport::Alias) {
+            let cause = "`on-path` copies with DOCA's DMA, which cannot use an alias key";
+            return Err(Problem::at(&["network", "pool_import"], cause));
+        }
         Ok(())
+    }
+}
+
+/// How an engine on a BlueField gets a key for its host's pools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PoolImport {
+    /// The first of the others that works.
+    Auto,
+    Doca,
+    Alias,
+}
+
+impl PoolImport {
+    fn is_auto(&self) -> bool {
+        *self == Self::Auto
     }
 }
 

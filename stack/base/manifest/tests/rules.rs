@@ -137,6 +137,15 @@ fn one_sided_writes_need_a_fabric_that_has_them() {
 }
 
 #[test]
+fn a_manifest_for_a_bluefield_can_be_checked_anywhere() {
+    let with = |network| format!("{ONE}\nnetwork = {{ fabric = 'doca', {network} }}");
+    let card = plan(&with("host_pci = '3B:00.0'")).network.host_pci;
+    assert_eq!(card.unwrap().to_string(), "0000:3b:00.0");
+    assert_refused(&with("dpu_pci = 'mlx5_0'"), "`mlx5_0` is not a PCI address");
+    assert_refused(&with("mode = 'on-path', pool_import = 'alias'"), "cannot use an alias key");
+}
+
+#[test]
 fn the_ingress_has_no_dpu() {
     let network =
         plan(&format!("{ONE}\nnetwork = {{ fabric = 'doca', mode = 'on-path' }}")).network;

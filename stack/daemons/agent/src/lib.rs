@@ -5,7 +5,7 @@
 //! restarted agent carries on without any function noticing.
 #![forbid(unsafe_code)]
 
-mod doca;
+mod exports;
 mod hangs;
 mod members;
 mod supply;
@@ -15,7 +15,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use doca::Exports;
+use exports::Exports;
 use members::Member;
 use offpath_channel::Channel;
 use offpath_control::attach::{Credential, refuse};
@@ -69,12 +69,14 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
     let dpu_listener = control_socket.take(InheritedFd::DpuListener).ok();
     let stores = open_stores(&plan, node, &windows, &mut control_socket)?;
     let acceptor = |fd: OwnedFd, class| Acceptor::new(fd.into(), &key, node, &poller, class);
+    let engine_address = addresses[usize::from(node)].engine.clone();
+    let export = || Exports::open(&plan, &engine_address, &stores);
     let mut agent = Agent {
-        exports: if dpu_listener.is_some() { Exports::open(&plan, &stores)? } else { None },
+        exports: if dpu_listener.is_some() { export()? } else { None },
         stores,
         dpu_acceptor: dpu_listener.map(|it| acceptor(it, DPU_ACCEPTOR)).transpose()?,
         acceptor: acceptor(control_socket.take(InheritedFd::Listener)?, ACCEPTOR)?,
-        engine_address: addresses[usize::from(node)].engine.clone(),
+        engine_address,
         members: Slab::new(),
         engine: None,
         calls: BTreeMap::new(),

@@ -47,7 +47,7 @@ impl Runtime {
         let found = candidates.find(|it| it.is_file() && access(it, Access::EXEC_OK).is_ok());
         let found = found.with_context(|| {
             format!(
-                "the container runtime `{}` is not installed; run `ci/setup containers`, install \
+                "the container runtime `{}` is not installed; run `offpath setup containers`, install \
                  runc, or name another in {RUNTIME_VARIABLE}",
                 name.display()
             )

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub const PRIVATE_FOLDER: &str = "/run/function";
 /// Empty when the program starts, and gone when it ends.
 pub(crate) const SCRATCH: [&str; 3] = ["/dev/shm", PRIVATE_FOLDER, "/tmp"];
-const SYSTEM: [&str; 12] = [
+const SYSTEM: [&str; 13] = [
     "/bin",
     "/etc",
     "/lib",
@@ -18,6 +18,7 @@ const SYSTEM: [&str; 12] = [
     "/lib64",
     "/libx32",
     "/nix/store",
+    "/opt/mellanox",
     "/run/current-system",
     "/run/opengl-driver",
     "/sbin",

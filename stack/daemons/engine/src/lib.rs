@@ -22,8 +22,8 @@ use offpath_channel::comch;
 use offpath_control::Acceptor;
 use offpath_control::attach::{Credential, refuse};
 use offpath_control::control_socket::{Boot, ControlSocket, Directive, InheritedFd, Snapshot};
-use offpath_fabric::Setup;
-use offpath_manifest::{Manifest, Network, Plan};
+use offpath_fabric::{Setup, host_memory};
+use offpath_manifest::{FabricKind, Manifest, Network, Plan};
 use offpath_metrics::{Metric, Page, seconds};
 use offpath_os::clock::{self, Nanos};
 use offpath_os::pace::{Pace, Pacer};
@@ -62,7 +62,7 @@ struct Engine {
 
 /// Runs until the supervisor goes away.
 pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Result<()> {
-    let plan = boot.manifest.plan().map_err(io::Error::other)?;
+    let mut plan = boot.manifest.plan().map_err(io::Error::other)?;
     let poller = Poller::new()?;
     let (drills, raise) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(signal_hook::consts::SIGUSR1, raise)?;
@@ -70,7 +70,7 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
     let (regions, agent) = pools::await_agent(&plan, &boot)?;
     let tracker = Tracker::open(&plan, &boot, agent, poller.clone())?;
     let side = boot.side();
-    let Boot { node, key, cores, addresses, .. } = boot;
+    let Boot { node, key, cores, addresses, is_dpu, .. } = boot;
     let setup = Setup {
         node,
         nodes: plan.nodes.len(),
@@ -82,6 +82,9 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
         poller: poller.clone(),
         class: FABRIC,
     };
+    if plan.network.fabric == FabricKind::Doca && is_dpu {
+        host_memory::settle(&mut plan.network, &setup)?;
+    }
     let transport = Transport::new(&plan, node, offpath_fabric::open(&plan.network, setup)?);
     let acceptor = Acceptor::new(
         control_socket.take(InheritedFd::Listener)?.into(),

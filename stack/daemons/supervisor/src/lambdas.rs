@@ -32,7 +32,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// A program that is installed beside this one.
 fn sibling(name: &str) -> Result<Command> {
     let file = env::current_exe()?.with_file_name(name);
-    ensure!(file.is_file(), "lambdas need {}; `ci/setup lambdas` builds it", file.display());
+    ensure!(file.is_file(), "lambdas need {}; `offpath setup lambdas` builds it", file.display());
     Ok(Command::new(file))
 }
 

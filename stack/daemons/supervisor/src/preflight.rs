@@ -4,8 +4,10 @@ use std::io;
 use std::process::Stdio;
 
 use offpath_channel::{ChannelKind, comch};
-use offpath_doca::Exporter;
+use offpath_doca::choice::Wanted;
+use offpath_fabric::host_memory::{self, Exporter};
 use offpath_manifest::{FabricKind, Network, Plan};
+use offpath_verbs::{Device, Port, alias};
 use offpath_wire::NodeId;
 use serde::Serialize;
 
@@ -49,17 +51,18 @@ fn check_isolation() -> io::Result<()> {
     )))
 }
 
-/// What a host or its DPU needs of DOCA, apart from the fabric.
+/// What a host or its DPU needs of the card, apart from the fabric.
 fn check_bluefield(plan: &Plan, site: &Site) -> io::Result<()> {
     let Network { fabric, channel, host_pci, dpu_pci, .. } = plan.network;
     let is_dpu = site.hosted_node().is_none();
     if channel.is_comch() {
         comch::check(channel, if is_dpu { dpu_pci } else { host_pci }, is_dpu)?;
     }
-    if fabric == FabricKind::Doca && !is_dpu {
-        Exporter::open(host_pci)?;
+    match site.hosted_node() {
+        _ if fabric != FabricKind::Doca => Ok(()),
+        Some(node) => Exporter::open(&plan.network, &site.addresses(node).engine).map(drop),
+        None => host_memory::check_import(&plan.network),
     }
-    Ok(())
 }
 
 /// For each optional back end, why it cannot be used here.
@@ -68,19 +71,23 @@ pub struct Obstacles {
     sk_msg: Option<String>,
     verbs: Option<String>,
     doca: Option<String>,
+    alias_keys: Option<String>,
     fstack: Option<String>,
+    /// Not an obstacle: the device that RDMA would use.
+    rdma_device: Option<String>,
 }
 
 pub fn probe() -> Obstacles {
-    let obstacle = |fabric| {
-        let mut network = Network::default();
-        network.fabric = fabric;
-        offpath_fabric::check(&network, &[], 1, 0).err().map(|error| error.to_string())
-    };
+    let why = |outcome: io::Result<()>| outcome.err().map(|error| error.to_string());
+    let mut network = Network::default();
+    network.fabric = FabricKind::Verbs;
+    let device = || Device::open(Port::find(None, None).map_err(io::Error::other)?);
     Obstacles {
-        sk_msg: offpath_channel::pair(ChannelKind::SkMsg).err().map(|error| error.to_string()),
-        verbs: obstacle(FabricKind::Verbs),
-        doca: obstacle(FabricKind::Doca),
-        fstack: offpath_fstack::check().err().map(|error| error.to_string()),
+        sk_msg: why(offpath_channel::pair(ChannelKind::SkMsg).map(drop)),
+        verbs: why(offpath_fabric::check(&network, &[], 1, 0)),
+        doca: why(offpath_doca::Device::open(Wanted::Any, &[]).map(drop)),
+        alias_keys: why(device().and_then(|device| alias::check(&device))),
+        fstack: why(offpath_fstack::check()),
+        rdma_device: Port::find(None, None).ok().map(|port| port.device),
     }
 }

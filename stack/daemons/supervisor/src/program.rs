@@ -24,7 +24,7 @@ use crate::sandbox::deferred;
 use crate::{Places, process_table, rdma};
 
 /// All of our variables that a function gets where tenants are apart, with those of the locale.
-const PASSED_ON: [&str; 18] = [
+const PASSED_ON: [&str; 19] = [
     "CLASSPATH",
     "LANG",
     "LANGUAGE",
@@ -33,6 +33,7 @@ const PASSED_ON: [&str; 18] = [
     "NIX_PYTHONPATH",
     "NIX_SSL_CERT_FILE",
     "NODE_PATH",
+    offpath_verbs::ADDRESS_VARIABLE,
     "PATH",
     "PYENV_VERSION",
     "PYTHONHOME",

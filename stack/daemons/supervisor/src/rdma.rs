@@ -25,7 +25,8 @@ pub(crate) fn devices() -> Vec<PathBuf> {
 
 /// Whether a tenant's functions get the devices. Comch reaches the engine through them.
 pub(crate) fn is_allowed(plan: &Plan, tenant: TenantId) -> bool {
-    plan.tenant(tenant).direct_rdma || plan.network.channel.is_comch()
+    let may_choose_comch = || plan.network.leaves_channel_open() && offpath_doca::load().is_ok();
+    plan.tenant(tenant).direct_rdma || plan.network.channel.is_comch() || may_choose_comch()
 }
 
 /// The devices that a tenant's functions may not open, even outside a container. An app in which

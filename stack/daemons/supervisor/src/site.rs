@@ -36,7 +36,7 @@ enum Part {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Node {
-    /// On the link between the host and its DPU.
+    /// Where the host and its DPU listen for each other.
     agent: Option<SocketAddr>,
     engine: Option<SocketAddr>,
     fabric: String,
@@ -152,11 +152,9 @@ impl Site {
         }
         let Node { agent, engine, .. } = &nodes[node];
         ensure!(agent.and(*engine).is_some(), "node `{node}` needs `agent` and `engine` addresses");
+        let channel = plan.network.channel;
         ensure!(
-            matches!(
-                plan.network.channel,
-                ChannelKind::Tcp | ChannelKind::ComchEvent | ChannelKind::ComchPoll
-            ),
+            channel == ChannelKind::Tcp || channel.is_comch() || plan.network.leaves_channel_open(),
             "this channel cannot join a host to its DPU; set `network.channel` to `tcp`"
         );
         if plan.network.fabric != FabricKind::Doca

@@ -10,7 +10,6 @@ pub enum Job {
     Export,
     Import,
     Dma,
-    Rdma,
     ComchServer,
     ComchClient,
     ComchPolled,
@@ -22,7 +21,6 @@ impl Job {
             Self::Export => "export memory to a DPU",
             Self::Import => "import the host's memory",
             Self::Dma => "copy by DMA",
-            Self::Rdma => "send and receive by RDMA",
             Self::ComchServer => "serve Comch",
             Self::ComchClient => "connect to Comch",
             Self::ComchPolled => "run Comch producers and consumers",
@@ -107,7 +105,7 @@ mod tests {
     fn bluefield() -> [Candidate; 2] {
         let device =
             |name: &str, lacks| Candidate { pci: "0000:3b:00.0".into(), name: name.into(), lacks };
-        [device("mlx5_0", Some(Job::Rdma)), device("mlx5_2", None)]
+        [device("mlx5_0", Some(Job::Dma)), device("mlx5_2", None)]
     }
 
     #[test]
@@ -127,7 +125,7 @@ mod tests {
         ] {
             let message = refusal(wanted);
             assert!(message.contains(cause), "{message}");
-            assert!(message.contains("which cannot send and receive by RDMA"), "{message}");
+            assert!(message.contains("which cannot copy by DMA"), "{message}");
             assert!(message.contains("mlx5_2 at 0000:3b:00.0"), "{message}");
         }
         assert!(choose(&[], Wanted::Any).unwrap_err().contains("finds no device"));

@@ -1,4 +1,4 @@
-//! The life cycle that DMA, RDMA and Comch objects share.
+//! The life cycle that DMA and Comch objects share.
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -6,7 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::Progress;
-use crate::sys::{self, Failure, Owned, doca_ctx, doca_ctx_states, doca_data, doca_task};
+use crate::call::{Failure, Owned};
+use crate::sys::{self, doca_ctx, doca_data, doca_task};
 
 /// How long a drop waits for unfinished tasks to be flushed.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
@@ -66,7 +67,7 @@ impl<T, S> Context<T, S> {
         }
     }
 
-    fn phase(&self) -> doca_ctx_states {
+    fn phase(&self) -> u32 {
         // SAFETY: the context is live.
         unsafe { get!(doca_ctx_get_state(self.base)) }.unwrap_or(sys::DOCA_CTX_STATE_STOPPING)
     }
@@ -149,7 +150,7 @@ pub(crate) unsafe fn submit(
         sys::doca_task_set_user_data(task, doca_data { u64_: key as u64 });
         let outcome = match is_urgent {
             true => call!(doca_task_submit(task)),
-            false => call!(doca_task_submit_ex(task, sys::DOCA_TASK_SUBMIT_FLAG_NONE.0)),
+            false => call!(doca_task_submit_ex(task, sys::DOCA_TASK_SUBMIT_FLAG_NONE)),
         };
         outcome.inspect_err(|_| sys::doca_task_free(task))
     }
@@ -164,7 +165,7 @@ pub(crate) unsafe fn finish(task: *mut doca_task) -> (usize, Result<(), Failure>
     // SAFETY: the callback owns the task.
     unsafe {
         let key = sys::doca_task_get_user_data(task).u64_ as usize;
-        let outcome = sys::check("a DOCA task", sys::doca_task_get_status(task));
+        let outcome = crate::call::check("a DOCA task", sys::doca_task_get_status(task));
         sys::doca_task_free(task);
         (key, outcome)
     }

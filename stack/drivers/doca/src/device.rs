@@ -4,8 +4,10 @@ use std::ffi::{CStr, c_char};
 use std::io;
 use std::rc::Rc;
 
+use crate::Pci;
+use crate::call::{Failure, Owned};
 use crate::choice::{Candidate, Job, Wanted, choose};
-use crate::sys::{self, Failure, Owned, doca_dev, doca_dev_rep, doca_devinfo};
+use crate::sys::{self, doca_dev, doca_dev_rep, doca_devinfo};
 
 /// Clones share one open device.
 #[derive(Clone)]
@@ -40,9 +42,6 @@ unsafe fn can(info: *const doca_devinfo, job: Job) -> bool {
             Job::Export => is_set(get!(doca_mmap_cap_is_export_pci_supported(info))),
             Job::Import => is_set(get!(doca_mmap_cap_is_create_from_export_pci_supported(info))),
             Job::Dma => call!(doca_dma_cap_task_memcpy_is_supported(info)).is_ok(),
-            Job::Rdma => call!(doca_rdma_cap_task_receive_is_supported(info))
-                .and(call!(doca_rdma_cap_task_send_imm_is_supported(info)))
-                .is_ok(),
             Job::ComchServer => {
                 call!(doca_comch_cap_server_is_supported(info)).is_ok()
                     && is_set(get!(doca_devinfo_rep_cap_is_filter_net_supported(info)))
@@ -71,6 +70,7 @@ unsafe fn describe(info: *const doca_devinfo, jobs: &[Job]) -> Candidate {
 impl Device {
     /// Opens the first device that is wanted and can do all of `jobs`.
     pub fn open(wanted: Wanted, jobs: &[Job]) -> io::Result<Self> {
+        crate::load()?;
         let mut raw = std::ptr::null_mut();
         // SAFETY: the list outlives every use of its entries, and an open device needs no list.
         unsafe {
@@ -87,6 +87,12 @@ impl Device {
         }
     }
 
+    /// A subfunction has that of the function which it belongs to.
+    pub fn address(&self) -> Option<Pci> {
+        // SAFETY: the device is open.
+        unsafe { describe(self.info(), &[]) }.pci.parse().ok()
+    }
+
     pub(crate) fn raw(&self) -> *mut doca_dev {
         self.0.raw()
     }
@@ -97,15 +103,15 @@ impl Device {
         unsafe { sys::doca_dev_as_devinfo(self.raw()) }
     }
 
-    /// Opens the stand-in for a device of the host. It must be closed before this device is.
+    /// Opens the representor of a device of the host. It must be closed before this device is.
     pub(crate) fn representor(&self, wanted: Wanted) -> io::Result<Owned<doca_dev_rep>> {
-        let (mut raw, filter) = (std::ptr::null_mut(), sys::DOCA_DEVINFO_REP_FILTER_NET.0 as i32);
+        let (mut raw, filter) = (std::ptr::null_mut(), sys::DOCA_DEVINFO_REP_FILTER_NET as i32);
         // SAFETY: as in `open`.
         unsafe {
             let count = get!(doca_devinfo_rep_create_list(self.raw(), filter, &raw mut raw))
                 .map_err(|failure| failure.with_cure("run the engine as root on the DPU"))?;
             let list = List(Owned::new(raw, sys::doca_devinfo_rep_destroy_list), count as usize);
-            // Unasked, a host's processes take its physical function, so its stand-in goes first.
+            // Unasked, a host's processes take its physical function, so its representor is first.
             let mut entries: Vec<_> = list.entries().collect();
             entries.sort_by_key(|info| {
                 get!(doca_devinfo_rep_get_pci_func_type(*info)).ok()

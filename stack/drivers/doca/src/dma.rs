@@ -6,9 +6,10 @@ use std::io;
 
 use slab::Slab;
 
+use crate::call::{Failure, Owned};
 use crate::context::{self, Context, NO_DATA};
 use crate::memory::{Buffer, Inventory};
-use crate::sys::{self, Failure, Owned, doca_data, doca_dma, doca_dma_task_memcpy};
+use crate::sys::{self, doca_data, doca_dma, doca_dma_task_memcpy};
 use crate::{Device, Progress, Range};
 
 const DEPTH: u32 = 1024;
@@ -64,7 +65,7 @@ impl Dma {
         if !self.context.is_running() {
             return Err(io::Error::other("the DMA engine has stopped after an error"));
         }
-        sys::started(self.submit(from, to, tag))
+        crate::call::started(self.submit(from, to, tag))
     }
 
     fn submit(&self, from: Range, to: Range, tag: u64) -> Result<(), Failure> {

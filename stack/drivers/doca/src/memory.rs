@@ -8,10 +8,11 @@ use std::rc::Rc;
 use offpath_os::shm::{self, Mapping};
 
 use crate::Device;
-use crate::sys::{self, Failure, Owned, doca_buf, doca_buf_inventory, doca_mmap};
+use crate::call::{Failure, Owned};
+use crate::sys::{self, doca_buf, doca_buf_inventory, doca_mmap};
 
-const LOCAL: u32 = sys::DOCA_ACCESS_FLAG_LOCAL_READ_WRITE.0;
-const OVER_PCI: u32 = LOCAL | sys::DOCA_ACCESS_FLAG_PCI_READ_WRITE.0;
+const LOCAL: u32 = sys::DOCA_ACCESS_FLAG_LOCAL_READ_WRITE;
+const OVER_PCI: u32 = LOCAL | sys::DOCA_ACCESS_FLAG_PCI_READ_WRITE;
 
 /// Fields drop in order, and the map must go first.
 struct Registration {
@@ -33,12 +34,6 @@ pub struct Range<'a> {
     memory: &'a Memory,
     offset: usize,
     len: usize,
-}
-
-impl Range<'_> {
-    pub(crate) fn is_empty(self) -> bool {
-        self.len == 0
-    }
 }
 
 impl Memory {
@@ -68,14 +63,10 @@ impl Memory {
 
     /// Opens the first `len` bytes of `mapping` to the DPU, until the result is dropped. The bytes
     /// returned are for [`import`](Self::import), and as secret as the memory is.
-    pub(crate) fn export(
-        device: &Device,
-        mapping: Mapping,
-        len: usize,
-    ) -> io::Result<(Self, Vec<u8>)> {
+    pub fn export(device: &Device, mapping: Mapping, len: usize) -> io::Result<(Self, Vec<u8>)> {
         // NVIDIA's storage applications add these for memory that the DPU's RNIC is to reach.
         // No peer is given a key to it, and our queue pairs would honour none.
-        let by_rdma = sys::DOCA_ACCESS_FLAG_RDMA_READ.0 | sys::DOCA_ACCESS_FLAG_RDMA_WRITE.0;
+        let by_rdma = sys::DOCA_ACCESS_FLAG_RDMA_READ | sys::DOCA_ACCESS_FLAG_RDMA_WRITE;
         let memory = Self::new(device, Rc::new(mapping), len, OVER_PCI | by_rdma)?;
         let mut bytes = null();
         // SAFETY: the map has started on this device, and owns `bytes` for as long as it lives.
@@ -98,12 +89,13 @@ impl Memory {
             let map = Owned::new(map, sys::doca_mmap_destroy);
             (get!(doca_mmap_get_memrange(map.raw(), &raw mut base))?, map)
         };
-        if len < needed {
-            return Err(io::Error::other(format!(
-                "the host exported {len} of {needed} bytes; give host and DPU the same manifest"
-            )));
-        }
+        offpath_verbs::check_exported(len, needed)?;
         Ok(Self(Rc::new(Registration { map, base, len, device: device.clone(), _mapping: None })))
+    }
+
+    /// Of its first byte, on the machine that has it.
+    pub(crate) fn address(&self) -> u64 {
+        self.0.base.addr() as u64
     }
 
     pub(crate) fn raw(&self) -> *mut doca_mmap {
@@ -166,10 +158,10 @@ pub(crate) struct Inventory {
     device: Device,
 }
 
-/// One or two ranges, as DOCA names them. Whoever submits a task keeps it until the callback.
+/// A range, as DOCA names it. Whoever submits a task keeps it until the callback.
 pub(crate) struct Buffer {
     raw: *mut doca_buf,
-    _memory: (Memory, Option<Memory>),
+    _memory: Memory,
     _stock: Rc<Owned<doca_buf_inventory>>,
 }
 
@@ -202,7 +194,7 @@ impl Inventory {
         let raw = unsafe {
             get!(doca_buf_inventory_buf_get_by_args(stock, memory.raw(), at, len, at, used))?
         };
-        Ok(Buffer { raw, _memory: (memory.clone(), None), _stock: self.stock.clone() })
+        Ok(Buffer { raw, _memory: memory.clone(), _stock: self.stock.clone() })
     }
 }
 
@@ -210,23 +202,11 @@ impl Buffer {
     pub fn raw(&self) -> *mut doca_buf {
         self.raw
     }
-
-    /// Joins two single buffers of one inventory into a scatter-gather list.
-    pub fn then(mut self, mut tail: Self) -> Result<Self, Failure> {
-        // SAFETY: each heads a list of its own and has one reference.
-        unsafe { call!(doca_buf_chain_list(self.raw, tail.raw))? };
-        // Releasing the head releases the whole list.
-        tail.raw = null_mut();
-        self._memory.1 = Some(tail._memory.0.clone());
-        Ok(self)
-    }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if !self.raw.is_null() {
-            // SAFETY: this is the only reference, and its inventory and maps are still here.
-            let _ = unsafe { call!(doca_buf_dec_refcount(self.raw, null_mut())) };
-        }
+        // SAFETY: this is the only reference, and its inventory and map are still here.
+        let _ = unsafe { call!(doca_buf_dec_refcount(self.raw, null_mut())) };
     }
 }

@@ -1,12 +1,13 @@
 //! DOCA's progress engine, which runs the callbacks of the contexts that are connected to it.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::sys::{self, Owned, doca_pe};
+use crate::call::Owned;
+use crate::sys::{self, doca_pe};
 
 /// The most steps in one poll, so that a flood cannot hold up the caller's other work.
 const BATCH: usize = 256;
@@ -16,11 +17,12 @@ const NAP: Duration = Duration::from_micros(100);
 #[derive(Clone)]
 pub struct Progress {
     engine: Rc<Owned<doca_pe>>,
-    handle: sys::doca_notification_handle_t,
+    handle: RawFd,
 }
 
 impl Progress {
     pub fn new() -> io::Result<Self> {
+        crate::load()?;
         // SAFETY: each call gets the engine that the first one made.
         unsafe {
             let engine = Owned::new(get!(doca_pe_create())?, sys::doca_pe_destroy);

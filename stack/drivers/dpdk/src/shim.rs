@@ -103,7 +103,7 @@ impl Shim {
             // SAFETY: after a failure, dlerror gives this thread a C string.
             let why = unsafe { check(libc::dlerror()) }.err().map(|it| it.to_string());
             return Err(io::Error::other(format!(
-                "DPDK is missing ({}); run `ci/setup dpdk`, or use the port udp",
+                "DPDK is missing ({}); run `offpath setup dpdk`, or use the port udp",
                 why.unwrap_or_default()
             )));
         }

@@ -1,5 +1,6 @@
 //! An open device, with its one protection domain.
 
+use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,7 +8,8 @@ use std::sync::Arc;
 
 use crate::Port;
 use crate::library::{Library, Owned, done, library};
-use crate::sys::{self, AsyncEvent, Context, DeviceAttr, PortAttr};
+use crate::mlx5::Mlx5;
+use crate::sys::{self, AsyncEvent, Context, DeviceAttr, Pd, PortAttr};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -29,8 +31,11 @@ pub enum Alert {
 
 pub struct Device {
     pub(crate) library: &'static Library,
+    pub(crate) mlx5: Option<Mlx5>,
     pub(crate) domain: Owned<c_void>,
     pub(crate) context: Owned<Context>,
+    /// Of a domain and a context that another library made.
+    _owner: Box<dyn Any + Send + Sync>,
     port: Port,
     limits: Limits,
 }
@@ -57,19 +62,46 @@ impl Device {
     pub fn open(port: Port) -> io::Result<Arc<Self>> {
         let library = library()?;
         let context = open_context(library, &port.device)?;
-        let mut found = DeviceAttr::default();
         // SAFETY: the context is open, and the order of the fields drops it after the domain.
         let domain = unsafe {
-            done("query the RDMA device", (library.ibv_query_device)(context.raw, &mut found))?;
             let domain = (library.ibv_alloc_pd)(context.raw);
             Owned::new("make a protection domain", domain, library.ibv_dealloc_pd)?
+        };
+        Self::assemble(port, Box::new(()), context, domain)
+    }
+
+    /// Works in another library's protection domain, and so with that library's keys.
+    ///
+    /// # Safety
+    /// `domain` is an `ibv_pd` of the port's device, and lives as long as `owner`.
+    pub unsafe fn on_domain(
+        port: Port,
+        domain: *mut c_void,
+        owner: impl Any + Send + Sync,
+    ) -> io::Result<Arc<Self>> {
+        // SAFETY: by this function's contract.
+        let context = unsafe { (*domain.cast::<Pd>()).context };
+        Self::assemble(port, Box::new(owner), Owned::borrowed(context), Owned::borrowed(domain))
+    }
+
+    fn assemble(
+        port: Port,
+        _owner: Box<dyn Any + Send + Sync>,
+        context: Owned<Context>,
+        domain: Owned<c_void>,
+    ) -> io::Result<Arc<Self>> {
+        let (library, mut found) = (library()?, DeviceAttr::default());
+        // SAFETY: the context is open, and the device keeps it and the domain.
+        let mlx5 = unsafe {
+            done("query the RDMA device", (library.ibv_query_device)(context.raw, &mut found))?;
+            Mlx5::of(context.raw, domain.raw)
         };
         let limits = Limits {
             queue_pairs: found.max_qp as u32,
             completions: found.max_cqe as u32,
             receives: found.max_srq_wr as u32,
         };
-        let device = Self { library, domain, context, port, limits };
+        let device = Self { library, mlx5, domain, context, _owner, port, limits };
         rustix::io::ioctl_fionbio(&device, true)?;
         Ok(Arc::new(device))
     }

@@ -16,12 +16,14 @@
 //! no rdma-core.
 #![allow(unsafe_code)]
 
+pub mod alias;
 pub mod cm;
 mod completion;
 mod device;
 mod fork;
 mod library;
 mod memory;
+mod mlx5;
 mod port;
 mod queue;
 mod sys;
@@ -29,7 +31,7 @@ mod sys;
 pub use completion::{Completion, CompletionQueue, Failure};
 pub use device::{Alert, Device, Limits};
 pub use library::check_installed;
-pub use memory::{Access, Registered, Remote, check_lockable};
-pub use port::{NoPort, Port};
+pub use memory::{Access, Foreign, Registered, Remote, check_exported, check_lockable};
+pub use port::{ADDRESS_VARIABLE, NoPort, Port};
 pub use queue::{Operation, QueuePair, Receive, ReceiveQueue, Send};
 pub use sys::Sge;

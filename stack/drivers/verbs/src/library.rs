@@ -6,16 +6,17 @@ use std::sync::OnceLock;
 
 use crate::sys::*;
 
+/// Declares a table of functions, and `bind`, which fills it.
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
-        pub(crate) struct Library {
+    ($table:ident: $($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        pub(crate) struct $table {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
         }
 
-        fn bind() -> Result<Library, String> {
-            Ok(Library {
+        fn bind() -> Result<$table, String> {
+            Ok($table {
                 $($name: {
-                    let address = symbol(concat!(stringify!($name), "\0"))?;
+                    let address = crate::library::symbol(concat!(stringify!($name), "\0"))?;
                     type Function = unsafe extern "C" fn($($argument),*) $(-> $result)?;
                     // SAFETY: this is the function's signature in rdma-core's stable ABI.
                     unsafe { std::mem::transmute::<*mut c_void, Function>(address) }
@@ -24,8 +25,10 @@ macro_rules! functions {
         }
     };
 }
+pub(crate) use functions;
 
 functions! {
+    Library:
     ibv_get_device_list(*mut c_int) -> *mut Opaque;
     ibv_free_device_list(*mut Opaque);
     ibv_get_device_name(Opaque) -> *const c_char;
@@ -71,7 +74,7 @@ functions! {
 }
 
 /// Looks in the global scope, so that a preloaded profiler can stand in for any verb.
-fn symbol(name: &str) -> Result<*mut c_void, String> {
+pub(crate) fn symbol(name: &str) -> Result<*mut c_void, String> {
     let name = CStr::from_bytes_with_nul(name.as_bytes()).expect("it ends in NUL");
     // SAFETY: the name is a C string.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
@@ -81,17 +84,19 @@ fn symbol(name: &str) -> Result<*mut c_void, String> {
     Ok(address)
 }
 
-fn load() -> Result<Library, String> {
-    for name in [c"libibverbs.so.1", c"librdmacm.so.1"] {
-        // SAFETY: the name is a C string, and these libraries may be loaded at any time.
-        if unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) }.is_null() {
-            return Err(format!(
-                "cannot load {name:?}; install rdma-core (on Debian and Ubuntu, librdmacm1 and \
-                 ibverbs-providers)"
-            ));
-        }
+pub(crate) fn open(name: &CStr) -> Result<(), String> {
+    // SAFETY: the name is a C string, and rdma-core's libraries may be loaded at any time.
+    if unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) }.is_null() {
+        return Err(format!(
+            "cannot load {name:?}; install rdma-core (on Debian and Ubuntu, librdmacm1 and \
+             ibverbs-providers)"
+        ));
     }
-    bind()
+    Ok(())
+}
+
+fn load() -> Result<Library, String> {
+    open(c"libibverbs.so.1").and_then(|()| open(c"librdmacm.so.1")).and_then(|()| bind())
 }
 
 pub(crate) fn library() -> io::Result<&'static Library> {
@@ -144,6 +149,16 @@ impl<T, R> Owned<T, R> {
         destroy: unsafe extern "C" fn(*mut T) -> R,
     ) -> io::Result<Self> {
         Ok(Self { raw: created(what, raw)?, destroy })
+    }
+}
+
+impl<T> Owned<T> {
+    /// One that another library made, and will destroy.
+    pub fn borrowed(raw: *mut T) -> Self {
+        extern "C" fn leave<T>(_: *mut T) -> c_int {
+            0
+        }
+        Self { raw, destroy: leave }
     }
 }
 

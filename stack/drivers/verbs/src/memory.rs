@@ -1,5 +1,6 @@
 //! Memory that the NIC may read and write.
 
+use std::any::Any;
 use std::io;
 use std::sync::Arc;
 
@@ -86,6 +87,34 @@ impl Registered {
     pub fn remote(&self) -> Remote {
         Remote { address: self.whole.addr, key: self.remote_key }
     }
+}
+
+/// A host's memory, which its DPU's NIC can reach and its DPU's processor cannot.
+pub struct Foreign {
+    whole: Sge,
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+impl Foreign {
+    /// `address` is the host's. The key is good for as long as `owner` and the device live.
+    pub fn new(address: u64, key: u32, owner: impl Any + Send + Sync) -> Self {
+        Self { whole: Sge::new(address, 0, key), _owner: Box::new(owner) }
+    }
+
+    #[inline]
+    pub fn range(&self, offset: u64, length: u32) -> Sge {
+        Sge { addr: self.whole.addr + offset, length, ..self.whole }
+    }
+}
+
+/// Fails if a host has exported less than its DPU needs.
+pub fn check_exported(len: usize, needed: usize) -> io::Result<()> {
+    if len < needed {
+        return Err(io::Error::other(format!(
+            "the host exported {len} of {needed} bytes; give host and DPU the same manifest"
+        )));
+    }
+    Ok(())
 }
 
 /// Fails with this process's limit on locked memory if that is below `bytes`.

@@ -6,6 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 const DEVICES: &str = "/sys/class/infiniband";
+/// Holds this machine's address on the fabric. Servers often have other RDMA NICs too.
+pub const ADDRESS_VARIABLE: &str = "OFFPATH_RDMA_ADDRESS";
 
 /// An active port, and the address by which RDMA CM picks its routable GID.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +36,11 @@ pub enum NoPort {
          route; give it an address with `ip address add ADDRESS/PREFIX dev {interface}`"
     )]
     LinkLocal { device: String, number: u8, interface: String },
+    #[error(
+        "no active RDMA port has the fabric's address {address}; check the cable, and that the \
+         inventory's `fabric.interface` is a port that `rdma link` lists"
+    )]
+    Elsewhere { address: IpAddr },
 }
 
 fn read(file: PathBuf) -> String {
@@ -110,8 +117,26 @@ fn examine(devices: &Path, device: &str, number: u8) -> Result<Vec<IpAddr>, NoPo
 
 impl Port {
     /// The best port of `device`, or of any: one with the `preferred` address, else with IPv4.
+    /// Where [`ADDRESS_VARIABLE`] is set and no device is named, only the port with that will do.
     pub fn find(device: Option<&str>, preferred: Option<IpAddr>) -> Result<Self, NoPort> {
-        Self::find_in(DEVICES.as_ref(), device, preferred)
+        let fabric = std::env::var(ADDRESS_VARIABLE).ok().and_then(|it| it.trim().parse().ok());
+        match (device, fabric) {
+            (None, Some(address)) => Self::with_address(DEVICES.as_ref(), address),
+            _ => Self::find_in(DEVICES.as_ref(), device, fabric.or(preferred)),
+        }
+    }
+
+    /// Among the devices that sysfs lists in that folder.
+    pub fn with_address(devices: &Path, address: IpAddr) -> Result<Self, NoPort> {
+        let port = Some(Self::find_in(devices, None, Some(address))?);
+        port.filter(|it| it.address == address).ok_or(NoPort::Elsewhere { address })
+    }
+
+    /// The first port of the card at a PCI address. It need not be active.
+    pub fn of_card(card: &str) -> Option<Self> {
+        let devices = Path::new("/sys/bus/pci/devices").join(card).join("infiniband");
+        let device = names_in(&devices).into_iter().next()?;
+        Some(Self { device, number: 1, address: Ipv4Addr::UNSPECIFIED.into() })
     }
 
     /// Like [`find`](Self::find), where sysfs lists its devices in another folder.

@@ -111,7 +111,7 @@ impl QueuePair {
         shared: Option<&Arc<ReceiveQueue>>,
         depth: u32,
     ) -> io::Result<Self> {
-        let Device { library, domain, .. } = &*completions.device;
+        let Device { library, mlx5, domain, .. } = &*completions.device;
         let mut wanted = QpInitAttr {
             send_cq: completions.queue.raw,
             recv_cq: completions.queue.raw,
@@ -126,7 +126,10 @@ impl QueuePair {
         }
         // SAFETY: the order of the fields drops the pair before its queues.
         let pair = unsafe {
-            let raw = (library.ibv_create_qp)(domain.raw, &mut wanted);
+            let raw = match mlx5 {
+                Some(mlx5) => mlx5.create_queue_pair(&wanted),
+                None => (library.ibv_create_qp)(domain.raw, &mut wanted),
+            };
             Owned::new("make a queue pair", raw, library.ibv_destroy_qp)?
         };
         Ok(Self { pair, completions: completions.clone(), shared: shared.cloned() })
@@ -195,7 +198,8 @@ impl QueuePair {
                 unsafe { first.add(at).write(request) };
             }
             // SAFETY: the chain and its parts outlive the call, which copies them. Nothing is
-            // inline, so only the NIC, which checks them, follows the parts' addresses.
+            // inline or scattered from a completion, so only the NIC follows the parts' addresses,
+            // and it checks them.
             done("post a send", unsafe { post(self.pair.raw, first, &mut null_mut()) })?;
         }
         Ok(())

@@ -91,6 +91,7 @@ structures! {
         // We pass this one in, so it has room for all that a later version may write.
         _rest: [u32; 61],
     }
+    Pd = "ibv_pd" .._ { context: *mut Context, }
     AsyncEvent = "ibv_async_event" { element: Opaque, event_type: u32, }
     Mr = "ibv_mr" {
         context: Opaque, pd: Opaque, addr: Opaque, length: usize, handle: u32, lkey: u32, rkey: u32,
@@ -115,6 +116,19 @@ structures! {
         max_inline_data: u32 = "cap.max_inline_data",
         qp_type: u32,
         sq_sig_all: c_int,
+    }
+    QpInitAttrEx = "ibv_qp_init_attr_ex" {
+        _plain: [u32; 15],
+        comp_mask: u32,
+        pd: Opaque,
+        _rest: [u64; 8],
+    }
+    Mlx5QpInitAttr = "mlx5dv_qp_init_attr" { comp_mask: u64, create_flags: u32, _rest: [u64; 3], }
+    Mlx5Pd = "mlx5dv_pd" { pdn: u32, comp_mask: u64, }
+    Mlx5Objects = "mlx5dv_obj" .._ {
+        _others: [usize; 12],
+        pd: Opaque = "pd.in",
+        found: *mut Mlx5Pd = "pd.out",
     }
     QpAttr = "ibv_qp_attr" {
         qp_state: u32,
@@ -178,6 +192,7 @@ constants! {
     IBV_ACCESS_REMOTE_WRITE = 2,
     IBV_ACCESS_REMOTE_READ = 4,
     IBV_QPT_RC = 2,
+    IBV_QP_INIT_ATTR_PD = 1,
     IBV_QPS_INIT = 1,
     IBV_QPS_RTR = 2,
     IBV_QPS_RTS = 3,
@@ -199,6 +214,9 @@ constants! {
     IBV_EVENT_DEVICE_FATAL = 8,
     IBV_EVENT_SRQ_ERR = 14,
     IBV_EVENT_QP_LAST_WQE_REACHED = 16,
+    MLX5DV_OBJ_PD = 64,
+    MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS = 1,
+    MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE = 8,
     RDMA_MAX_RESP_RES = 0xff,
     RDMA_PS_TCP = 0x106,
     RDMA_CM_EVENT_ADDR_RESOLVED = 0,
@@ -216,7 +234,8 @@ mod tests {
     #[test]
     fn the_declarations_agree_with_rdma_core_s_headers() {
         let constants = super::CONSTANTS.iter().map(|(name, it)| (name.to_string(), *it as usize));
-        let mut source = String::from("#include <stddef.h>\n#include <rdma/rdma_cma.h>\n");
+        let mut source =
+            String::from("#include <rdma/rdma_cma.h>\n#include <infiniband/mlx5dv.h>\n");
         for (expression, value) in super::layouts().into_iter().chain(constants) {
             source += &format!("_Static_assert({expression} == {value}, \"{expression}\");\n");
         }

@@ -65,3 +65,15 @@ fn without_one_the_nearest_miss_is_explained() {
     let problem = sysfs.find(None, None).unwrap_err();
     assert!(problem.contains("device a has only link-local GIDs") && problem.contains("dev ens1"));
 }
+
+#[test]
+fn another_card_never_takes_the_place_of_the_fabric_s() {
+    let management = [("0000:0000:0000:0000:0000:ffff:c000:020b", "RoCE v2")];
+    let with_fabric = |state| {
+        let sysfs = Sysfs::new().with("mlx5_0", "4: ACTIVE", &management);
+        let sysfs = sysfs.with("mlx5_2", state, &[(IPV4, "RoCE v2")]);
+        Port::with_address(&sysfs.0, [10, 0, 0, 1].into()).map(|port| port.device)
+    };
+    assert_eq!(with_fabric("4: ACTIVE").unwrap(), "mlx5_2");
+    assert_eq!(with_fabric("1: DOWN"), Err(NoPort::Elsewhere { address: [10, 0, 0, 1].into() }));
+}

@@ -84,7 +84,7 @@ impl Clang {
         let mut child =
             clang.stderr(messages.try_clone().map_err(no_scratch)?).spawn().map_err(|it| {
                 Error::Failed(format!(
-                    "cannot run clang: {it}; install clang, or run ci/setup clang"
+                    "cannot run clang: {it}; install clang, or run `offpath setup clang`"
                 ))
             })?;
 

@@ -96,7 +96,9 @@ fn compile(built_in: Option<(&str, &str)>, file: &Path) -> Result<Vec<u8>, Error
     clang.args(FLAGS.split_whitespace()).arg("-I").arg(scratch.path());
     clang.arg("-T").arg(inside("kernel.ld")).arg("-o").arg(inside("image"));
     let done = clang.arg("-xc").arg(source).arg(inside("runtime.c")).output().map_err(|it| {
-        Error::Failed(format!("cannot run clang: {it}; install clang and lld, or run ci/setup sim"))
+        Error::Failed(format!(
+            "cannot run clang: {it}; install clang and lld, or run `offpath setup sim`"
+        ))
     })?;
     if !done.status.success() {
         let said = String::from_utf8_lossy(&done.stderr);

@@ -3,8 +3,9 @@
 //! A [`Fabric`] has the shape of an RDMA NIC: it takes (region, offset, length), moves the bytes
 //! into a buffer that the receiver posted, and completes later. Its user never maps a pool.
 //!
-//! The back ends are `soft`, `tcp`, `verbs` and `doca`. The one-sided transfers and the on-path
-//! mode each wrap any back end that suits them, and are fabrics again.
+//! The back ends are `soft`, `tcp` and `verbs`. `doca` is `verbs` on [a host's memory](host_memory).
+//! The one-sided transfers and the on-path mode each wrap any back end that suits them, and are
+//! fabrics again.
 #![forbid(unsafe_code)]
 
 /// The methods of [`Fabric`] that a variant leaves to the fabric that it wraps.
@@ -29,7 +30,7 @@ macro_rules! as_inner_does {
 }
 
 mod connector;
-mod doca;
+pub mod host_memory;
 mod links;
 mod on_path;
 mod one_sided;
@@ -67,7 +68,8 @@ pub struct Region {
 pub enum Memory {
     /// A memfd, or on a DPU a window on the host's memory.
     Shared(OwnedFd),
-    /// What a host exported through DOCA. Only a BlueField's own devices can reach it.
+    /// From a host's [`Exporter`](host_memory::Exporter).
+    /// Only a BlueField's own devices can reach it.
     Exported(Vec<u8>),
 }
 

@@ -4,28 +4,35 @@ use std::io;
 
 use offpath_manifest::{Bytes, FabricKind, Mode, Network, TenantPlan, Transfer};
 
+use crate::host_memory::DmaMover;
 use crate::links::Links;
 use crate::on_path::{CpuMover, OnPath};
 use crate::one_sided::{self, OneSided, WriteCopy, WriteLock};
 use crate::verbs::{self, Verbs};
-use crate::{Fabric, Setup, doca, soft, tcp};
+use crate::{Fabric, Setup, soft, tcp};
 
 pub fn open(network: &Network, mut setup: Setup) -> io::Result<Box<dyn Fabric>> {
-    // DOCA has a mover of its own.
-    if network.mode == Mode::OffPath || network.fabric == FabricKind::Doca {
-        return open_back_end(network, setup);
-    }
     let nodes = setup.nodes;
-    let mover = CpuMover::interpose(&mut setup.regions)?;
-    Ok(Box::new(OnPath::new(open_back_end(network, setup)?, mover, nodes)))
+    match (network.mode, network.fabric) {
+        (Mode::OffPath, _) => open_back_end(network, setup),
+        (Mode::OnPath, FabricKind::Doca) => {
+            let mover = DmaMover::interpose(network, &mut setup)?;
+            Ok(Box::new(OnPath::new(open_back_end(network, setup)?, mover, nodes)))
+        }
+        (Mode::OnPath, _) => {
+            let mover = CpuMover::interpose(&mut setup.regions)?;
+            Ok(Box::new(OnPath::new(open_back_end(network, setup)?, mover, nodes)))
+        }
+    }
 }
 
 fn open_back_end(network: &Network, setup: Setup) -> io::Result<Box<dyn Fabric>> {
     match network.fabric {
         FabricKind::Soft => with_transfer(network, setup, |it| Links::start(it, soft::Exports)),
-        FabricKind::Verbs => with_transfer(network, setup, |it| Verbs::start(network, it)),
+        FabricKind::Verbs | FabricKind::Doca => {
+            with_transfer(network, setup, |it| Verbs::start(network, it))
+        }
         FabricKind::Tcp => Ok(Box::new(Links::start(setup, |_| tcp::Tcp)?)),
-        FabricKind::Doca => doca::open(network, setup),
     }
 }
 
@@ -51,9 +58,11 @@ pub fn check(
 ) -> io::Result<()> {
     match network.fabric {
         FabricKind::Soft | FabricKind::Tcp => return Ok(()),
-        FabricKind::Doca => return doca::check(network),
-        FabricKind::Verbs => verbs::check(network)?,
+        FabricKind::Verbs | FabricKind::Doca => verbs::check(network)?,
     }
+    // The host locks those that it exports.
+    let is_imported = (network.fabric, network.mode) == (FabricKind::Doca, Mode::OffPath);
+    let pools = if is_imported { &[] } else { pools };
     let mut needed =
         verbs::OWN_MEMORY + pools.iter().map(|it| it.layout.total_bytes()).sum::<u64>();
     if let Transfer::WriteCopy | Transfer::WriteCopyCold = network.transfer {

@@ -29,7 +29,7 @@ pub struct Options {
     /// `host` or `dpu`
     #[arg(long)]
     side: Side,
-    /// The DPU's address, where its daemon listens and the host's dials
+    /// The DPU's address, where its daemon listens and the host's dials, or `@FILE` that holds it
     #[arg(long, value_name = "IP:PORT", value_parser = link_address)]
     link: SocketAddr,
     /// Holds the cluster key, as 64 hexadecimal digits
@@ -58,9 +58,15 @@ pub enum Event {
     LinkDown(Arc<Link>),
 }
 
-fn link_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let address = text.parse().ok().filter(|it: &SocketAddr| it.port() != 0);
-    address.ok_or("give the DPU's IP address and a port, such as 192.168.100.2:7479")
+fn link_address(text: &str) -> Result<SocketAddr, String> {
+    let text = match text.strip_prefix('@') {
+        Some(file) => {
+            offpath_os::text::read_file(file.as_ref(), 4096).map_err(|it| it.to_string())?
+        }
+        None => text.into(),
+    };
+    let address = text.trim().parse().ok().filter(|it: &SocketAddr| it.port() != 0);
+    address.ok_or("give the DPU's IP address and a port, such as 198.51.100.21:7479".into())
 }
 
 fn first_cgroup2_mount() -> Result<PathBuf> {

@@ -147,3 +147,11 @@ verbs! {
         rdma_establish rdma_accept rdma_reject rdma_get_cm_event rdma_disconnect rdma_destroy_id;
     Kind::Tries => rdma_destroy_qp rdma_destroy_ep rdma_destroy_event_channel;
 }
+
+/// What takes the place of `ibv_create_qp` on mlx5, and so goes by that name.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn mlx5dv_create_qp(context: Word, plain: Word, own: Word) -> Word {
+    static ORIGINAL: Symbol = Symbol::new(Some(c"libmlx5.so.1"), "mlx5dv_create_qp\0");
+    // SAFETY: the caller keeps its contract, and it ignores further arguments.
+    unsafe { enter("ibv_create_qp", Kind::Makes, &ORIGINAL, [context, plain, own, own, own, own]) }
+}

@@ -70,14 +70,14 @@ impl Table<'_> {
     fn login(
         self,
         address: Option<&str>,
-        port: u16,
+        port: Option<u16>,
         user: Option<&str>,
         host_key: Option<&str>,
     ) -> Result<(), Problem> {
         let is_host = |it: &str| it.parse::<IpAddr>().is_ok() || is_word(it, MAX_ADDRESS, "-_.");
         let cause = "must be a host name or an IP address alone; see `ssh_port` and `ssh_user`";
         self.require(address.is_none_or(is_host), "address", cause)?;
-        within(&self.keys("ssh_port"), port, 1..=u16::MAX)?;
+        port.map_or(Ok(()), |port| within(&self.keys("ssh_port"), port, 1..=u16::MAX))?;
         user.map_or(Ok(()), |user| self.user("ssh_user", user))?;
         host_key.map_or(Ok(()), |key| self.public_key("host_key", key))
     }
@@ -116,7 +116,7 @@ fn is_word(text: &str, longest: usize, others: &str) -> bool {
 impl Inventory {
     pub(super) fn check(&self) -> Result<(), Problem> {
         self.check_cluster()?;
-        Table(&["ssh"]).user("user", &self.ssh.user)?;
+        self.ssh.user.iter().try_for_each(|user| Table(&["ssh"]).user("user", user))?;
         for (index, key) in self.ssh.keys.iter().enumerate() {
             Table(&["ssh"]).public_key(&format!("keys.{index}"), key)?;
         }
@@ -157,7 +157,9 @@ impl Inventory {
     fn check_addresses(&self) -> Result<(), Problem> {
         let mut owners = HashMap::new();
         for (name, node) in &self.nodes {
-            let login = |address: &str, port| format!("{} port {port}", address.to_lowercase());
+            let login = |address: &str, port: Option<u16>| {
+                format!("{} port {}", address.to_lowercase(), port.unwrap_or(22))
+            };
             let ip = |port: &Port| port.address.ip.to_string();
             let dpu = node.dpu.as_ref();
             for (key, address) in [

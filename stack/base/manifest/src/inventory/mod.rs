@@ -19,7 +19,6 @@ use crate::document::part;
 use crate::{Bytes, Diagnostic, Document, FabricKind};
 
 const KIND: &str = "inventory";
-const SSH_PORT: u16 = 22;
 /// What follows a node's name in that of its DPU.
 const DPU_SUFFIX: &str = "-dpu";
 
@@ -78,20 +77,14 @@ pub enum Engines {
     Host,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Ssh {
-    pub user: String,
+    pub user: Option<String>,
     pub keys: Vec<String>,
     pub identity: Option<PathBuf>,
     pub config: Option<PathBuf>,
-}
-
-impl Default for Ssh {
-    fn default() -> Self {
-        Self { user: "root".into(), keys: Vec::new(), identity: None, config: None }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -110,8 +103,8 @@ pub struct Node {
     #[serde(default = "only_worker")]
     pub roles: Vec<NodeRole>,
     pub address: String,
-    #[serde(default = "ssh_port")]
-    pub ssh_port: u16,
+    /// `None` leaves it to `ssh` and its configuration, as with the user.
+    pub ssh_port: Option<u16>,
     pub ssh_user: Option<String>,
     pub host_key: Option<String>,
     pub memory: Option<Bytes>,
@@ -148,8 +141,8 @@ pub struct Dpu {
     pub model: Model,
     /// `None` means through its host.
     pub address: Option<String>,
-    #[serde(default = "ssh_port")]
-    pub ssh_port: u16,
+    /// `None` leaves it to `ssh` and its configuration, as with the user.
+    pub ssh_port: Option<u16>,
     pub ssh_user: Option<String>,
     pub host_key: Option<String>,
     pub memory: Option<Bytes>,
@@ -163,7 +156,7 @@ pub struct Dpu {
     pub windows: Vec<PathBuf>,
 }
 
-/// Between a host and its DPU.
+/// Between a host and its DPU, for management alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -184,10 +177,6 @@ impl Default for Link {
 
 fn only_worker() -> Vec<NodeRole> {
     vec![NodeRole::Worker]
-}
-
-fn ssh_port() -> u16 {
-    SSH_PORT
 }
 
 fn no_bytes() -> Bytes {
@@ -236,10 +225,10 @@ impl Inventory {
             node.roles.dedup();
             trim(&mut node.address);
             node.host_key.iter_mut().for_each(trim);
-            node.ssh_user.get_or_insert_with(|| ssh.user.clone());
+            node.ssh_user = node.ssh_user.take().or(ssh.user.clone());
             let Some(dpu) = &mut node.dpu else { continue };
             dpu.address.iter_mut().chain(&mut dpu.host_key).for_each(trim);
-            dpu.ssh_user.get_or_insert_with(|| ssh.user.clone());
+            dpu.ssh_user = dpu.ssh_user.take().or(ssh.user.clone());
             if dpu.model != Model::Virtual {
                 dpu.memory.get_or_insert(Bytes(16 << 30));
                 dpu.rshim.get_or_insert_with(|| "/dev/rshim0".into());

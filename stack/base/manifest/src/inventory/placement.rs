@@ -29,7 +29,7 @@ pub struct PlacedNode {
     /// The machine that runs the engine, unless the host does.
     pub dpu: Option<String>,
     pub fabric: SocketAddr,
-    /// On the link between the two.
+    /// Where the two listen for each other, on their data ports.
     pub agent: Option<SocketAddr>,
     pub engine: Option<SocketAddr>,
     /// By tenant.
@@ -157,12 +157,18 @@ impl Inventory {
             );
             return Err(Problem::at(&["tenants"], cause));
         }
+        let Some(own) = &node.fabric else {
+            return refuse(format!(
+                "{host} reaches the engine on its DPU through its own port on that card, as the \
+                 `link` is only for management; give that node a `fabric` address in the inventory"
+            ));
+        };
         Ok(PlacedNode {
             host: host.into(),
             dpu: Some(dpu_name(host)),
             fabric: dpu.fabric.address.at(port),
-            agent: Some(dpu.link.host.at(port + 1)),
-            engine: Some(dpu.link.dpu.at(port + 2)),
+            agent: Some(own.address.at(port + 1)),
+            engine: Some(dpu.fabric.address.at(port + 2)),
             windows: tenants.into_iter().zip(dpu.windows.iter().cloned()).collect(),
         })
     }
@@ -205,7 +211,7 @@ impl Inventory {
 fn channel_to(dpu: &str, network: &Network) -> Result<ChannelKind, Problem> {
     let has_doca = network.fabric == FabricKind::Doca;
     match network.channel {
-        ChannelKind::Ring if has_doca => Ok(ChannelKind::ComchEvent),
+        open if network.leaves_channel_open() => Ok(open),
         ChannelKind::Ring | ChannelKind::Tcp => Ok(ChannelKind::Tcp),
         channel if channel.is_comch() && has_doca => Ok(channel),
         _ => {

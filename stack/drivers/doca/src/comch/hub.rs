@@ -12,10 +12,11 @@ use slab::Slab;
 use super::line::{Connection, Line};
 use super::polled::Polled;
 use super::{Cookie, Mode, TIME_LIMIT};
+use crate::call::Owned;
 use crate::choice::Wanted;
 use crate::context::{self, Context};
 use crate::stream::DEPTH;
-use crate::sys::{self, Owned, doca_comch_client, doca_comch_server, doca_data};
+use crate::sys::{self, doca_comch_client, doca_comch_server, doca_data};
 use crate::{Device, Progress};
 
 struct Switchboard {

@@ -3,9 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::io;
 
+use crate::call::Failure;
 use crate::memory::Slots;
 use crate::stream::{DEPTH, MESSAGE, Stream};
-use crate::sys::{self, Failure, doca_comch_connection};
+use crate::sys::doca_comch_connection;
 
 pub(super) type Connection = *mut doca_comch_connection;
 
@@ -18,7 +19,9 @@ pub(super) struct Line {
     /// Holds each message until it has been sent.
     pub outbox: Slots<MESSAGE>,
     free_slots: RefCell<Vec<usize>>,
+    /// Nothing more is sent. What the peer had sent by then is still taken.
     is_broken: Cell<bool>,
+    is_violated: Cell<bool>,
 }
 
 impl Line {
@@ -30,6 +33,7 @@ impl Line {
             outbox: Slots::new(DEPTH)?,
             free_slots: RefCell::new((0..DEPTH).collect()),
             is_broken: Cell::new(false),
+            is_violated: Cell::new(false),
         })
     }
 
@@ -65,7 +69,7 @@ impl Line {
     pub fn send(&self, message: &[u8], submit: impl FnOnce(usize) -> Result<(), Failure>) -> bool {
         let Some(slot) = self.free_slots.borrow_mut().pop() else { return false };
         self.outbox.write(slot, message);
-        let started = sys::started(submit(slot)).inspect_err(|error| self.fail(error));
+        let started = crate::call::started(submit(slot)).inspect_err(|error| self.fail(error));
         let started = started.unwrap_or(false);
         if !started {
             self.free_slots.borrow_mut().push(slot);
@@ -81,7 +85,8 @@ impl Line {
     }
 
     pub fn on_message(&self, message: &[u8]) {
-        if !self.is_broken() && self.stream.borrow_mut().deliver(message).is_err() {
+        if !self.is_violated.get() && self.stream.borrow_mut().deliver(message).is_err() {
+            self.is_violated.set(true);
             self.fail(&io::Error::other("the peer ignored flow control"));
         }
     }

@@ -33,7 +33,8 @@ pub enum Mode {
 }
 
 impl Mode {
-    fn open_device(self, wanted: Wanted, job: Job) -> io::Result<Device> {
+    /// For a server's or a client's `job`.
+    pub fn open_device(self, wanted: Wanted, job: Job) -> io::Result<Device> {
         match self {
             Self::Event => Device::open(wanted, &[job]),
             Self::Poll => Device::open(wanted, &[job, Job::ComchPolled]),

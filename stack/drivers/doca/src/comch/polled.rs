@@ -6,10 +6,11 @@ use std::ptr::null_mut;
 use std::rc::Rc;
 
 use super::line::Line;
+use crate::call::{Failure, Owned};
 use crate::context::{self, Context};
 use crate::memory::{Buffer, Inventory, Slots};
 use crate::stream::{DEPTH, MESSAGE};
-use crate::sys::{self, Failure, Owned, doca_comch_consumer, doca_comch_producer, doca_data};
+use crate::sys::{self, doca_comch_consumer, doca_comch_producer, doca_data};
 use crate::{Device, Memory, Progress};
 
 /// The tasks of a producer or a consumer, each of which has a slot of `memory`.
@@ -118,7 +119,8 @@ impl Polled {
             return line.close();
         }
         if self.consumer.is_running() {
-            let is_posted = |slot| sys::started(self.post(slot)).inspect_err(|it| line.fail(it));
+            let is_posted =
+                |slot| crate::call::started(self.post(slot)).inspect_err(|it| line.fail(it));
             let mut unposted = self.consumer.unposted.borrow_mut();
             while unposted.pop_if(|slot| is_posted(*slot).unwrap_or(false)).is_some() {}
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use offpath_manifest::Transfer;
 use offpath_os::socket::Connection;
@@ -56,8 +56,6 @@ pub(crate) struct Window {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Greeting {
     pub invitation: Option<Invitation>,
-    /// Set by a dialler on DOCA, which cannot send tickets and is known by its address instead.
-    pub dials_from: Option<IpAddr>,
     pub mtu: u32,
     pub transfer: Transfer,
     pub queue_pairs: u16,

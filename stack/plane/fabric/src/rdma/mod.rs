@@ -1,4 +1,4 @@
-//! The protocol of the RDMA fabrics, apart from the library that drives the NIC.
+//! The protocol of the `verbs` fabric, apart from the library that drives the NIC.
 //!
 //! 1. Peers prove the cluster key on a TCP connection, and exchange a [`Greeting`] on it.
 //! 2. The dialler connects one queue pair for each lane through RDMA CM, each with a ticket.

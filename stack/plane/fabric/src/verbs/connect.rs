@@ -57,7 +57,6 @@ impl Dialling {
         let acceptor = (!dialled).then(|| Acceptor::new(device)).transpose()?;
         let ours = Greeting {
             invitation: acceptor.as_ref().map(|acceptor| Invitation::new(acceptor.address())),
-            dials_from: None,
             mtu: device.mtu()?,
             transfer: self.transfer,
             queue_pairs: self.queue_pairs,

@@ -16,7 +16,7 @@ use link::{Link, Outgoing};
 use nic::Nic;
 use offpath_manifest::Network;
 use offpath_os::poll::{Event, Interest, Poller, Token};
-use offpath_verbs::{Alert, Device, Port};
+use offpath_verbs::{Alert, Port};
 use offpath_wire::{Header, NodeId};
 use registry::Registry;
 
@@ -34,18 +34,21 @@ pub(crate) const OWN_MEMORY: u64 = 4 << 20;
 /// How long a failed queue pair is kept, to flush the receive buffer that it may still hold.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 
-pub(crate) fn find_port(network: &Network, preferred: Option<IpAddr>) -> io::Result<Port> {
-    let device = Some(network.device.as_str()).filter(|name| !name.is_empty());
+pub(crate) fn named(network: &Network) -> Option<&str> {
+    Some(network.device.as_str()).filter(|name| !name.is_empty())
+}
+
+pub(crate) fn find_port(device: Option<&str>, preferred: Option<IpAddr>) -> io::Result<Port> {
     Port::find(device, preferred).map_err(io::Error::other)
 }
 
 pub(crate) fn check(network: &Network) -> io::Result<()> {
-    find_port(network, None)?;
+    find_port(named(network), None)?;
     offpath_verbs::check_installed()
 }
 
 /// The address from which this machine reaches `peer`. Nothing is sent.
-fn address_towards(peer: &str) -> Option<IpAddr> {
+pub(crate) fn address_towards(peer: &str) -> Option<IpAddr> {
     let peer = peer.to_socket_addrs().ok()?.next()?;
     let probe = UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
     probe.connect(peer).and_then(|()| probe.local_addr()).ok().map(|local| local.ip())
@@ -54,11 +57,11 @@ fn address_towards(peer: &str) -> Option<IpAddr> {
 /// The port that is on the fabric's network, if one is.
 pub(crate) fn port_for(network: &Network, setup: &Setup) -> io::Result<Port> {
     let towards = setup.addresses.get(usize::from(setup.node)).or(setup.addresses.first());
-    find_port(network, towards.and_then(|address| address_towards(address)))
+    find_port(named(network), towards.and_then(|address| address_towards(address)))
 }
 
 /// For failures that leave no queue to go on with. The supervisor starts a successor.
-pub(crate) fn survive<T>(outcome: io::Result<T>) -> T {
+fn survive<T>(outcome: io::Result<T>) -> T {
     outcome.unwrap_or_else(|error| panic!("the RDMA device has failed: {error}"))
 }
 
@@ -87,7 +90,7 @@ pub(crate) struct Verbs {
 impl Verbs {
     pub fn start(network: &Network, mut setup: Setup) -> io::Result<Self> {
         let port = port_for(network, &setup)?;
-        let nic = Arc::new(Nic::open(Device::open(port)?, network, &setup)?);
+        let nic = Arc::new(Nic::open(port, network, &setup)?);
         let token = |index| Token { class: setup.class, index };
         setup.poller.add(&*nic.completions, token(COMPLETIONS), Interest::Input)?;
         setup.poller.add(&*nic.device, token(ALERTS), Interest::Input)?;

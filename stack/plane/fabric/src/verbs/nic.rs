@@ -8,12 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use offpath_manifest::{Network, Transfer};
 use offpath_os::shm::{self, Mapping};
-use offpath_verbs::{Access, CompletionQueue, Device, ReceiveQueue, Registered, Sge};
+use offpath_verbs::{
+    Access, CompletionQueue, Device, Foreign, Port, ReceiveQueue, Registered, Sge,
+};
 use offpath_wire::{Header, Malformed, NodeId, TenantId};
 
 use crate::one_sided::LANDING;
 use crate::rdma::{Lane, Window};
-use crate::{Region, SEND_DEPTH, Setup, Span};
+use crate::{Memory, Region, SEND_DEPTH, Setup, Span, host_memory};
 
 /// A header and its link's mark have a cache line to themselves.
 const SLOT_BYTES: usize = 64;
@@ -30,6 +32,11 @@ pub(super) struct Queue {
     pub slots: Range<usize>,
 }
 
+enum Pool {
+    Own(Registered),
+    Host(Foreign),
+}
+
 pub(super) struct Nic {
     pub device: Arc<Device>,
     pub completions: Arc<CompletionQueue>,
@@ -37,21 +44,28 @@ pub(super) struct Nic {
     pub queues: Vec<Queue>,
     pub windows: Vec<Window>,
     /// By tenant.
-    regions: Vec<Option<Registered>>,
+    regions: Vec<Option<Pool>>,
     /// The slots of each peer's sends, then those of the receives.
     headers: Registered,
 }
 
 impl Nic {
-    pub fn open(device: Arc<Device>, network: &Network, setup: &Setup) -> io::Result<Self> {
+    pub fn open(port: Port, network: &Network, setup: &Setup) -> io::Result<Self> {
+        let (device, imported) = host_memory::open_device(network, port, &setup.regions)?;
+        let mut imported = imported.into_iter();
         let (mut regions, mut windows) = (Vec::new(), Vec::new());
         let mut wanted = vec![(None, setup.nodes * SEND_DEPTH)];
         for Region { tenant, layout, memory } in &setup.regions {
             let is_written = network.transfer == Transfer::WriteLock || *tenant == LANDING;
             let access = if is_written { Access::RemoteWrite } else { Access::Local };
             let len = layout.total_bytes() as usize;
-            let region = Registered::new(&device, Mapping::new(memory.fd()?, len)?, len, access)?;
-            if is_written {
+            let region = match memory {
+                Memory::Shared(fd) => {
+                    Pool::Own(Registered::new(&device, Mapping::new(fd, len)?, len, access)?)
+                }
+                Memory::Exported(_) => Pool::Host(imported.next().expect("each has a key")),
+            };
+            if is_written && let Pool::Own(region) = &region {
                 let offpath_verbs::Remote { address, key } = region.remote();
                 windows.push(Window { region: *tenant, layout: *layout, address, key });
             } else if network.transfer == Transfer::Send {
@@ -99,8 +113,10 @@ impl Nic {
 
     pub fn range(&self, payload: Option<Span>) -> Sge {
         payload.map_or_else(Sge::default, |Span { region, offset, len, .. }| {
-            let region = self.regions[usize::from(region)].as_ref();
-            region.expect("spans lie in registered regions").range(offset, len)
+            match self.regions[usize::from(region)].as_ref().expect("spans lie in known regions") {
+                Pool::Own(pool) => pool.range(offset, len),
+                Pool::Host(pool) => pool.range(offset, len),
+            }
         })
     }
 

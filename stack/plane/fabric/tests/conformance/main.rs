@@ -1,11 +1,12 @@
 //! One suite for every fabric, in every variant. Those on verbs need an RDMA device, and so are
-//! ignored by default; the tests of the vm target run them in a guest.
+//! ignored by default; the tests of the vm target run them in a guest. Those for a BlueField
+//! run there against each stand-in for it.
 
 mod copies;
 mod rig;
 mod suite;
 
-use offpath_manifest::FabricKind::{Soft, Tcp, Verbs};
+use offpath_manifest::FabricKind::{Doca, Soft, Tcp, Verbs};
 use offpath_manifest::Mode::{OffPath, OnPath};
 use offpath_manifest::Transfer::{Send, WriteCopy, WriteCopyCold, WriteLock};
 
@@ -45,6 +46,14 @@ conform! {
     #[ignore = "needs an RDMA device"] verbs_on_path: (Verbs, OnPath, Send);
     #[ignore = "needs an RDMA device"] verbs_write_copy: (Verbs, OffPath, WriteCopy);
     #[ignore = "needs an RDMA device"] verbs_write_lock: (Verbs, OffPath, WriteLock);
+    #[ignore = "needs a BlueField"] bluefield: (Doca, OffPath, Send);
+    #[ignore = "needs a BlueField and DOCA"] bluefield_dma: (Doca, OnPath, Send);
+}
+
+#[test]
+#[ignore = "needs a BlueField"]
+fn bluefield_loses_no_buffer_of_its_host_s_to_a_queue_pair_in_error() {
+    suite::a_fault_is_survived(rig::Rig::new((Doca, OffPath, Send)));
 }
 
 #[test]

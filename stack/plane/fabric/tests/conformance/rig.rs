@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use offpath_control::ClusterKey;
+use offpath_fabric::host_memory::Exporter;
 use offpath_fabric::{Completion, Fabric, Memory, Region, Setup, Span};
 use offpath_manifest::{FabricKind, Mode, Network, Transfer};
 use offpath_os::poll::{Events, Poller};
@@ -18,6 +19,8 @@ pub struct Node {
     pub holders: [Holder; 2],
     pub seen: Vec<Completion>,
     poller: Poller,
+    /// The host's side of a BlueField. It drops after the fabric.
+    _exporter: Option<Exporter>,
 }
 
 pub struct Rig {
@@ -50,8 +53,14 @@ impl Rig {
     pub fn node(&self, node: NodeId, key: &ClusterKey) -> Node {
         let (layout, poller) = (self.layout, Poller::new().unwrap());
         let pools = [(); 2].map(|()| Pool::create("test", layout, false).unwrap());
+        let is_on_dpu = self.network.fabric == FabricKind::Doca;
+        let mut exporter = is_on_dpu.then(|| Exporter::open(&self.network, &self.address).unwrap());
         let region = |(tenant, pool): (TenantId, &Pool)| {
-            let memory = Memory::Shared(pool.as_fd().try_clone_to_owned().unwrap());
+            let len = layout.total_bytes() as usize;
+            let memory = match &mut exporter {
+                Some(exporter) => Memory::Exported(exporter.export(pool.as_fd(), len).unwrap()),
+                None => Memory::Shared(pool.as_fd().try_clone_to_owned().unwrap()),
+            };
             Region { tenant, layout, memory }
         };
         let setup = Setup {
@@ -67,7 +76,7 @@ impl Rig {
         };
         let fabric = offpath_fabric::open(&self.network, setup).unwrap();
         let holders = pools.map(|pool| Holder::new(pool.clone(), pool.admit()));
-        Node { fabric, holders, poller, seen: Vec::new() }
+        Node { fabric, holders, poller, seen: Vec::new(), _exporter: exporter }
     }
 
     pub fn pair(&self) -> [Node; 2] {

@@ -87,7 +87,8 @@ impl Stream {
     #[inline]
     pub fn events_since(&self, fd: RawFd, kernel: c_short) -> c_short {
         let events = self.events(kernel);
-        let may_have_moved = events & INPUT == 0 && (self.is_over() || self.endpoint.is_returning());
+        let may_have_moved =
+            events & INPUT == 0 && (self.is_over() || self.endpoint.is_returning());
         if may_have_moved { events | poll::now(fd, INPUT) & INPUT } else { events }
     }
 

@@ -1,11 +1,11 @@
-//! The pools as DOCA exports them, for an engine on a BlueField.
+//! The pools as they are exported to an engine on a BlueField.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 
 use offpath_control::attach::Answer;
-use offpath_doca::Exporter;
+use offpath_fabric::host_memory::Exporter;
 use offpath_manifest::{FabricKind, Plan};
 use offpath_wire::TenantId;
 
@@ -20,12 +20,16 @@ pub(crate) struct Exports {
 
 impl Exports {
     /// Exports the pools of a node with a DPU, if its fabric needs that.
-    pub fn open(plan: &Plan, stores: &BTreeMap<TenantId, Store>) -> io::Result<Option<Self>> {
+    pub fn open(
+        plan: &Plan,
+        engine: &str,
+        stores: &BTreeMap<TenantId, Store>,
+    ) -> io::Result<Option<Self>> {
         if plan.network.fabric != FabricKind::Doca {
             return Ok(None);
         }
         let (mut exporter, mut by_tenant) =
-            (Exporter::open(plan.network.host_pci)?, BTreeMap::new());
+            (Exporter::open(&plan.network, engine)?, BTreeMap::new());
         for (id, store) in stores {
             let tenant = plan.tenant(*id);
             let export = exporter

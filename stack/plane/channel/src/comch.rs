@@ -1,16 +1,20 @@
-//! Comch channels, in a build with DOCA.
+//! Channels over DOCA Comch, between the functions on a host and the engine on its BlueField.
+//!
+//! A function shows its ticket over TCP, as it would for the `tcp` channel. The engine answers with
+//! an [`Invitation`], whose cookie tells it which Comch client is that function. The connection
+//! then stays silent, and its end is the channel's.
 
 use std::io;
 use std::os::fd::OwnedFd;
 
+use offpath_doca::choice::Job;
 use offpath_doca::comch::{self, Mode, Peer};
 use offpath_doca::{Pci, Progress};
 use offpath_os::poll::{Event, Interest, Poller, Token, Watched};
-use offpath_wire::Descriptor;
+use offpath_wire::{ComchInvitation as Invitation, Descriptor};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
-use super::Invitation;
 use crate::{Broken, Channel, ChannelKind, Handle};
 
 /// Enough polls to empty a server's receive queue.
@@ -22,6 +26,13 @@ fn server_name(server: u32) -> String {
 
 fn mode_of(kind: ChannelKind) -> Mode {
     if kind == ChannelKind::ComchPoll { Mode::Poll } else { Mode::Event }
+}
+
+/// Fails, with cause and cure, if the DPU's or the host's `device` could not carry such channels.
+pub fn check(kind: ChannelKind, device: Option<Pci>, is_dpu: bool) -> io::Result<()> {
+    let job = if is_dpu { Job::ComchServer } else { Job::ComchClient };
+    let outcome = mode_of(kind).open_device(device.into(), job).map(drop);
+    outcome.map_err(|error| io::Error::other(format!("a Comch channel needs DOCA, but {error}")))
 }
 
 /// Has the poller wake for `progress`, unless the mode is never to sleep.
@@ -133,6 +144,10 @@ impl Channel for ComchChannel {
         if matches!(self.side, Side::Function { .. }) && !self.has_input() {
             self.peer.progress().poll();
         }
+        if !self.has_input() && self.has_ended() {
+            // What was sent before the end has arrived, but may not have been polled.
+            let _ = (0..LAST_POLLS).all(|_| self.peer.progress().poll());
+        }
         match self.peer.read() {
             Some(bytes) => Ok(Some(Descriptor::from_bytes(bytes)?)),
             None if self.has_ended() => Err(Broken::Closed),
@@ -159,9 +174,6 @@ impl Channel for ComchChannel {
         let is_cut = |socket: &mut Watched<OwnedFd>| {
             !matches!(recv(&**socket, &mut [0u8], RecvFlags::DONTWAIT), Err(Errno::AGAIN))
         };
-        if event.hung_up && self.setup_socket.take_if(is_cut).is_some() {
-            // What was sent before the hang-up has arrived, but may not have been polled.
-            let _ = (0..LAST_POLLS).all(|_| self.peer.progress().poll());
-        }
+        self.setup_socket.take_if(|socket| event.hung_up && is_cut(socket));
     }
 }

@@ -2,27 +2,57 @@
 
 use std::io;
 
-use offpath_doca::Progress;
 use offpath_doca::choice::Job;
 use offpath_doca::dma::Dma;
+use offpath_doca::{Device, Progress, Range};
 use offpath_manifest::Network;
 use offpath_os::poll::{Event, Interest, Token, Watched};
 
+use super::Export;
+use super::import::offered;
 use super::moves::{Moves, Way};
-use super::regions::{Regions, open_device};
 use crate::connector::ALARM;
 use crate::on_path::Mover;
-use crate::{Region, Setup, Span};
+use crate::{Memory, Region, Setup, Span};
+use offpath_os::shm::Mapping;
 
 /// Its poller index, which the fabric that it wraps leaves free.
-const COPIES: u32 = ALARM - 2;
+const COPIES: u32 = ALARM - 3;
 
 /// The host's memory is out of reach, so only a successor that imports it afresh can go on.
 fn survive<T>(outcome: io::Result<T>) -> T {
     outcome.unwrap_or_else(|error| panic!("DMA to the host has failed: {error}"))
 }
 
-pub(super) struct DmaMover {
+/// Pools as DOCA sees them, by tenant.
+struct Regions(Vec<Option<offpath_doca::Memory>>);
+
+impl Regions {
+    fn open(device: &Device, regions: &[Region]) -> io::Result<Self> {
+        let mut opened = Vec::new();
+        for Region { tenant, layout, memory } in regions {
+            let (index, len) = (usize::from(*tenant), layout.total_bytes() as usize);
+            opened.resize(opened.len().max(index + 1), None);
+            opened[index] = Some(match memory {
+                Memory::Exported(export) => {
+                    let export = Export::decode(export)?;
+                    offpath_doca::Memory::import(device, offered(&export.doca)?, len)?
+                }
+                Memory::Shared(fd) => {
+                    offpath_doca::Memory::register(device, Mapping::new(fd, len)?, len)?
+                }
+            });
+        }
+        Ok(Self(opened))
+    }
+
+    fn range(&self, Span { region, offset, len, .. }: Span) -> Range<'_> {
+        let memory = self.0[usize::from(region)].as_ref();
+        memory.expect("spans lie in registered regions").range(offset, len as usize)
+    }
+}
+
+pub(crate) struct DmaMover {
     dma: Dma,
     progress: Watched<Progress>,
     host: Regions,
@@ -33,7 +63,7 @@ pub(super) struct DmaMover {
 impl DmaMover {
     /// Replaces each region of `setup` with its mirror.
     pub fn interpose(network: &Network, setup: &mut Setup) -> io::Result<Self> {
-        let device = open_device(network.dpu_pci.into(), Job::Dma, &setup.regions)?;
+        let device = Device::open(network.dpu_pci.into(), &[Job::Dma, Job::Import])?;
         let host = Regions::open(&device, &setup.regions)?;
         for region in &mut setup.regions {
             *region = Region::private(region.tenant, region.layout)?;
