@@ -49,7 +49,7 @@
       lab = {
         path = ./templates/lab;
         description = "Images for your own machines and BlueFields";
-        welcomeText = "Describe your machines in `inventory.toml`, and put your SSH public key there.";
+        welcomeText = "Put the path of your Offpath in `flake.nix`. Describe your machines in `inventory.toml`, with your SSH public key.";
       };
     };
   };

@@ -38,8 +38,10 @@ in {
       path = [pkgs.iproute2];
       serviceConfig.ExecSearchPath = scripts;
     };
+    offpath-console.wantedBy = ["multi-user.target"];
     offpath-ready = {
       wantedBy = ["multi-user.target"];
+      path = [units];
       serviceConfig.ExecSearchPath = scripts;
     };
     offpath-install = {

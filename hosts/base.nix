@@ -16,9 +16,9 @@ in {
   services.offpath = {
     enable = true;
     dpdk.enable = mkDefault true;
-    heteropod.enable = mkDefault (cfg.k3s.enable && lib.length cfg.facts.dpuLinks == 1);
+    heteropod.enable = mkDefault (cfg.k3s.enable && cfg.facts.k3sDpus != []);
     iommu.enable = mkDefault true;
-    k3s.enable = mkDefault (cfg.facts.control != null && !isOnlyClient);
+    k3s.enable = mkDefault (cfg.facts.control != null && !isOnlyClient && cfg.facts.canJoinK3s);
     network.enable = mkDefault true;
     openFirewall = mkDefault true;
     rdma = {

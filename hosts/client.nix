@@ -7,5 +7,5 @@
   imports = [./node.nix];
 
   services.offpath.role = lib.mkOverride 1103 "client";
-  environment.systemPackages = [offpathPackages.offpath];
+  environment.systemPackages = [(offpathPackages.offpath.override {withLabs = false;})];
 }

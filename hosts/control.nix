@@ -10,7 +10,7 @@
 in {
   imports = [./node.nix];
 
-  environment.systemPackages = [offpathPackages.offpath];
+  environment.systemPackages = [(offpathPackages.offpath.override {withLabs = false;})];
 
   services.offpath = {
     role = lib.mkOverride 1100 "control";

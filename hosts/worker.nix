@@ -2,12 +2,16 @@
 {
   config,
   lib,
+  pkgs,
   ...
 }: let
   inherit (config.services.offpath.facts) machines served;
   hasBlueField = name: lib.any (lib.hasPrefix "bluefield") (machines."${name}-dpu".roles or []);
 in {
   imports = [./node.nix];
+
+  # For Swift's containers.
+  environment.systemPackages = [pkgs.runc];
 
   # A function that was compiled for another distribution needs its loader.
   programs.nix-ld = {

@@ -53,7 +53,7 @@ in {
 
     package = mkOption {
       type = types.package;
-      default = offpathPackages.offpath;
+      default = offpathPackages.offpath.override {withLabs = false;};
       defaultText = lib.literalExpression "offpath.packages.\${system}.offpath";
       description = "The `offpath` command, whose experiments get panels.";
     };
@@ -97,6 +97,13 @@ in {
   };
 
   config = lib.mkIf cfg.enable {
+    assertions = [
+      {
+        assertion = lib.versionOlder grafana.package.version "13.2" || grafana.declarativePlugins != null;
+        message = "Grafana ${grafana.package.version} has no data source for Prometheus built in; add that plugin to services.grafana.declarativePlugins.";
+      }
+    ];
+
     services.prometheus = {
       enable = true;
       # It answers whoever can reach it.

@@ -11,12 +11,12 @@
   inherit (import ./lib/address.nix) endpoint;
   inherit (import ./lib/k3s.nix {inherit lib;}) flags;
   cfg = config.services.offpath;
-  inherit (cfg.facts) dpuLinks isDpu machines served;
+  inherit (cfg.facts) isDpu machines served;
   inherit (cfg.heteropod) extender;
 
   linkPort = 7479;
   extenderPort = 7410;
-  dpus = lib.filter (lib.hasSuffix "-dpu") (lib.attrNames machines);
+  dpus = cfg.facts.k3sDpus;
   hasExtender = lib.elem extender dpus;
   runsExtender = hasExtender && served ? ${extender};
 
@@ -25,15 +25,10 @@
     text = builtins.readFile (../kubernetes + "/${name}");
   in
     pkgs.writeText (baseNameOf name) (lib.replaceStrings (lib.attrNames changes) (lib.attrValues changes) text);
-  manifest = name:
-    lib.nameValuePair "offpath-${name}" {
-      source = filledIn name {
-        ${endpoint "192.168.100.2" linkPort} = endpoint (lib.head (dpuLinks ++ ["192.168.100.2"])) linkPort;
-      };
-    };
+  manifest = name: lib.nameValuePair "offpath-${name}" {source = filledIn name {};};
   scheduler = filledIn "scheduler/config.yaml" {
     KUBECONFIG = "/var/lib/rancher/k3s/server/cred/scheduler.kubeconfig";
-    ${endpoint "DPU_ADDRESS" extenderPort} = endpoint machines.${extender}.address extenderPort;
+    ${endpoint "DPU_ADDRESS" extenderPort} = endpoint machines.${extender}.k3sAddress extenderPort;
   };
   lines = file: lib.filter (it: it != "" && !lib.hasPrefix "#" it) (lib.splitString "\n" (builtins.readFile file));
 in {
@@ -62,12 +57,6 @@ in {
       {
         assertion = cfg.enable && cfg.k3s.enable;
         message = "services.offpath.heteropod runs on k3s; turn services.offpath.k3s.enable on too.";
-      }
-      {
-        assertion = lib.length dpuLinks <= 1;
-        message = ''
-          services.offpath.heteropod has every host dial its DPU at one address, but the inventory has ${lib.concatStringsSep " and " dpuLinks}; give every DPU the same `link.dpu`.
-        '';
       }
       {
         assertion = extender == null || hasExtender;

@@ -5,7 +5,6 @@
   ...
 }: let
   inherit (lib) mkOption types;
-  inherit (import ./lib/address.nix) ipOf;
   cfg = config.services.offpath;
   dpuModels = ["bluefield2" "bluefield3" "virtual"];
 
@@ -52,8 +51,9 @@ in {
         # The machines that this system may turn out to be.
         served = lib.filterAttrs isServed machines;
         control = lib.findFirst (it: lib.elem "control" it.roles) null (lib.attrValues machines);
-        # The DPUs' addresses on their links, each once.
-        dpuLinks = lib.unique (map (it: ipOf it.link.dpu) (lib.remove null (lib.catAttrs "dpu" (lib.attrValues (inventory.nodes or {})))));
+        # Those that share a network with k3s's other nodes.
+        k3sDpus = lib.attrNames (lib.filterAttrs (name: it: lib.hasSuffix "-dpu" name && it.k3sAddress != null) machines);
+        canJoinK3s = lib.all (it: it.k3sAddress != null) (lib.attrValues (lib.filterAttrs isServed machines));
         isDpu = lib.elem cfg.role dpuModels;
       };
     };

@@ -13,9 +13,8 @@
   token = "/etc/offpath/secrets/k3s-token";
   machineFile = "/etc/offpath/machine";
   ownConfig = "/run/offpath-k3s.yaml";
-  # Otherwise k3s takes the address of the default route, which is the same on every DPU's link.
-  ips = lib.filterAttrs (_: it: isIp it && !lib.hasPrefix "127." it) (lib.mapAttrs (_: it: it.address) served);
-  links = lib.unique (lib.remove null (lib.mapAttrsToList (_: it: it.ports.link.interface or null) served));
+  # Otherwise k3s takes the address of the default route.
+  ips = lib.filterAttrs (_: it: it != null && isIp it && !lib.hasPrefix "127." it) (lib.mapAttrs (_: it: it.k3sAddress) served);
 in {
   options.services.offpath.k3s = {
     enable = lib.mkEnableOption "membership of the cluster's k3s, from when `offpath deploy` delivers its token";
@@ -34,6 +33,10 @@ in {
         assertion = cfg.k3s.isServer || control != null;
         message = "services.offpath.k3s has no server to join; give a node of the inventory the role `control`.";
       }
+      {
+        assertion = cfg.facts.canJoinK3s;
+        message = "services.offpath.k3s: the DPUs share no network with the other nodes; give every node that is not only a client a `fabric` address, or each DPU an `address`.";
+      }
     ];
 
     services.k3s = lib.mkMerge [
@@ -46,11 +49,16 @@ in {
       }
       (lib.mkIf cfg.k3s.isServer {
         role = "server";
-        extraFlags = flags "server" {} ++ lib.optionals (control != null) (flags "control" {control = control.address;});
+        extraFlags =
+          flags "server" {}
+          ++ lib.optionals (control != null) (flags "control" {
+            control = control.address;
+            control_inside = control.k3sAddress;
+          });
       })
       (lib.mkIf (!cfg.k3s.isServer) {
         role = "agent";
-        serverAddr = lib.mkIf (control != null) (lib.head (table "agent" {control_host = lib.removeSuffix ":" (endpoint control.address "");}).server);
+        serverAddr = lib.mkIf (control != null) (lib.head (table "agent" {control_host = lib.removeSuffix ":" (endpoint control.k3sAddress "");}).server);
       })
       (lib.mkIf isDpu {extraFlags = flags "dpu" {model = cfg.role;};})
     ];
@@ -63,36 +71,24 @@ in {
 
       services.k3s = {
         unitConfig.ConditionFileNotEmpty = [token machineFile];
+        path = [pkgs.iproute2];
         preStart = ''
           name=$(${pkgs.runtimeShell} ${../pkgs/k3s/offpath-k3s-identity})
           echo "node-name: '$name'" >${ownConfig}
           case $name in
-          ${lib.concatLines (lib.mapAttrsToList (name: ip: "'${name}') echo \"node-ip: '${ip}'\" >>${ownConfig} ;;") ips)}
+          ${lib.concatLines (lib.mapAttrsToList (name: ip: "'${name}') ip='${ip}' ;;") ips)}
+          *) exit 0 ;;
           esac
+          interface=$(${pkgs.runtimeShell} ${../pkgs/k3s/offpath-k3s-interface} "$ip")
+          printf "node-ip: '%s'\nflannel-iface: '%s'\n" "$ip" "$interface" >>${ownConfig}
         '';
       };
     };
 
-    # A DPU with no cable in its management port reaches the server through its host.
-    environment.etc."systemd/network/20-offpath-tmfifo.network.d/route.conf" = lib.mkIf isDpu {
-      text = lib.generators.toINI {} {
-        Route = {
-          Gateway = "192.168.100.1";
-          Metric = 4096;
-        };
-      };
-    };
-
-    networking = {
-      nat = lib.mkIf (links != []) {
-        enable = true;
-        internalInterfaces = links;
-      };
-      firewall = lib.mkIf cfg.openFirewall {
-        allowedTCPPorts = [10250] ++ lib.optional cfg.k3s.isServer 6443;
-        allowedUDPPorts = [8472];
-        trustedInterfaces = ["cni0" "flannel.1"];
-      };
+    networking.firewall = lib.mkIf cfg.openFirewall {
+      allowedTCPPorts = [10250] ++ lib.optional cfg.k3s.isServer 6443;
+      allowedUDPPorts = [8472];
+      trustedInterfaces = ["cni0" "flannel.1"];
     };
   };
 }

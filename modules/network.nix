@@ -8,7 +8,7 @@
 
   shared = files: lib.listToAttrs (map (source: lib.nameValuePair "systemd/network/${baseNameOf source}" {inherit source;}) files);
 
-  # `offpath deploy` writes files of these names on a machine that has no name built in.
+  # `offpath deploy` writes the like on a machine that has no name built in.
   network = name: port:
     lib.nameValuePair "10-offpath-${name}" {
       name = port.interface;
@@ -28,6 +28,7 @@ in {
     environment.etc = shared ([../pkgs/systemd/image/80-offpath-dhcp.network]
       ++ lib.optionals isDpu [
         ../pkgs/systemd/bluefield/10-offpath-tmfifo.link
+        ../pkgs/systemd/bluefield/11-offpath-tmfifo-virtual.link
         ../pkgs/systemd/bluefield/20-offpath-tmfifo.network
         ../pkgs/systemd/bluefield/20-offpath-eswitch.network
       ]);

@@ -1,6 +1,7 @@
 {
   config,
   lib,
+  offpathPackages,
   ...
 }: let
   cfg = config.services.offpath;
@@ -9,8 +10,8 @@
   ofServed = key: fallback:
     if served == []
     then [fallback]
-    else lib.unique (lib.catAttrs key served);
-  users = ofServed "ssh_user" (cfg.facts.inventory.ssh.user or "root");
+    else lib.unique (map (it: lib.defaultTo fallback it.${key}) served);
+  users = ofServed "ssh_user" (lib.defaultTo "root" (cfg.facts.inventory.ssh.user or null));
   others = lib.remove "root" users;
 in {
   options.services.offpath.ssh.enable =
@@ -24,6 +25,14 @@ in {
       settings = {
         PasswordAuthentication = false;
         KbdInteractiveAuthentication = false;
+      };
+    };
+
+    systemd = {
+      packages = [offpathPackages.units];
+      services.offpath-host-key = {
+        wantedBy = ["multi-user.target"];
+        serviceConfig.ExecSearchPath = "${config.services.openssh.package}/bin";
       };
     };
 

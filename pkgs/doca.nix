@@ -1,4 +1,4 @@
-# The headers and the four libraries that Offpath uses, out of the user's own DOCA SDK.
+# The headers and the three libraries that Offpath uses, out of the user's own DOCA SDK.
 {
   stdenv,
   autoPatchelfHook,
@@ -24,7 +24,7 @@ stdenv.mkDerivation {
     mkdir -p $out/lib
     cp -rL --no-preserve=mode ${sdk}/include $out
     shopt -s nullglob
-    for name in comch common dma rdma; do
+    for name in comch common dma; do
       files=(${sdk}/{lib/${stdenv.hostPlatform.parsed.cpu.name}-linux-gnu,lib64,lib}/libdoca_$name.so*)
       if ((''${#files[@]} == 0)); then
         echo "services.offpath.doca.sdk has no libdoca_$name.so for ${stdenv.hostPlatform.system}" >&2

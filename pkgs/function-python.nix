@@ -1,6 +1,8 @@
 # A `python3` that can import `offpath.function`, without the testbed's large dependencies.
 {
+  lib,
   python3,
+  rdma-core,
   runCommand,
   daemons,
 }: let
@@ -11,5 +13,5 @@
 in
   python3.buildEnv.override {
     extraLibs = [library];
-    makeWrapperArgs = ["--set-default" "OFFPATH_BIN_DIR" "${daemons}/bin"];
+    makeWrapperArgs = ["--set-default" "OFFPATH_BIN_DIR" "${daemons}/bin"] ++ ["--suffix" "LD_LIBRARY_PATH" ":" (lib.makeLibraryPath [rdma-core])];
   }

@@ -9,7 +9,7 @@ pkgs: {
 in
   pkgs.mkShell {
     inputsFrom = [stack];
-    packages = [python] ++ offpath.tools ++ (with pkgs; [alejandra clippy deadnix prometheus ruff rustfmt shellcheck statix]);
+    packages = [python] ++ (offpath.override {withLabs = false;}).tools ++ (with pkgs; [alejandra clippy deadnix prometheus ruff rustfmt shellcheck statix]);
     buildInputs = [pkgs.rdma-core];
     # The checkout's `offpath` comes first. The installed package adds the entry point that names the experiments.
     shellHook = ''

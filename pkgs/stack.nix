@@ -57,10 +57,10 @@ in
       wrapProgram $out/bin/offpath-netns --prefix PATH : ${lib.makeBinPath [iproute2 nftables]}
     '';
 
-    # They load rdma-core at run time, so the linker has not recorded it.
+    # They load rdma-core and DOCA at run time, so the linker has not recorded those.
     postFixup = ''
-      patchelf --add-rpath ${lib.makeLibraryPath [rdma-core]} \
-        $out/bin/offpathd $out/bin/offpath-{lambda,load,shared-qp,verbs} $out/lib/liboffpath.so
+      patchelf --add-rpath ${lib.makeLibraryPath ([rdma-core] ++ lib.optional withDoca docaSdk)} \
+        $out/bin/* $out/lib/liboffpath.so
     '';
 
     meta = {

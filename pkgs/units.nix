@@ -25,7 +25,7 @@ stdenvNoCC.mkDerivation {
     find . \( -name '*.service' -o -name '*.path' \) -exec install -Dm644 -t $out/lib/systemd/system {} +
     find . -type f -name 'offpath-*' ! -name '*.*' -exec install -Dm755 -t $out/bin {} +
     install -Dm644 pkgs/systemd/tmpfiles.conf $out/lib/tmpfiles.d/offpath.conf
-    install -Dm644 pkgs/systemd/*.rules -t $out/lib/udev/rules.d
+    install -Dm644 pkgs/systemd/70-offpath.rules -t $out/lib/udev/rules.d
     runHook postInstall
   '';
 

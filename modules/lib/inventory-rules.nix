@@ -71,7 +71,11 @@
     claim = path: value: [(entry (keys ++ path) value // {inherit owner;})];
     onPort = key: ifPresent (machine.${key} or null) (claim [key "address"] (ipOf machine.${key}.address));
   in
-    ifPresent machine.address (claim ["address"] "${lower machine.address} port ${toString machine.ssh_port}")
+    ifPresent machine.address (claim ["address"] "${lower machine.address} port ${
+      if machine.ssh_port == null
+      then "22"
+      else toString machine.ssh_port
+    }")
     ++ concatMap onPort ["fabric" "external"]
     ++ ifPresent (machine.dpu or null) (addresses "${owner}-dpu" (keys ++ ["dpu"]) machine.dpu);
 

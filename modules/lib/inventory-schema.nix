@@ -47,7 +47,7 @@ refuse: let
   };
 
   machine = {
-    ssh_port = default 22 (within 1 65535);
+    ssh_port = optional (within 1 65535);
     ssh_user = optional user;
     host_key = optional publicKey;
     memory = optional size;
@@ -100,7 +100,7 @@ in
       metrics_port = default 7409 (within 1024 65535);
     });
     ssh = default {} (table {
-      user = default "root" user;
+      user = optional user;
       keys = default [] (list publicKey);
       identity = optional text;
       config = optional text;

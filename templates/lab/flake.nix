@@ -1,8 +1,8 @@
 {
   description = "My Offpath lab";
 
-  # Say where your Offpath is, here or once with `nix registry add offpath git+file:///path/to/it`.
-  inputs.offpath.url = "flake:offpath";
+  # Say where your checkout is. Nix does not look in your own registry when it locks a flake.
+  inputs.offpath.url = "git+file:///path/to/offpath";
 
   outputs = {offpath, ...}:
     offpath.lib.mkLab {
@@ -13,6 +13,7 @@
 
       # And for a role, a DPU model or one machine. Nix sees only the files that git tracks.
       modulesFor = {
+        # For Comch and DMA:
         # worker = [{services.offpath.doca.sdk = ./doca-x86_64;}];
         # bluefield2 = [{services.offpath.doca.sdk = ./doca-aarch64;}];
       };

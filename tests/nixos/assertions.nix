@@ -65,8 +65,9 @@
     "a sound system is not refused" = refusals ingress == [];
     "a DPU reserves its hugepages" = lib.elem "hugepages=1024" dpu.boot.kernelParams;
     "a DPU has its address" = dpu.systemd.network.networks."10-offpath-fabric".address == ["198.51.100.21/24"];
-    "a DPU joins the control node" = dpu.services.k3s.serverAddr == "https://192.0.2.14:6443";
-    "the server applies HeteroK8s" = lib.hasInfix "192.168.100.2:7479" server.manifests."offpath-netns.yaml".source.text;
+    "a DPU joins the control node on the fabric" = dpu.services.k3s.serverAddr == "https://198.51.100.14:6443";
+    "Flannel follows its address" = lib.all (it: lib.hasInfix it dpu.systemd.services.k3s.preStart) ["198.51.100.21" "flannel-iface"];
+    "the server applies HeteroK8s" = lib.hasInfix "@/etc/offpath/netns-link" server.manifests."offpath-netns.yaml".source.text;
     "the manifests run the flake's image" = lib.any (it: lib.hasInfix "image: ${it.imageName or ""}:${it.imageTag or ""}\n" server.manifests."offpath-webhook.yaml".source.text) server.images;
     "the scheduler has the extender" = lib.any (lib.hasPrefix "--kube-scheduler-arg=config=") server.extraFlags;
     "only the first DPU runs the extender" = isLabelled "worker1-dpu" && !isLabelled "worker2-dpu";

@@ -5,10 +5,7 @@ in {
   name = "offpath-cluster";
 
   defaults = {
-    services = {
-      offpath.inventory = ./inventory.toml;
-      k3s.extraFlags = ["--flannel-iface=eth1"];
-    };
+    services.offpath.inventory = ./inventory.toml;
     users.users.root.openssh.authorizedKeys.keys = [snakeOilPublicKey];
     virtualisation = {
       cores = 2;

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -93,7 +94,12 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize(
     "file",
-    ["hosts/inventories/nadino.toml", "templates/lab/inventory.toml", "tests/nixos/inventory.toml"],
+    [
+        "hosts/inventories/cloudlab.toml",
+        "hosts/inventories/nadino.toml",
+        "templates/lab/inventory.toml",
+        "tests/nixos/inventory.toml",
+    ],
 )
 def test_nix_reads_our_inventories_as_offpath_does(file):
     assert parsed(read(ROOT / file)) == parsed(offpath("check", ROOT / file))
@@ -213,3 +219,28 @@ def test_the_shared_units_name_no_program_that_nixos_lacks():
         "/usr/bin/offpathd",
         "/bin/sh",
     }
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("nix", ["nix", "nix-unstable"])
+def test_the_template_locks_once_it_has_the_checkout_s_path(tmp_path, nix):
+    def repository(folder):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for words in (["init"], ["add", "."], [*identity, "commit", "--message=first"]):
+            subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
+
+    (checkout := tmp_path / "offpath").mkdir()
+    for name in ("flake.nix", "flake.lock"):
+        shutil.copy(ROOT / name, checkout)
+    lab = shutil.copytree(ROOT / "templates/lab", tmp_path / "lab")
+    text = (lab / "flake.nix").read_text()
+    (lab / "flake.nix").write_text(text.replace("/path/to/offpath", str(checkout)))
+    for folder in (checkout, lab):
+        repository(folder)
+    command = [installation.program(nix), "--extra-experimental-features", "nix-command flakes"]
+    command += ["--store", tmp_path / "store", "--offline", "--option", "build-users-group", ""]
+    variables = installation.environment() | {"HOME": str(tmp_path)}
+    subprocess.run([*command, "flake", "lock"], cwd=lab, env=variables, check=True)
+    locked, own = (json.loads((it / "flake.lock").read_text())["nodes"] for it in (lab, ROOT))
+    assert locked["nixpkgs"]["locked"] == own["nixpkgs"]["locked"]
+    assert locked["offpath"]["locked"]["url"] == f"file://{checkout}"
