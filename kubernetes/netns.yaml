@@ -1,4 +1,5 @@
-# hetero-netns's daemons, which have no use for the API server. The key is from `offpath deploy`.
+# hetero-netns's daemons, which have no use for the API server. `offpath deploy` gives each node
+# the key, and in netns-link its DPU's address on the fabric.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: offpath-netns-host, namespace: offpath}
@@ -21,11 +22,9 @@ spec:
       containers:
         - name: daemon
           image: localhost/offpath:0.1.0
-          command: [offpath-netns, daemon, --side, host, --link, "$(LINK)", --node, "$(NODE)"]
+          command: [offpath-netns, daemon, --side, host, --link, "@/etc/offpath/netns-link", --node, "$(NODE)"]
           args: [--key-file, /etc/offpath/secrets/cluster-key]
           env:
-            # The DPU's end of its link, which is the same on every host unless an inventory says not.
-            - {name: LINK, value: "192.168.100.2:7479"}
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           startupProbe:
             exec: {command: [offpath-netns, status]}
@@ -40,11 +39,13 @@ spec:
             - {name: state, mountPath: /run/offpath-netns}
             - {name: namespaces, mountPath: /var/run/netns, mountPropagation: HostToContainer}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
+            - {name: link, mountPath: /etc/offpath/netns-link, readOnly: true}
             - {name: key, mountPath: /etc/offpath/secrets/cluster-key, readOnly: true}
       volumes:
         - {name: state, hostPath: {path: /run/offpath-netns, type: DirectoryOrCreate}}
         - {name: namespaces, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: link, hostPath: {path: /etc/offpath/netns-link, type: File}}
         - {name: key, hostPath: {path: /etc/offpath/secrets/cluster-key, type: File}}
 ---
 apiVersion: apps/v1
@@ -70,11 +71,9 @@ spec:
       containers:
         - name: daemon
           image: localhost/offpath:0.1.0
-          command: [offpath-netns, daemon, --side, dpu, --link, "$(LINK)", --node, "$(NODE)"]
+          command: [offpath-netns, daemon, --side, dpu, --link, "@/etc/offpath/netns-link", --node, "$(NODE)"]
           args: [--key-file, /etc/offpath/secrets/cluster-key]
           env:
-            # The DPU's end of its link, which is the same on every host unless an inventory says not.
-            - {name: LINK, value: "192.168.100.2:7479"}
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           startupProbe:
             exec: {command: [offpath-netns, status]}
@@ -89,9 +88,11 @@ spec:
             - {name: state, mountPath: /run/offpath-netns}
             - {name: namespaces, mountPath: /var/run/netns, mountPropagation: HostToContainer}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
+            - {name: link, mountPath: /etc/offpath/netns-link, readOnly: true}
             - {name: key, mountPath: /etc/offpath/secrets/cluster-key, readOnly: true}
       volumes:
         - {name: state, hostPath: {path: /run/offpath-netns, type: DirectoryOrCreate}}
         - {name: namespaces, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: link, hostPath: {path: /etc/offpath/netns-link, type: File}}
         - {name: key, hostPath: {path: /etc/offpath/secrets/cluster-key, type: File}}

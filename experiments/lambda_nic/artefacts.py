@@ -2,7 +2,6 @@
 
 import importlib.util
 import re
-import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,7 +13,8 @@ from offpath.targets import Target
 
 from . import backends
 
-PYTHON = Path(sys.executable).resolve()
+#: `sys.executable` may be a wrapper.
+PYTHON = Path("/proc/self/exe").resolve()
 #: Of Python's own folder, what a slim image leaves out too.
 _LEFT_OUT = ["site-packages", "test", "config-3*", "*.opt-[12].pyc"]
 
@@ -26,7 +26,8 @@ def _pack(target: Target, archive: Path, files: Mapping[str, Path]) -> Path:
         link = stage / name.lstrip("/")
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(source)
-    options = ["--dereference", *(f"--exclude={it}" for it in _LEFT_OUT)]
+    # A source may be read-only, and its unpacked copy is removed again.
+    options = ["--dereference", "--mode=u+w", *(f"--exclude={it}" for it in _LEFT_OUT)]
     target.run(["tar", "--create", f"--file={archive}", *options, f"--directory={stage}", "."])
     return archive
 
@@ -35,7 +36,7 @@ def _service(target: Target) -> dict[str, Path]:
     spec = importlib.util.find_spec("numpy")
     if not (spec and spec.origin):
         raise OffpathError("the Python service needs numpy; install it")
-    package = Path(spec.origin).parent
+    package = Path(spec.origin).resolve().parent
     files = {f"app/{it.name}": it for it in (package, package.with_suffix(".libs")) if it.exists()}
     return files | {"app/service.py": Path(target.write("service.py", backends.source()))}
 

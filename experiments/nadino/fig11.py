@@ -8,6 +8,7 @@ from offpath.results import Figure, claims, plots
 from offpath.results.claims import Claim
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
+from offpath.targets.target import Unsupported
 
 from . import LINK, PAPER, bluefield, echo
 
@@ -26,10 +27,13 @@ engine does, and it is that engine's saturation that holds on-path back at high 
 
 @afresh
 def measure(lab: Lab) -> Iterator[Sample]:
+    target = lab.target
+    if target.has_dpu and target.fabric == "doca" and not target.has_doca():
+        raise Unsupported("on-path needs DOCA's DMA; install DOCA on the workers and their DPUs")
     echoes = {mode: echo.deploy(lab, mode, mode=mode) for mode in SERIES}
     by_size = [(size, 1) for size in lab.parameters["sizes"]]
     by_concurrency = [(KIB, in_flight) for in_flight in lab.parameters["in_flight"]]
-    return echo.sweep(lab, echoes, by_size + by_concurrency, bluefield.fidelity(lab.target))
+    return echo.sweep(lab, echoes, by_size + by_concurrency, bluefield.fidelity(target))
 
 
 def judge(samples: Samples) -> Iterator[Claim]:

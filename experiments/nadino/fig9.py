@@ -1,7 +1,6 @@
 """Figure 9: the round trip of a descriptor between functions and their engine, by channel."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from offpath import apps
 from offpath.lab import Experiment, Lab, Table
@@ -45,7 +44,7 @@ loopback, and SK_MSG is the same pair of sockets with an eBPF program that bypas
 engine is pinned to one of this machine's cores, and the functions share the rest.
 
 On an inventory those series run on the first worker. If it has a DPU, there are also series whose \
-engine runs there, unpinned. TCP then crosses the inventory's `link`."""
+engine runs there, unpinned. TCP then crosses the card's data ports, as in the paper."""
 
 
 def _app(series: str, functions: int, seconds: float, cores: int) -> apps.Manifest:
@@ -60,9 +59,9 @@ def _app(series: str, functions: int, seconds: float, cores: int) -> apps.Manife
 
 
 def _runnable(lab: Lab) -> list[str]:
-    if lab.target.has_dpu and lab.target.fabric == "doca":
+    if lab.target.has_doca():
         return sk_msg.runnable(lab, SERIES)
-    lab.missing["Comch-E, Comch-P"] = "need a BlueField."
+    lab.missing["Comch-E, Comch-P"] = "need a BlueField with DOCA."
     return sk_msg.runnable(lab, ON_HOST) + (["tcp-dpu"] if lab.target.has_dpu else [])
 
 
@@ -111,9 +110,7 @@ def _claims(samples: Samples, tcp: str, event: str, polled: str) -> Iterator[Cla
 
 def judge(samples: Samples) -> Iterator[Finding]:
     if samples.where(series="comch-poll"):
-        note = " TCP crosses the inventory's `link`, which by default is the slow tmfifo."
-        for claim in _claims(samples, "tcp-dpu", "comch-event", "comch-poll"):
-            yield replace(claim, note=claim.note + note)
+        yield from _claims(samples, "tcp-dpu", "comch-event", "comch-poll")
     else:
         for claim in _claims(samples, "tcp", "event", "polled"):
             yield claims.stood_in(claim, DEVICE, "rings in shared memory")

@@ -23,8 +23,8 @@ def is_wheel() -> bool:
 
 
 def build_root() -> Path:
-    """Where `ci/setup` has its `target/`. A wheel's own folder may not be the user's to write."""
-    if not is_wheel():
+    """Where `ci/setup` has its `target/`. An installed folder may not be the user's to write."""
+    if not is_wheel() and not store():
         return root()
     cache = Path(os.environ.get("XDG_CACHE_HOME", ""))
     return (cache if cache.is_absolute() else Path.home() / ".cache") / "offpath"
@@ -39,8 +39,24 @@ def binaries(architecture: Architecture = "amd64") -> Path:
     """This machine's own, or those that it has cross-compiled for a DPU."""
     profile = os.environ.get("OFFPATH_PROFILE") or "release"
     if architecture == "arm64":
-        return root() / "target/aarch64-unknown-linux-gnu" / profile
+        cross = root() / "target/aarch64-unknown-linux-gnu" / profile
+        return Path(os.environ.get("OFFPATH_DPU_BIN_DIR") or cross)
     return Path(os.environ.get("OFFPATH_BIN_DIR") or root() / "target" / profile)
+
+
+def guests() -> Path:
+    """The kernels and userlands of the vm target."""
+    return Path(os.environ.get("OFFPATH_GUESTS") or root() / "target/vm")
+
+
+def store() -> Path | None:
+    """Nix's, if this installation is in it. Its programs need the rest of it."""
+    return Path(given) if (given := os.environ.get("OFFPATH_STORE")) else None
+
+
+def python_path() -> Path:
+    """The folder that holds this package."""
+    return Path(__file__).parents[1]
 
 
 def search_path() -> str:

@@ -42,6 +42,7 @@ def grafana(tmp_path):
     """The program, laid out as a package does."""
     (tmp_path / "usr/share/grafana/conf").mkdir(parents=True)
     (tmp_path / "usr/share/grafana/conf/defaults.ini").touch()
+    (tmp_path / "usr/share/grafana/data/plugins-bundled/prometheus").mkdir(parents=True)
     program = tmp_path / "usr/bin/grafana"
     program.parent.mkdir()
     program.write_text(STAND_IN)
@@ -59,6 +60,12 @@ def refusal(folder, *arguments, status, env=None):
     assert "Traceback" not in done.stderr
     assert not list((folder / "tmp").iterdir())
     return done.stderr
+
+
+def test_a_grafana_that_cannot_read_prometheus_is_refused(tmp_path, grafana):
+    (tmp_path / "usr/share/grafana/data/plugins-bundled/prometheus").rmdir()
+    said = refusal(tmp_path, status=1, env=first_on_path(grafana))
+    assert "has no data source for Prometheus" in said
 
 
 def test_grafana_is_provisioned_on_loopback_with_no_account(tmp_path, grafana):

@@ -184,6 +184,17 @@ def test_failed_requests_are_shown(dashboard, live_run):
     assert failed == sum(sample["errors"] for sample in samples) > 0
 
 
+def test_a_figure_that_has_not_run_says_so(dashboard, live_run, tmp_path):
+    assert offpath("dashboard", "--export", tmp_path).returncode == 0
+    view = View(dashboard.prometheus, json.loads((tmp_path / "paper-osmosis.json").read_text()))
+    plots = [it for it in view.panels() if "xField" in it.get("options", {})]
+    assert plots
+    for panel in plots:
+        [[(labels, _)]] = view.results(panel)
+        x = panel["options"]["xField"].partition("\\")[0]
+        assert (labels["_line"], labels[x]) == ("Not run yet", "0")
+
+
 def test_a_user_s_experiment_gets_panels_in_which_names_stay_text(dashboard, live_run, tmp_path):
     done = offpath("dashboard", "--export", tmp_path, "--experiment", live_run / "flaky.py")
     assert done.returncode == 0, done.stderr

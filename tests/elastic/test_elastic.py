@@ -280,7 +280,7 @@ def test_a_missing_runtime_is_named_with_its_cure(tmp_path):
     command = [installation.offpathd(), "up", tmp_path / "app.toml"]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 1
-    assert "`no-runc` is not installed; run `ci/setup containers`" in done.stderr
+    assert "`no-runc` is not installed; run `offpath setup containers`" in done.stderr
 
 
 def test_any_program_can_be_run_cold_or_warm(tmp_path):

@@ -191,7 +191,7 @@ def refusal(target, web, port, *options, **environment):
 def test_a_missing_dpdk_is_named_and_udp_needs_none(target, web, pages, tmp_path):
     absent = {"OFFPATH_DPDK_LIBRARY": str(tmp_path / "absent.so")}
     said = refusal(target, web, f"memif:{tmp_path}/s", **absent)
-    assert re.search(r"DPDK is missing.*absent\.so.*ci/setup dpdk", said)
+    assert re.search(r"DPDK is missing.*absent\.so.*offpath setup dpdk", said)
     without = ["env", *map("=".join, absent.items())]
     with lambdas.runtime(target, "plain", web, "udp", without) as server:
         assert server.load(target, pages, count=3).checked == 3

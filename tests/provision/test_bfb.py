@@ -17,7 +17,7 @@ from offpath.provision.bfb import contents, stream
 from offpath.provision.bfb.pack import pack
 from offpath.provision.bfb.stream import Image, Span
 
-BF2 = "console=hvc0 console=ttyAMA0 earlycon=pl011,0x01000000 initrd=initramfs"
+BF2 = "console=ttyAMA0 console=hvc0 earlycon=pl011,0x01000000 initrd=initramfs"
 
 
 @pytest.fixture
@@ -172,3 +172,13 @@ def test_every_cut_and_every_damaged_byte_is_noticed(tmp_path):
             summary(path)
     done = offpath("bfb", "inspect", path, "--json")
     assert (done.returncode, done.stdout) == (2, "")
+
+
+@pytest.mark.parametrize(("stage", "name"), [("bl31", "BL31"), ("bl33", "UEFI")])
+def test_firmware_that_cannot_reach_a_kernel_is_refused(inputs, stage, name):
+    images = {key: it for key, it in firmware().items() if key[0] != stage}
+    write_stream(inputs["base"], images)
+    done = offpath("bfb", "pack", *flags(inputs))
+    assert (done.returncode, f"lacks {name}," in done.stderr) == (2, True)
+    packed = write_stream(inputs["out"], images | {("image", 0): stand_in_kernel()})
+    assert f"lacks {name}," in summary(packed)["fault"]

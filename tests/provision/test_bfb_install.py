@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shlex
 import shutil
 import subprocess
 from contextlib import closing
@@ -112,12 +111,20 @@ def test_a_disk_that_loses_data_gets_no_boot_entry(dpu):
 
 
 def test_the_ready_unit_logs_what_flash_waits_for(dpu):
-    unit = (SCRIPTS / "offpath-ready.service").read_text()
-    command = shlex.split(unit.partition("ExecStart=")[2].splitlines()[0])
-    dpu.run(*command, check=True)
+    dpu.program("systemctl", "#!/bin/sh\nexit 1\n")
+    dpu.run("offpath-ready", check=True)
     assert dpu.log.read_text() == "Offpath image\nLinux up\nDPU is ready\n"
     dpu.log.unlink()
-    assert b"lacks mlxbf-bootctl" in dpu.run(*command, check=True).stderr
+    assert b"lacks mlxbf-bootctl" in dpu.run("offpath-ready", check=True).stderr
+
+
+def test_a_dpu_whose_switch_has_failed_does_not_say_that_it_is_ready(dpu):
+    dpu.program(
+        "systemctl", '#!/bin/sh\n[ "$*" = "is-failed --quiet offpath-switchdev.service" ]\n'
+    )
+    assert dpu.run("offpath-ready").returncode == 1
+    assert "CRITICAL ERROR: no ports" in dpu.log.read_text()
+    assert "ready" not in dpu.log.read_text()
 
 
 def install_and_boot(image, folder):

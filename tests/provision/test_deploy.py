@@ -29,11 +29,12 @@ NODES = ["client", "ingress", "worker1", "worker2"]
 MACHINES = sorted([*NODES, "worker1-dpu", "worker2-dpu"])
 SERVING = [name for name in MACHINES if name != "client"]
 GATEWAY = "http://10.99.2.13:8080"
+PAGES = "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"
 WINDOW = 160 << 20
 #: Neither Jinja, a shell nor ssh may make anything of it.
 ODD_NAME = "my {{ 6 * 7 }} $(id) 100%h 'lab'"
 PROBE = """\
-import os
+import os, sys
 from offpath.function import Function, Response
 
 async def handle(request):
@@ -43,10 +44,12 @@ async def handle(request):
         verdict = "open"
     except PermissionError:
         verdict = "barred"
-    return Response(f"{open('greeting').read()} {os.uname().nodename} {os.getuid() > 0} {verdict}")
+    where = f"{os.uname().nodename} 3.{sys.version_info.minor} {os.environ['OFFPATH_RDMA_ADDRESS']}"
+    return Response(f"{open('greeting').read()} {where} {os.getuid() > 0} {verdict}")
 
 Function().serve(handle)
 """
+NETPLAN = "network: {version: 2, ethernets: {fabric: {renderer: networkd, dhcp4: true}}}\n"
 SLOW = """\
 import subprocess
 from offpath.function import Function, Response
@@ -72,9 +75,21 @@ class Cluster(Hosts):
             self.add(name, management=f"10.99.0.{n}/24", fabric=None, external=None)
             external = port("external", f"10.99.2.{n}")
             self.nodes[name] = {"roles": [name], "address": f"10.99.0.{n}", "external": external}
-        self.nodes["ingress"]["fabric"] = port("fabric", "10.99.1.13")
+        self.nodes["ingress"]["fabric"] = port("fabric", "10.99.1.13") | {"mtu": 1400}
         self.nodes["client"] |= {"roles": ["client", "control"], "ssh_user": "admin"}
+        self._make_like_cloudlab(self["worker2"])
         self.boot()
+
+    @staticmethod
+    def _make_like_cloudlab(host):
+        """With Python 3.10, netplan on the fabric's port, and another RDMA NIC before the card."""
+        (programs := host.folder / "files/usr/local/bin").mkdir(parents=True)
+        (programs / "python3").symlink_to("/opt/python3.10/bin/python3")
+        host.put("/etc/netplan/60-mlnx.yaml", NETPLAN, 0o600)
+        for device, ip in {"mlx5_0": "0a63:000c", "mlx5_2": "0a63:010c"}.items():
+            port = {"state": "4: ACTIVE", "gids/0": f"::ffff:{ip}", "gid_attrs/types/0": "RoCE v2"}
+            for name, text in port.items():
+                host.put(f"/classes/infiniband/{device}/ports/1/{name}", text)
 
     def _add_worker(self, n):
         link, window = f"link{n}", os.memfd_create("window", os.MFD_ALLOW_SEALING)
@@ -186,7 +201,7 @@ def test_deploy_provisions_stock_machines_and_images_and_the_app_serves(cluster)
     assert all(cluster.first_changes.values())
     assert cluster.first.stdout.endswith(f"serving {GATEWAY}\n")
     # Node `a` gets the worker that is left, and its function neither root nor the cluster key.
-    assert cluster.get(GATEWAY) == "{{ hello }} worker2 True barred"
+    assert cluster.get(GATEWAY) == "{{ hello }} worker2 3.10 10.99.1.12 True barred"
     assert 'node="ingress"' in cluster.get("http://10.99.0.13:7409/metrics")
     listening = cluster["ingress"].shell("ss --no-header --listening --tcp --numeric").split()
     assert {it for it in listening if it.endswith((":8080", ":7409"))} == {
@@ -196,7 +211,11 @@ def test_deploy_provisions_stock_machines_and_images_and_the_app_serves(cluster)
     assert cluster["client"].shell("command -v wrk")
     assert cluster["ingress"].shell("systemctl is-enabled nginx", check=False) == "disabled"
     assert cluster["worker1"].shell("systemctl is-enabled offpath.service") == "enabled"
-    assert cluster["worker1"].shell("cat /proc/sys/vm/nr_hugepages") == "32"
+    assert cluster["worker1"].shell(f"cat {PAGES}") == "32"
+    assert f"{PAGES} - - - - 32" in cluster["worker1"].shell("cat /etc/tmpfiles.d/offpath-*")
+    assert cluster["worker1"].shell("command -v runc")
+    assert cluster["worker2"].path("/run/systemd/network/10-netplan-fabric.network").exists()
+    assert cluster["worker2"].shell("cat /etc/offpath/netns-link") == "10.99.1.22:7479"
     assert cluster["worker1-dpu"].shell("uname -n; cat /etc/hostname").split() == 2 * [
         "worker1-dpu"
     ]
@@ -246,6 +265,25 @@ def test_a_second_deploy_changes_nothing(cluster):
     assert processes() == before
 
 
+def test_check_shows_what_would_change_and_changes_nothing(cluster):
+    def check(inventory):
+        done = cluster.offpath("deploy", inventory, "--check")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert check(cluster.with_app()) == "offpath: nothing would change\n"
+    earlier = cluster["client"].path("/etc/sysctl.d/90-offpath-hugepages.conf")
+    earlier.write_text("vm.nr_hugepages = 1024\n")
+    cluster["client"].path("/etc/offpath/secrets/k3s-token").chmod(0o644)
+    assert check(cluster.with_app()).splitlines()[1:] == [
+        "  client: remove /etc/sysctl.d/90-offpath-hugepages.conf",
+        "  client: deliver the secret k3s-token",
+    ]
+    assert earlier.exists()
+    cluster.deploy(cluster.with_app(), "--only=client")
+    assert check(cluster.with_app()) == "offpath: nothing would change\n"
+
+
 def test_weight_reaches_the_deployed_app(cluster):
     target = ["--target", cluster.with_app()]
     assert cluster.offpath("weight", "default", 7, *target).returncode == 0
@@ -286,6 +324,13 @@ def test_a_node_with_another_host_key_is_refused_until_it_is_accepted(cluster):
     pinned = cluster.inventory(cluster.changed("client", host_key=other), name="pinned")
     done = cluster.offpath("deploy", pinned, "--only=client", "--new-host-key=client")
     assert "the host key of client is not the inventory's `host_key`" in done.stderr
+
+
+def test_the_programs_run_on_the_c_library_of_ubuntu_22_04():
+    for file in payload.binaries("amd64").values():
+        said = subprocess.check_output(["readelf", "--version-info", "--wide", file], text=True)
+        needed = re.findall(r"Name: GLIBC_2\.(\d+)\S* +Flags: none", said)
+        assert max(map(int, needed)) <= 35, file
 
 
 def test_deploy_does_not_cut_off_the_port_that_it_comes_through(cluster):
@@ -340,6 +385,38 @@ def test_an_app_is_replaced_whole_and_one_that_fails_is_reported(cluster):
     assert re.search('on worker1:.*"./absent" is not an executable', done.stderr, re.DOTALL)
     cluster.deploy(cluster.with_app(), "--only=worker2")
     assert not cluster["worker2"].path("/var/lib/offpath/app/extra").exists()
+
+
+def examine(cluster, inventory, folder):
+    done = cluster.offpath("doctor", "--target", inventory, "--out", folder / "findings.json")
+    checks = json.loads((folder / "findings.json").read_text())["checks"]
+    return done, {(it["machine"], it["check"]): it for it in checks}
+
+
+def test_the_doctor_tries_every_machine_pair_and_pool(idle, tmp_path):
+    done, found = examine(idle, idle.inventory(), tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert found["worker2", "RDMA device"]["detail"].startswith("mlx5_2:")
+    assert found["worker2", "python"]["detail"].startswith("Python 3.10")
+    assert sum(check == "pair" for _, check in found) == 10
+    assert found["worker1, worker2", "engines on the DPUs"]["state"] == "ok"
+    assert not idle.leftovers()
+
+
+def test_the_doctor_names_the_machine_the_cause_and_the_cure(idle, tmp_path):
+    idle["worker1-dpu"].shell("ip link set fabric mtu 1300")
+    idle["client"].shell("mv /usr/bin/wrk /usr/bin/wrk.away")
+    try:
+        done, found = examine(idle, idle.inventory(), tmp_path)
+    finally:
+        idle["worker1-dpu"].shell("ip link set fabric mtu 1400")
+        idle["client"].shell("mv /usr/bin/wrk.away /usr/bin/wrk")
+    failed = {key: it for key, it in found.items() if it["state"] == "FAILED"}
+    assert (done.returncode, set(failed)) == (
+        1,
+        {("client", "tools"), ("worker1-dpu", "fabric port")},
+    )
+    assert "FAILED client: tools: it lacks wrk\n       cure: run `offpath deploy`" in done.stdout
 
 
 @pytest.mark.full

@@ -14,7 +14,7 @@ from image_guests import write_inventory
 from offpath import installation
 from offpath.base.errors import UsageError
 from offpath.base.inventory import Inventory
-from offpath.provision.image import output, payload, roles, services
+from offpath.provision.image import heteropod, output, payload, roles, services
 from offpath.provision.image.spec import Spec
 from offpath.provision.image.tree import Tree
 
@@ -129,33 +129,48 @@ def test_the_control_node_scrapes_every_machine_that_serves(tmp_path):
     assert sorted(job["static_configs"][0]["targets"]) == [f"{it}:7409" for it in addresses]
 
 
-def test_hosts_and_dpus_are_told_to_join_the_control_nodes_k3s(tmp_path):
+@pytest.mark.parametrize(
+    ("has_management", "server", "dpu"),
+    [(False, "198.51.100.14", "198.51.100.21"), (True, "192.0.2.14", "192.0.2.21")],
+)
+def test_k3s_runs_on_a_network_that_the_dpus_are_on(
+    tmp_path, monkeypatch, has_management, server, dpu
+):
+    # Its container needs an arm64 build that takes minutes.
+    monkeypatch.setattr(heteropod, "install", lambda *_: None)
     (k3s := tmp_path / "k3s").touch()
-    # With two links it has no HeteroPod, whose arm64 build takes minutes.
-    link = '[nodes.worker2.dpu.link]\nhost = "10.9.0.1/30"\ndpu = "10.9.0.2/30"'
-    (lab := tmp_path / "lab.toml").write_text(f"{NADINO.read_text()}\n{link}")
+    text = NADINO.read_text()
+    for n in (1, 2) * has_management:
+        text = text.replace(f"worker{n}.dpu]", f'worker{n}.dpu]\naddress = "192.0.2.2{n}"')
+    (lab := tmp_path / "lab.toml").write_text(text)
     for role in ("control", "bluefield2"):
         tree = services_of(role, tmp_path / "root", lab, k3s=k3s)
     found = {it.name: json.loads(it.read_text()) for it in tree.find("etc/offpath/k3s").iterdir()}
     assert sorted(found) == ["client.server", "worker1-dpu.agent", "worker2-dpu.agent"]
-    assert found["worker2-dpu.agent"]["server"] == "https://192.0.2.14:6443"
-    assert found["worker2-dpu.agent"]["node-ip"] == "198.51.100.22"
+    assert found["worker1-dpu.agent"]["server"] == f"https://{server}:6443"
+    assert (found["client.server"]["node-ip"], found["worker1-dpu.agent"]["node-ip"]) == (
+        server,
+        dpu,
+    )
     assert found["worker2-dpu.agent"]["node-label"] == ["offpath/dpu=bluefield2"]
-    assert found["client.server"]["tls-san"] == ["192.0.2.14"]
+    assert set(found["client.server"]["tls-san"]) == {"192.0.2.14", server}
+
+    # Flannel is given the interface that has that address.
+    tree.write("usr/bin/offpath-k3s-identity", "#!/bin/sh\necho worker1-dpu\n", 0o755)
+    tree.write("usr/bin/ip", f'#!/bin/sh\n[ "$5" = {dpu} ] && echo "7: port7 inet $5/24"\n', 0o755)
+    tree.write("usr/bin/k3s", '#!/bin/sh\necho "$@"\n', 0o755)
+    start = tree.find("usr/bin/offpath-k3s").read_text().replace("/etc/", "etc/")
+    variables = {"PATH": f"{tree.root}/usr/bin:/usr/bin"}
+    said = subprocess.check_output(["sh", "-c", start], cwd=tree.root, env=variables, text=True)
+    assert said.endswith("--flannel-iface port7\n")
 
 
 @pytest.mark.full
 def test_with_k3s_every_node_can_split_pods_and_the_server_applies_the_manifests(tmp_path):
     (k3s := tmp_path / "k3s").touch()
-    (lab := tmp_path / "lab.toml").write_text(
-        NADINO.read_text().replace(
-            'model = "bluefield2"',
-            'model = "bluefield2"\nlink = { host = "10.9.0.1/30", dpu = "10.9.0.2/30" }',
-        )
-    )
     settings = {}
     for name in ("bluefield2", "control"):
-        tree = services_of(name, tmp_path / name, lab, k3s=k3s)
+        tree = services_of(name, tmp_path / name, NADINO, k3s=k3s)
         architecture = roles.find(name, None).architecture
         payload.stage(architecture, tree.root)
         for file in tree.find("etc/offpath/k3s").iterdir():
@@ -173,7 +188,7 @@ def test_with_k3s_every_node_can_split_pods_and_the_server_applies_the_manifests
     assert set(re.findall(r"image: (\S+)", manifests)) == {
         image["annotations"]["io.containerd.image.name"]
     }
-    assert set(re.findall(r"[\d.]+:7479", manifests)) == {"10.9.0.2:7479"}
+    assert manifests.count("@/etc/offpath/netns-link") == 2
     [argument] = settings["client"]["kube-scheduler-arg"]
     scheduler = tree.find(argument.removeprefix("config=")).read_text()
     assert "urlPrefix: http://198.51.100.21:7410" in scheduler

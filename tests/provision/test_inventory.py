@@ -3,6 +3,8 @@
 import json
 import subprocess
 import tomllib
+from ipaddress import ip_interface
+from xml.etree import ElementTree
 
 import pytest
 import tomli_w
@@ -12,6 +14,7 @@ from offpath import apps, installation
 from offpath.base import archive
 from offpath.base.errors import UsageError
 from offpath.base.inventory import Inventory, place
+from offpath.base.ssh import Login
 from offpath.provision.deploy.secrets import secret_file
 from offpath.targets import Local
 
@@ -117,7 +120,7 @@ def test_bad_input_ends_a_command_before_it_connects(write, arguments, cause):
 @pytest.mark.parametrize(
     ("cluster", "network", "dpu", "address"),
     [
-        ({}, ("doca", "comch-event"), "worker2-dpu", "198.51.100.22:7400"),
+        ({}, ("doca", "ring"), "worker2-dpu", "198.51.100.22:7400"),
         ({"engines": "host"}, ("verbs", "ring"), None, "198.51.100.12:7400"),
         ({"fabric": "tcp", "port": 9000}, ("tcp", "ring"), None, "198.51.100.12:9000"),
     ],
@@ -127,6 +130,44 @@ def test_an_engine_is_on_a_bluefield_only_with_doca(write, cluster, network, dpu
     assert (found["network"]["fabric"], found["network"]["channel"]) == network
     assert (found["nodes"]["worker2"]["dpu"], found["nodes"]["worker2"]["fabric"]) == (dpu, address)
     assert found["gateway"] == {"machine": "ingress", "listen": "203.0.113.13:8080"}
+
+
+def test_a_host_and_its_engine_meet_on_their_data_ports():
+    placed = place(BOUTIQUE, NADINO)["nodes"]["worker1"]
+    assert (placed["agent"], placed["engine"]) == ("198.51.100.11:7401", "198.51.100.21:7402")
+
+
+def test_check_warns_of_no_keys_and_of_addresses_in_no_common_subnet(write):
+    tables = nadino()
+    tables["ssh"]["keys"] = [KEY]
+    assert offpath("check", write(tomli_w.dumps(tables))).stderr == ""
+    tables["ssh"]["keys"] = []
+    tables["nodes"]["worker2"]["dpu"]["fabric"]["address"] = "198.51.10.22/24"
+    done = offpath("check", write(tomli_w.dumps(tables)))
+    no_keys, apart = done.stderr.splitlines()
+    assert (done.returncode, "`ssh.keys` is empty" in no_keys) == (0, True)
+    assert "worker2-dpu (198.51.10.22/24) share no subnet" in apart
+
+
+@pytest.mark.parametrize(
+    ("address", "keys", "login"),
+    [
+        ("alias", {}, ("tester", 18322)),
+        ("alias", {"ssh_user": "ada", "ssh_port": 22}, ("ada", 22)),
+        ("other.example.org", {}, ("root", 22)),
+        ("192.0.2.1", {}, ("root", 22)),
+    ],
+)
+def test_an_alias_keeps_its_user_and_port_unless_the_inventory_has_its_own(
+    write, address, keys, login
+):
+    write("Host alias 192.0.2.1\n  HostName 127.0.0.1\n  Port 18322\n  User tester", "config")
+    node = {"address": address, "fabric": {"address": "192.0.2.11/24"}, **keys}
+    inventory = Inventory(
+        write(tomli_w.dumps({"ssh": {"config": "config"}, "nodes": {"one": node}}))
+    )
+    found = Login(inventory, inventory.machines["one"])
+    assert (found.user, found.port) == login
 
 
 def test_a_loopback_gateway_takes_one_address_and_no_tokens_in_the_clear(write, tmp_path):
@@ -148,6 +189,7 @@ def test_a_loopback_gateway_takes_one_address_and_no_tokens_in_the_clear(write, 
     ("fabric", "change", "cause"),
     [
         ("verbs", lambda nodes: nodes["worker1"].pop("fabric"), "must run on worker1 itself"),
+        ("doca", lambda nodes: nodes["worker1"].pop("fabric"), "only for management"),
         ("doca", lambda nodes: nodes["worker2"].pop("dpu"), "worker2 has none"),
         (
             "verbs",
@@ -209,3 +251,14 @@ def test_one_machine_can_be_a_worker_and_the_ingress(write, tmp_path):
         target.start("part", [*command, "--metrics=127.0.0.1:0"])
         url = target.await_output("part", r"serving (\S+)")
         assert target.fetch(f"{url}/echo?hello").body == b"hello"
+
+
+def test_cloudlab_s_profile_gives_the_addresses_that_its_inventory_expects():
+    inventory = NADINO.with_name("cloudlab.toml")
+    nodes = json.loads(offpath("check", inventory).stdout)["nodes"]
+    profile = ElementTree.parse(inventory.with_suffix(".rspec"))
+    ports = {it.get("client_id"): it.find(".//{*}ip") for it in profile.findall("{*}node")}
+    given = {
+        name: ip_interface((it.get("address"), it.get("netmask"))) for name, it in ports.items()
+    }
+    assert given == {name: ip_interface(it["fabric"]["address"]) for name, it in nodes.items()}

@@ -27,9 +27,15 @@ mount -t proc proc "$root/proc"
 mount --bind -o ro "$root/proc/sys" "$root/proc/sys"
 mount --bind "$root/proc/sys/kernel/hostname" "$root/proc/sys/kernel/hostname"
 mount -o remount,bind,rw "$root/proc/sys/kernel/hostname"
-echo 0 >"$root.hugepages"
-mount --bind "$root.hugepages" "$root/proc/sys/vm/nr_hugepages"
 mount -t sysfs -o ro sysfs "$root/sys"
+echo 0 >"$root.hugepages"
+mount --bind "$root.hugepages" "$root/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"
+# Classes of devices that this kernel lacks, beside its own network interfaces.
+if [ -d "$root/classes" ]; then
+  mkdir "$root/classes/net"
+  mount --bind "$root/sys/class/net" "$root/classes/net"
+  mount --rbind "$root/classes" "$root/sys/class"
+fi
 mount -t cgroup2 cgroup2 "$root/sys/fs/cgroup"
 
 cd "$root"

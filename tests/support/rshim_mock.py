@@ -183,4 +183,5 @@ if __name__ == "__main__":
     from mfusepy import FUSE
 
     folder, received, card = sys.argv[1:]
-    FUSE(Driver(Card(**json.loads(card)), Path(received)), folder, foreground=True, direct_io=True)
+    driver = Driver(Card(**json.loads(card)), Path(received))
+    FUSE(driver, folder, foreground=True, direct_io=True, allow_other=True)

@@ -1,5 +1,6 @@
 """An inventory, as `offpathd` has read and checked it."""
 
+import ipaddress
 import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -13,6 +14,8 @@ from offpath import apps
 from offpath.base.errors import UsageError
 
 Table = dict[str, Any]
+#: On a DPU, that of hetero-netns's daemon.
+NETNS_PORT = 7479
 
 
 def ip_of(address: str) -> str:
@@ -60,6 +63,11 @@ class Machine:
     def reachable_at(self) -> str:
         """From the other machines."""
         return self.table["address"] or self.ip("fabric") or ""
+
+    @property
+    def assignments(self) -> list[str]:
+        """Of variables, for all that Offpath starts on it. A server may have several RDMA NICs."""
+        return [f"OFFPATH_RDMA_ADDRESS={ip}"] if (ip := self.ip("fabric")) else []
 
     def from_outside(self, url: str, ssh_ip: str) -> str:
         """The `url` that a server on this node has announced, as others reach it."""
@@ -111,6 +119,33 @@ class Inventory:
 
     def dpu_of(self, node: Machine) -> Machine | None:
         return self.machines.get(f"{node.name}-dpu")
+
+    def k3s_address(self, machine: Machine) -> str | None:
+        """On the one network that k3s runs on: management, if the DPUs have ports there."""
+        members = [it for it in self.machines.values() if it.roles != ["client"]]
+        is_on_fabric = all("fabric" in it.ports for it in members)
+        if is_on_fabric and not all(it.table["address"] for it in members):
+            return machine.ip("fabric")
+        return machine.table["address"] or None
+
+    def warnings(self) -> list[str]:
+        """What is allowed, and seldom meant."""
+        found = []
+        if not self.ssh["keys"]:
+            found.append("`ssh.keys` is empty, so nobody could log in to an image built from this")
+        ports = {
+            name: ipaddress.ip_interface(it.ports["fabric"]["address"])
+            for name, it in self.machines.items()
+            if "fabric" in it.ports
+        }
+        for name, port in ports.items():
+            first, its = next(iter(ports.items()))
+            if port.ip not in its.network or its.ip not in port.network:
+                found.append(
+                    f"the fabric addresses of {first} ({its}) and {name} ({port}) share no subnet;"
+                    " correct one, or give both machines a route"
+                )
+        return found
 
     def state(self) -> Path:
         """The private folder of this cluster's secrets and host keys. Makes it if need be."""

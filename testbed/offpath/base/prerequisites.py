@@ -32,7 +32,10 @@ def parts_with(programs: Iterable[str]) -> list[str]:
 def set_up(parts: Sequence[str]) -> None:
     script, environment = installation.root() / "ci/setup", dict(os.environ)
     if not script.is_file():
-        raise OffpathError("this installation has brought its programs, and can set up no more")
+        cure = "the flake's `offpath` for x86-64 has all that the experiments need"
+        raise OffpathError(
+            f"this installation has brought its programs, and can get no more; {cure}"
+        )
     if installation.is_wheel():
         outside = [name for name, part in table().items() if part.get("outside")]
         if others := [it for it in parts if it not in outside]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from offpath import installation
+from offpath.base import ssh_config
 from offpath.base.errors import OffpathError
 from offpath.base.inventory import Inventory, Machine, ip_of
 
@@ -59,12 +60,13 @@ class Login:
     def __init__(self, inventory: Inventory, machine: Machine, by_link: bool = False) -> None:
         self.inventory, self.machine, table = inventory, machine, machine.table
         self.key_file = _key_file(inventory, machine)
-        self.user: str = table["ssh_user"]
-        self.address: str = table["address"]
-        self.port: int = table["ssh_port"]
+        self.address: str = table["address"] or ip_of(table["link"]["dpu"])
+        user, port = ssh_config.user_and_port(self.address, inventory.ssh["config"])
+        self.user: str = table["ssh_user"] or user
+        self.port: int = table["ssh_port"] or port
         self.through: Login | None = None
-        if machine.host and (by_link or not self.address):
-            self.port = 22 if self.address else self.port
+        if machine.host and (by_link or not table["address"]):
+            self.port = ssh_config.PORT if table["address"] else self.port
             self.address = ip_of(table["link"]["dpu"])
             self.through = Login(inventory, machine.host)
         if pinned := table["host_key"]:

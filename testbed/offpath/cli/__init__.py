@@ -8,7 +8,18 @@ import typer
 
 from offpath import __version__
 from offpath.base.errors import OffpathError, UsageError
-from offpath.cli import bfb, deploy, doctor, image, kubernetes, lambdas, measuring, serving, verbs
+from offpath.cli import (
+    bfb,
+    deploy,
+    doctor,
+    image,
+    kubernetes,
+    lambdas,
+    measuring,
+    serving,
+    verbs,
+    vm,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("list")(measuring.list_experiments)
@@ -35,6 +46,7 @@ app.add_typer(bfb.app, name="bfb")
 app.add_typer(image.app, name="image")
 app.add_typer(kubernetes.app, name="kubernetes")
 app.add_typer(lambdas.app, name="lambda")
+app.add_typer(vm.app, name="vm")
 
 
 @app.callback(invoke_without_command=True)

@@ -107,6 +107,16 @@ def flash(
     if ssh_config and host is None:
         raise UsageError("--ssh-config is for another machine; add --host")
     prerequisites.provide(*["core"] * bool(inventory))
-    found = route.in_inventory(inventory, node) if inventory else route.to(rshim, host, ssh_config)
+    if inventory:
+        from offpath.base.inventory import Inventory
+        from offpath.targets.vm.lab import control
+
+        server = route.host_in(cluster := Inventory(inventory), node)
+        if control.is_dpu(folder := Path(server.table["dpu"]["rshim"])):
+            print(control.flash(file, folder, wait))
+            return
+        found = route.through(cluster, server)
+    else:
+        found = route.to(rshim, host, ssh_config)
     options = flash.Options(yes, install, wait, stall_timeout, boot_timeout)
     print(flash.flash(file, found, options))

@@ -38,8 +38,9 @@ def deploy(
     ] = None,
     programs: Annotated[
         list[str] | None,
-        typer.Option(metavar="ARCH=DIR", help="Your own build, such as one with DOCA."),
+        typer.Option(metavar="ARCH=DIR", help="Your own build of the programs."),
     ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Only show what would change.")] = False,
 ) -> None:
     """Provision the machines of an inventory over SSH, and start its app."""
     from offpath.provision.deploy import provisioning
@@ -54,5 +55,6 @@ def deploy(
         only=only or [],
         new_host_keys=new_host_key or [],
         programs=_folders(programs or []),
+        only_checks=check,
     )
     print(f"offpath: {outcome}")

@@ -1,6 +1,7 @@
 """`offpath doctor` and `setup`: what this machine can run, and how to get the rest."""
 
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -17,7 +18,8 @@ from offpath.cli.conventions import AsJson, print_json, print_table
 BACK_ENDS = {
     "verbs": ("RDMA", 'a device has an active port, so `fabric = "verbs"` runs here'),
     "sk_msg": ("SK_MSG", '`channel = "sk-msg"` runs here'),
-    "doca": ("DOCA", '`fabric = "doca"` and the Comch channels run here'),
+    "doca": ("DOCA", "the Comch channels, DMA and DOCA's keys run here"),
+    "alias_keys": ("alias keys", '`fabric = "doca"` needs no DOCA here'),
     "fstack": ("F-Stack", "a gateway with `[gateway.fstack]` runs here"),
 }
 
@@ -131,9 +133,41 @@ def setup(
     prerequisites.set_up([it.lower() for it in parts])
 
 
-def doctor(as_json: AsJson = False) -> None:
-    """Show what this machine can run, and how to get the rest."""
+def _examine_cluster(inventory: Path, out: Path, as_json: bool) -> None:
+    from offpath.doctor.examination import Examination
+    from offpath.doctor.findings import Finding
+    from offpath.targets import Remote
+
+    def tell(it: Finding) -> None:
+        text = f"{it.machine}: {it.check}: {it.detail}" + (f"\ncure: {it.cure}" if it.cure else "")
+        print(
+            f"{it.state:7}" + text.replace("\n", "\n       "),
+            file=sys.stderr if as_json else None,
+            flush=True,
+        )
+
+    examination = Examination(Remote.of(inventory), tell)
+    examination.run()
+    out.write_text(examination.as_json(), encoding="utf-8")
+    print(examination.as_json() if as_json else f"offpath: the findings are in {out}\n", end="")
+    raise typer.Exit(1 if examination.has_failed else 0)
+
+
+def doctor(
+    as_json: AsJson = False,
+    target: Annotated[
+        Path | None,
+        typer.Option(metavar="INVENTORY", help="Try its machines instead.", readable=False),
+    ] = None,
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FILE", help="Where --target writes its findings.", readable=False),
+    ] = Path("offpath-doctor.json"),
+) -> None:
+    """Show what this machine or a cluster can run, and how to get the rest."""
     prerequisites.provide("core")
+    if target:
+        _examine_cluster(target, out, as_json)
     checks = examine()
     if as_json:
         print_json({"checks": [asdict(check) for check in checks]})

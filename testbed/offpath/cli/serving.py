@@ -1,5 +1,6 @@
 """The commands that run an app or a program, and speak to a running app."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -83,7 +84,12 @@ def check(
 ) -> None:
     """Validate a manifest or an inventory, and print it as JSON with the defaults filled in."""
     prerequisites.provide("core")
-    print_json(apps.check(file))
+    print_json(found := apps.check(file))
+    if "cluster" in found:
+        from offpath.base.inventory import Inventory
+
+        for warning in Inventory(file).warnings():
+            print(f"offpath: warning: {warning}", file=sys.stderr)
 
 
 def status(as_json: AsJson = False, target: Deployed = "auto") -> None:

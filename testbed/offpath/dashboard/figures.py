@@ -15,6 +15,7 @@ _SAMPLE = "offpath_sample"
 _NOT_AXES = ["run", "experiment", "measure", "repeat", "fidelity"]
 #: Labels that queries add. No axis gets one that starts so.
 _LINE, _ORDER = "_line", "_order"
+_NOT_RUN = "Not run yet"
 _VERDICTS = {
     "reproduced": "green",
     "same-direction": "blue",
@@ -111,7 +112,11 @@ class Figure:
         query = f'label_join({self._last(_SAMPLE, *matchers)}, "{_LINE}", " ", {", ".join(parts)})'
         # A figure may have one line, with no name of its own.
         query = f'label_replace({query}, "{_LINE}", {_quoted(measure)}, "{_LINE}", " *")'
-        return f'label_join(avg by ({x}, {_LINE}) ({query}), "{_ORDER}", "", "{x}")'
+        # With no row at all, Grafana would say that it cannot find the field of x.
+        blank = f'label_replace(vector(NaN), "{_LINE}", "{_NOT_RUN}", "", "")'
+        blank = f'label_replace({blank}, "{x}", "0", "", "")'
+        query = f"avg by ({x}, {_LINE}) ({query}) or on() {blank}"
+        return f'label_join({query}, "{_ORDER}", "", "{x}")'
 
     def plot(self, measure: str) -> Json:
         x, is_line = label_of(self._x), self._x_is_a_number

@@ -42,6 +42,15 @@ class Grafana:
                 return cls(it if (it := home / "bin/grafana").is_file() else program, home)
         raise OffpathError(f"{program} has no conf/defaults.ini near it; {CURE}")
 
+    def _bundled_plugins(self) -> Path | None:
+        """Since 13.2 the data source for Prometheus is a plugin, which a build may lack."""
+        if (self.home / "public/app/plugins/datasource/prometheus/plugin.json").is_file():
+            return None
+        for folder in (self.home / "data/plugins-bundled", _PACKAGED_PLUGINS):
+            if os.access(folder, os.R_OK | os.X_OK) and any(folder.glob("*prometheus*")):
+                return folder
+        raise OffpathError(f"the Grafana in {self.home} has no data source for Prometheus; {CURE}")
+
     def server(self, folder: Path, port: int, dashboards: Path, prometheus: str) -> Server:
         paths = {
             "data": folder / "grafana",
@@ -49,9 +58,8 @@ class Grafana:
             "plugins": folder / "grafana/plugins",
             "provisioning": provisioning.sources() / "provisioning",
         }
-        is_moved = not os.access(self.home / "data/plugins-bundled", os.R_OK)
-        if is_moved and os.access(_PACKAGED_PLUGINS, os.R_OK):
-            paths["bundled_plugins"] = _PACKAGED_PLUGINS
+        if bundled := self._bundled_plugins():
+            paths["bundled_plugins"] = bundled
         settings = configparser.ConfigParser(interpolation=None)
         shared = tomllib.loads((provisioning.sources() / "grafana.toml").read_text())
         for section, values in shared.items():

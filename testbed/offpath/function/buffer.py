@@ -5,7 +5,6 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
 
 from offpath.function.abi import CallError, Status, check, library
 
@@ -92,7 +91,7 @@ class Buffer:
             raise CallError(Status.TOO_LARGE) if length > 0 else ValueError("a negative length")
         check(library().offpath_buffer_set_len(self.handle.get(), length))
 
-    def append(self, data: Bytes) -> Self:
+    def append(self, data: Bytes) -> "Buffer":
         """Text is encoded as UTF-8."""
         raw = data.encode() if isinstance(data, str) else bytes(memoryview(data))
         check(library().offpath_buffer_append(self.handle.get(), raw, len(raw)))

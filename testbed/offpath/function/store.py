@@ -8,7 +8,6 @@ import ctypes
 import mmap
 import signal
 import sys
-from typing import Self
 
 from offpath.function.rdma_abi import RdmaError, check, library
 
@@ -37,7 +36,7 @@ class Store:
         if pointer:
             library().offpath_store_close(pointer)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Store":
         return self
 
     def __exit__(self, *_: object) -> None:

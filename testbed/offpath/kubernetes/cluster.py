@@ -24,7 +24,7 @@ from offpath.base.processes import Processes
 from offpath.kubernetes import control, registry
 from offpath.kubernetes.control import ControlPlane, is_ready
 from offpath.kubernetes.network import Network
-from offpath.kubernetes.node import DPU_SUFFIX, PAUSE, Node, cni_plugins
+from offpath.kubernetes.node import DPU_PORT, DPU_SUFFIX, HOST_PORT, PAUSE, Node, cni_plugins
 from offpath.kubernetes.registry import Registry
 from offpath.provision.kubernetes import images
 from offpath.provision.kubernetes.app import NAMESPACE
@@ -39,8 +39,8 @@ PROGRAMS = [
 ]
 #: The `schedulerName` of the scheduler that asks the extender.
 EXTENDED = "offpath-scheduler"
-#: The ends of the link between a host and its DPU, as an inventory has them by default.
-LINK = ("192.168.100.1/30", "192.168.100.2/30")
+#: A host's data port and its DPU's, which here have a cable to themselves.
+LINK = (f"{HOST_PORT}/30", f"{DPU_PORT}/30")
 TIME_LIMIT_S = 120
 POLL_S = 0.2
 
@@ -53,7 +53,9 @@ def obstacle() -> str | None:
         return "a cluster needs an x86-64 machine"
     absent = [it for it in PROGRAMS if not installation.which(it)]
     absent += [] if cni_plugins() else ["the CNI plugins"]
-    return f"a cluster needs {', '.join(absent)}; run `ci/setup kubernetes`" if absent else None
+    return (
+        f"a cluster needs {', '.join(absent)}; run `offpath setup kubernetes`" if absent else None
+    )
 
 
 class Cluster(ExitStack):

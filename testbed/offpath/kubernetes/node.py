@@ -8,6 +8,7 @@ from pathlib import Path
 import tomli_w
 
 from offpath import installation
+from offpath.base.inventory import NETNS_PORT
 from offpath.base.processes import Processes
 from offpath.kubernetes import registry
 from offpath.kubernetes.cgroups import Cgroups
@@ -17,6 +18,7 @@ from offpath.provision.kubernetes.app import KEY
 
 PAUSE = f"{registry.NAME}/pause:1"
 DPU_SUFFIX = "-dpu"
+HOST_PORT, DPU_PORT = "198.51.100.1", "198.51.100.2"
 #: As a DPU's image has it.
 DPU_MARK = "offpath/dpu=virtual"
 DIE_WITH_US = ["setpriv", "--pdeathsig", "KILL", "--"]
@@ -25,7 +27,8 @@ DIE_WITH_US = ["setpriv", "--pdeathsig", "KILL", "--"]
 def cni_plugins() -> Path | None:
     """The folder of the standard ones."""
     unpacked = installation.tools() / "root/usr/lib/cni"
-    folders = [unpacked, Path("/usr/lib/cni"), Path("/opt/cni/bin")]
+    given = [Path(it) for it in os.environ.get("CNI_PATH", "").split(os.pathsep) if it]
+    folders = [*given, unpacked, Path("/usr/lib/cni"), Path("/opt/cni/bin")]
     return next((it for it in folders if (it / "bridge").exists()), None)
 
 
@@ -44,6 +47,7 @@ class Node:
     def configure(self, kubeconfig: str, registry_url: str, cluster_key: str) -> None:
         self._kubeconfig = kubeconfig
         self._put(KEY.lstrip("/"), cluster_key)
+        self._put("etc/offpath/netns-link", f"{DPU_PORT}:{NETNS_PORT}")
         hosts = {"server": registry_url, "host": {registry_url: {}}}
         self._put(f"registries/{registry.NAME}/hosts.toml", tomli_w.dumps(hosts))
         routes = [{"dst": "0.0.0.0/0"}]

@@ -169,7 +169,7 @@ def through_engines(
     target: Target, name: str, tenants: Mapping[str, Tenant], **network: str
 ) -> Clients:
     """With these settings of the manifest's `[network]`."""
-    # DOCA has no one-sided writes, so whatever compares transfers runs on the hosts' verbs.
+    # A BlueField's engine has no one-sided writes, so what compares transfers runs on the hosts.
     is_beyond_doca = target.fabric == "doca" and "transfer" in network
     deploy = target.deploy_on_hosts if is_beyond_doca else target.deploy
     return Clients(target, deploy(name, app(tenants, **network)))

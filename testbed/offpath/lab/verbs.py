@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from offpath.targets import Place, Target, Unsupported
-from offpath.targets.target import Fidelity
+from offpath.targets.target import PROBE, Fidelity
 from offpath.targets.vm import Vm
 
 PROFILER, BASELINE = "offpath-verbs", "offpath-shared-qp"
@@ -21,20 +21,26 @@ Round = Mapping[str, Mapping[str, int]]
 Operation = Literal["read", "write", "send"]
 
 
+def _driver(target: Target, place: Place) -> str:
+    """Of the RDMA device on the fabric. One in software has no place on a bus, and so none."""
+    probe = json.loads(target.run(PROBE, place=place))
+    if not probe["rdma_device"]:
+        cause = probe["verbs"].partition("; ")[0]
+        raise Unsupported(
+            f"it needs an RDMA device in each worker's host, and {cause}; try `--target vm`"
+        )
+    link = f"/sys/class/infiniband/{probe['rdma_device']}/device/driver"
+    return target.run(["sh", "-c", 'readlink "$0" || true', link], place=place).strip()
+
+
 def find_devices(target: Target, places: Sequence[Place]) -> None:
     """Fails unless each place has an RDMA device. With real NICs, the fidelity is `hardware`."""
     if isinstance(target, Vm):
         for place in places:
             target.cluster.guest(place)
         return
-    # A device in software has no place on a bus.
-    survey = """for it in /sys/class/infiniband/*; do
-        if [ -e "$it/device/vendor" ]; then echo nic; elif [ -e "$it" ]; then echo soft; fi
-    done"""
-    kinds = [set(target.run(["sh", "-c", survey], place=it).split()) for it in places]
-    if not all(kinds):
-        raise Unsupported("it needs an RDMA device in each worker's host; try `--target vm`")
-    if target.fidelity == "software" and all(it == {"nic"} for it in kinds):
+    drivers = [_driver(target, it) for it in places]
+    if target.fidelity == "software" and all(drivers):
         target.fidelity = "hardware"
 
 
@@ -42,9 +48,7 @@ def mlx5_fidelity(target: Target) -> Fidelity:
     """For samples of what mlx5 costs the client. Another maker's NIC only stands in for that."""
     if target.fidelity != "hardware":
         return target.fidelity
-    survey = "readlink /sys/class/infiniband/*/device/driver"
-    drivers = target.run(["sh", "-c", survey], place=CLIENT).split()
-    return "hardware" if all("mlx5" in it for it in drivers) else "software"
+    return "hardware" if "mlx5" in _driver(target, CLIENT) else "software"
 
 
 def offer_cpus(target: Target, wanted: int) -> int:

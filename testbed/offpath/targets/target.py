@@ -14,6 +14,8 @@ Fidelity = Literal["hardware", "software", "emulated", "simulated"]
 
 #: No process id reaches 2^22, so in a target's ids the bits above say which machine has it.
 PID_BITS = 22
+#: Prints a machine's back ends and its RDMA port as JSON, without what DOCA logs meanwhile.
+PROBE = ["sh", "-c", "offpathd probe 2>/dev/null"]
 
 
 def own_pid(pid: int) -> int:
@@ -100,6 +102,10 @@ class Target(ABC):
     @abstractmethod
     def machine(cls) -> dict[str, Any]:
         """What a run's manifest records about the hardware and the kernel."""
+
+    def has_doca(self) -> bool:
+        """Whether its engines and their hosts can use Comch and DMA."""
+        return False
 
     @abstractmethod
     def has(self, program: str) -> bool: ...

@@ -10,7 +10,6 @@ import mmap
 import os
 import socket
 import struct
-from typing import Self
 
 from offpath.base.errors import OffpathError, UsageError
 
@@ -44,7 +43,7 @@ class SharedQueue:
         self.remote_bytes: int = welcome["remote_bytes"]
         os.close(fds[0])
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "SharedQueue":
         return self
 
     def __exit__(self, *_: object) -> None:

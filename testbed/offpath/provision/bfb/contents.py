@@ -14,6 +14,7 @@ from offpath.provision.bfb.devices import DEVICES, Device
 from offpath.provision.bfb.stream import Image, Span
 
 _UPDATES = ("capsule", "nicfw", "dpu-gi", "cfg-gi", "upgrade-image")
+_LATER_STAGES = {"bl31": "BL31", "bl33": "UEFI"}
 _MAX_TEXT_BYTES = 1 << 16
 
 
@@ -43,6 +44,13 @@ class Contents:
     def text(self, name: str) -> str | None:
         return self._text(image) if (image := self.image(name)) else None
 
+    def base_fault(self, device: Device) -> str | None:
+        """Why its firmware would not reach a kernel on that card."""
+        if device not in self.has_firmware_for:
+            return f"has no firmware for a {device.title}"
+        missing = [what for name, what in _LATER_STAGES.items() if not self.image(name, device)]
+        return f"lacks {' and '.join(missing)}, so it cannot start a kernel" if missing else None
+
     def fault(self, device: Device | None = None) -> str | None:
         """Why it would not boot."""
         if not self.devices:
@@ -52,6 +60,8 @@ class Contents:
                 f"is for a {self.devices[0].title}, and the card is a {device.title}; "
                 f"pack one with --device {device.name}"
             )
+        if fault := self.base_fault(device or self.devices[-1]):
+            return f"{fault}; pack it on NVIDIA's default.bfb"
         if not (kernel := self.image("image", device)):
             return "holds no kernel; give it to `offpath bfb pack` as --base"
         fault = devices.kernel_fault(kernel.parts[0])

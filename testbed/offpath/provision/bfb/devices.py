@@ -16,7 +16,8 @@ class Device:
 
     @property
     def cmdline(self) -> str:
-        return f"console=hvc0 console=ttyAMA0 earlycon=pl011,{self.uart:#010x} initrd=initramfs"
+        # The last console gets systemd's output, and hvc0 is the one that the host's rshim shows.
+        return f"console=ttyAMA0 console=hvc0 earlycon=pl011,{self.uart:#010x} initrd=initramfs"
 
     @property
     def description(self) -> str:

@@ -23,7 +23,7 @@ _NOTICE_SECONDS = 3
 _GRACE_SECONDS = 5
 _READY = re.compile("Linux up|DPU is ready")
 _FAILED = re.compile(r"CRITICAL ERROR|Installation failed|In Enhanced NIC mode|^PANIC\(")
-# dpu-images/bluefield/offpath-ready.service logs this.
+# dpu-images/bluefield/offpath-ready logs this.
 _OURS = "Offpath image"
 
 

@@ -2,13 +2,13 @@
 
 import os
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 from offpath.base import replace
 from offpath.base.errors import UsageError
 from offpath.base.text import decode
-from offpath.provision.bfb import devices, installer, stream
-from offpath.provision.bfb.contents import Contents
+from offpath.provision.bfb import contents, devices, installer, stream
 from offpath.provision.bfb.stream import IDS, Image, Span
 
 # UEFI shows the stream as a file system with this GUID, holding `Image` and `initramfs`.
@@ -19,7 +19,7 @@ MAX_CMDLINE_BYTES = 2047
 
 def pack(
     *,
-    base: Path,
+    base: Path | None,
     kernel: Path,
     initrd: Path,
     device: str,
@@ -27,18 +27,20 @@ def pack(
     cmdline: str | None = None,
     install: str | None = None,
 ) -> None:
-    """Writes a BFB that runs from RAM, or that installs itself on the disk `install`."""
+    """Writes a BFB that runs from RAM, or that installs itself on the disk `install`.
+
+    With no `base` it has no firmware, and only a virtual DPU can boot it.
+    """
     card = devices.find(device)
     cmdline = card.cmdline if cmdline is None else _completed(cmdline)
     with (
-        stream.open_input(base) as base_file,
+        contents.opened(base) if base else nullcontext() as firmware,
         stream.open_input(kernel) as kernel_file,
         stream.open_input(initrd) as initrd_file,
     ):
-        firmware = Contents(base_file)
-        if card not in firmware.has_firmware_for:
+        if firmware and (fault := firmware.base_fault(card)):
             raise UsageError(
-                f"{base} has no firmware for a {card.title}; "
+                f"{base} {fault}; "
                 "use default.bfb from a release of NVIDIA's mlxbf-bootimages that knows the card"
             )
         linux, initramfs = Span.of(kernel_file), [Span.of(initrd_file)]
@@ -62,8 +64,9 @@ def pack(
             Image(IDS["initramfs"], 0, initramfs),
         ]
         # In every version, since a card would prefer a higher one of the base's to ours.
-        kept = [it for it in firmware.images if all(it.id != image.id for image in ours)]
-        with replace.replacing(out, [base, kernel, initrd]) as file:
+        theirs = firmware.images if firmware else []
+        kept = [it for it in theirs if all(it.id != image.id for image in ours)]
+        with replace.replacing(out, [*filter(None, [base]), kernel, initrd]) as file:
             stream.write(kept + ours, file)
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from offpath.base.errors import UsageError
-from offpath.base.inventory import Inventory
+from offpath.base.inventory import Inventory, Machine
 from offpath.base.ssh import Login
 from offpath.provision.bfb.rshim import Rshim
 
@@ -31,16 +31,22 @@ def to(folder: str | None, host: str | None, ssh_config: Path | None) -> Rshim:
     return Rshim(folder, host, [*ssh, name or address])
 
 
-def in_inventory(path: Path, node: str | None) -> Rshim:
-    inventory = Inventory(path)
+def host_in(inventory: Inventory, node: str | None) -> Machine:
+    """The node that has the rshim. `node` may name it or its DPU."""
     hosts = [dpu.host for dpu in inventory.with_role("dpu") if dpu.host and dpu.table["rshim"]]
     names = ", ".join(host.name for host in hosts) or "none"
     if node is None and len(hosts) != 1:
-        raise UsageError(f"name one node with --node; those of {path} with an rshim are: {names}")
+        raise UsageError(
+            f"name one node with --node; those of {inventory.file} with an rshim are: {names}"
+        )
     [machine] = hosts if node is None else inventory.named([node])
     host = machine.host or machine
     if host not in hosts:
         raise UsageError(f"{host.name} has no DPU with an rshim; those that do are: {names}")
+    return host
+
+
+def through(inventory: Inventory, host: Machine) -> Rshim:
     login = Login(inventory, host)
     # This learns or checks the host key, and explains a refusal.
     login.run([*login.command(), "true"])

@@ -1,33 +1,18 @@
 """`offpath deploy`: looks at the machines, works out what each should have, and plays the roles."""
 
-import hashlib
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from offpath.base import archive, ssh
+from offpath.base import ssh
 from offpath.base.errors import OffpathError, UsageError
 from offpath.base.inventory import Inventory, Machine, ip_of, machines_in, place
-from offpath.installation import Architecture
 from offpath.provision.deploy import playbook, survey
-from offpath.provision.deploy.secrets import secret_file
+from offpath.provision.deploy.changes import ARCHITECTURES, Changes, Provisions
 from offpath.provision.deploy.service import Service
 from offpath.provision.deploy.survey import Survey
-from offpath.provision.image import payload
-
-HUGE_PAGE = 2 << 20
-#: Debian's names for what `uname -m` prints.
-ARCHITECTURES: dict[str, Architecture] = {"x86_64": "amd64", "aarch64": "arm64"}
-STOCK = "stock"
-
-
-def _digest(*contents: bytes) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(it).digest() for it in contents)).hexdigest()
-
-
-def _flavour(found: Survey) -> str:
-    return found["flavour"] or STOCK
 
 
 def _examine(inventory: Inventory, machine: Machine) -> Survey:
@@ -49,90 +34,13 @@ def _examine(inventory: Inventory, machine: Machine) -> Survey:
     return found
 
 
-class Provisions:
-    """What the machines get. Its files are in the private folder `work`."""
-
-    def __init__(
-        self,
-        inventory: Inventory,
-        app: Path | None,
-        programs: Mapping[str, Path],
-        work: Path,
-        remove_app: bool,
-    ) -> None:
-        self._inventory, self._programs, self._work = inventory, programs, work
-        # `None` leaves each machine the app that it has.
-        self._app, self._app_digest = work / "app.tar", "" if remove_app else None
-        if app:
-            self._app.write_bytes(archive.app(app, inventory.private_paths()))
-            self._app_digest = _digest(self._app.read_bytes())
-
-    def _files(self, architecture: Architecture) -> Path:
-        """Those of our images, for a machine that has none, with the user's own programs."""
-        tree, packed = self._work / architecture, self._work / f"{architecture}.tar"
-        if not packed.exists():
-            payload.stage(architecture, tree)
-            # With its folders, it would reset the modes and times of /usr and /etc.
-            files = {
-                k: v for k, v in archive.listing(tree).items() if v.is_symlink() or v.is_file()
-            }
-            if own := self._programs.get(architecture):
-                programs = [it for it in files if str(Path(it).parent) == payload.HOME]
-                found = {it: (own / Path(it).name).resolve() for it in programs}
-                files |= {name: path for name, path in found.items() if path.is_file()}
-            packed.write_bytes(archive.pack(files))
-        return packed
-
-    def variables(self, machine: Machine, found: Survey) -> dict[str, object]:
-        """For the roles. Those that end in `now`, and those that ask something, are what it has."""
-        inventory, flavour = self._inventory, _flavour(found)
-        architecture = ARCHITECTURES[found["architecture"]]
-        lacks_files = flavour == STOCK or (flavour == "debian" and architecture in self._programs)
-        files = self._files(architecture) if lacks_files else None
-        identity = {"inventory.toml": inventory.as_toml(), "machine": f"{machine.name}\n"}
-        address = {"address.env": f"OFFPATH_ADDRESS={found.ssh_ip}\n"}
-        wanted = {"cluster-key": machine.serves, "k3s-token": machine.roles != ["client"]}
-        secrets = [secret_file(inventory, name) for name, is_due in wanted.items() if is_due]
-        inputs = [it.read_bytes() for it in [*secrets, files] if it]
-        app_digest = found["app_digest"] if self._app_digest is None else self._app_digest
-        inputs += [text.encode() for text in [*(identity | address).values(), app_digest]]
-        # A NixOS system that was built for this node has its name, ports and hugepages already.
-        is_built_in = found.has("built_in")
-        is_stock_card = flavour == STOCK and machine.table.get("model", "virtual") != "virtual"
-        variables = {
-            "flavour": flavour,
-            "serves": machine.serves,
-            "duties": [*machine.roles, *(["client"] if machine is inventory.client else [])],
-            "files": files,
-            "drop_in": payload.units() / "bluefield/root.conf" if is_stock_card else None,
-            "identity": address if is_built_in else identity | address,
-            "ports": {} if is_built_in else machine.ports,
-            "hugepages": 0 if is_built_in else machine.table["hugepages"] // HUGE_PAGE,
-            "secrets": secrets,
-            "app": self._app,
-            "app_digest": app_digest,
-            "digest": _digest(*inputs),
-            "hugepages_now": int(found["hugepages"] or 0),
-            "app_digest_now": found["app_digest"],
-            "has_changed": _digest(*inputs) != found["digest"],
-            "hostname": found["hostname"],
-            "addresses": list(found.interfaces),
-            "packages": found.every("package"),
-            "found": found.every("found"),
-            "has_python": found.has("python"),
-            "has_networkd": found.has("networkd"),
-            "has_gateway": found.has("gateway"),
-            "is_running": found.has("running"),
-        }
-        return {f"offpath_{name}": value for name, value in variables.items()}
-
-    def deliver(self, surveys: Mapping[Machine, Survey]) -> None:
-        variables = {
-            ssh.Login(self._inventory, machine): self.variables(machine, found)
-            for machine, found in surveys.items()
-        }
-        if not playbook.play(variables, self._work):
-            raise OffpathError("provisioning failed, as shown above; mend that and run it again")
+def _deliver(inventory: Inventory, changes: Mapping[Machine, Changes], work: Path) -> None:
+    variables = {
+        ssh.Login(inventory, machine): {f"offpath_{k}": v for k, v in asdict(own).items()}
+        for machine, own in changes.items()
+    }
+    if not playbook.play(variables, work):
+        raise OffpathError("provisioning failed, as shown above; mend that and run it again")
 
 
 def _awaits_its_link(machine: Machine, surveys: Mapping[Machine, Survey]) -> bool:
@@ -143,15 +51,22 @@ def _awaits_its_link(machine: Machine, surveys: Mapping[Machine, Survey]) -> boo
     return bool(link["interface"]) and link["host"] not in surveys[machine.host].interfaces
 
 
-def _provision(inventory: Inventory, machines: Sequence[Machine], provisions: Provisions) -> None:
+def _look(inventory: Inventory, machines: Sequence[Machine]) -> dict[Machine, Survey]:
+    """At all that can be reached now."""
     examine = partial(_examine, inventory)
     surveys = ssh.on_all([it for it in machines if not it.host], examine)
-    dpus = [it for it in machines if it.host]
     # With no address on the link, a host would send that traffic to its default route.
-    later = [it for it in dpus if _awaits_its_link(it, surveys)]
-    provisions.deliver(surveys | ssh.on_all([it for it in dpus if it not in later], examine))
-    if later:
-        provisions.deliver(ssh.on_all(later, examine))
+    dpus = [it for it in machines if it.host and not _awaits_its_link(it, surveys)]
+    return surveys | ssh.on_all(dpus, examine)
+
+
+def _describe(machines: Sequence[Machine], changes: Mapping[Machine, Changes]) -> str:
+    lines = []
+    for machine in machines:
+        unseen = ["can be looked at only once its host has its address on the link"]
+        own = list(changes[machine].describe()) if machine in changes else unseen
+        lines += [f"\n  {machine.name}: {it}" for it in own]
+    return f"a deploy would change this:{''.join(lines)}" if lines else "nothing would change"
 
 
 def deploy(
@@ -162,10 +77,13 @@ def deploy(
     only: Sequence[str] = (),
     new_host_keys: Sequence[str] = (),
     programs: Mapping[str, Path] = {},
+    only_checks: bool = False,
 ) -> str:
-    """Returns a line that says what runs now."""
+    """Says what runs now, or what would change."""
     inventory = Inventory(file)
     machines = inventory.named(only) or list(inventory.machines.values())
+    if only_checks and new_host_keys:
+        raise UsageError("--check changes nothing, so it cannot accept a new host key")
     if app and remove_app:
         raise UsageError("give --app or --remove-app, not both")
     if inventory.cluster["app"] and not remove_app:
@@ -177,7 +95,12 @@ def deploy(
     # A socket's path in it must be short, and TMPDIR may not be.
     with tempfile.TemporaryDirectory(prefix="offpath-deploy-", dir="/tmp") as work:
         provisions = Provisions(inventory, app, programs, Path(work), remove_app)
-        _provision(inventory, machines, provisions)
+        changes = provisions.changes(_look(inventory, machines))
+        if only_checks:
+            return _describe(machines, changes)
+        _deliver(inventory, changes, Path(work))
+        if later := [it for it in machines if it not in changes]:
+            _deliver(inventory, provisions.changes(_look(inventory, later)), Path(work))
     done = f"provisioned {', '.join(machine.name for machine in machines)}"
     if not placement or not set(machines_in(placement)) <= {it.name for it in machines}:
         return done

@@ -1,6 +1,7 @@
 """A first look at a machine, which also shows whether it can be reached."""
 
 import shlex
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib.resources import files
@@ -30,6 +31,12 @@ class Survey:
         """By address, with its prefix length."""
         return dict(line.partition(" ")[::2] for line in self.every("address"))
 
+    def by_file(self, key: str) -> dict[str, str]:
+        """`digest_of` or `mode_of`, by path."""
+        return {
+            path.strip(): it for it, _, path in (line.partition(" ") for line in self.every(key))
+        }
+
     @property
     def ssh_ip(self) -> str:
         """The machine's address at which SSH arrived."""
@@ -39,14 +46,14 @@ class Survey:
 def take(inventory: Inventory, machine: Machine) -> Survey:
     login = Login(inventory, machine)
     script = files(__package__).joinpath("survey.sh").read_text(encoding="utf-8")
-    *ssh, remote = login.as_root(["sh", "-c", script])
+    *ssh, remote = login.as_root(["env", *machine.assignments, "sh", "-c", script])
     # sudo would drop that variable.
     connection = shlex.join(["sh", "-c", 'echo "connection $SSH_CONNECTION"'])
     done = login.run([*ssh, f"{connection} && {remote}"])
     if done.returncode != 0:
         cure = "" if login.user == "root" else "; that user needs sudo without a password"
         raise OffpathError(f"cannot work as root on {login}: {done.stderr.strip()}{cure}")
-    lines = defaultdict(list)
+    lines = defaultdict(list, own_clock=[str(int(time.time()))])
     for line in done.stdout.splitlines():
         key, _, value = line.partition(" ")
         lines[key].append(value.strip())

@@ -33,7 +33,7 @@ def _write_ram_image(folder: Path, spec: Spec, tree: Tree, linux: Kernel) -> Non
     if not role.is_dpu:
         script = f"#!ipxe\nkernel kernel initrd=initrd {spec.cmdline}\ninitrd initrd\nboot\n"
         (folder / "netboot.ipxe").write_text(script)
-    if spec.base and role.device:
+    if role.device and (spec.base or not role.is_bluefield):
         pack.pack(
             base=spec.base,
             kernel=kernel,
@@ -74,8 +74,7 @@ def build(spec: Spec, out: Path) -> None:
         raise OffpathError("building an image needs Debian on x86-64; elsewhere, use the flake's")
     payload.units()
     spec.check()
-    if warning := heteropod.check(spec):
-        _say(f"warning: {warning}")
+    heteropod.check(spec)
     role = spec.role
     with output.replacing(out) as folder, tempfile.TemporaryDirectory(prefix="offpath-") as work:
         # What is made from here on is in the image, or holds no secret.

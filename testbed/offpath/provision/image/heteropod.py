@@ -14,47 +14,39 @@ K3S = "var/lib/rancher/k3s"
 CHAIN = "etc/offpath/flannel.conflist"
 SCHEDULER = "etc/offpath/scheduler.yaml"
 #: As the files in kubernetes/ have them.
-LINK, LINK_PORT, EXTENDER_PORT = "192.168.100.2", 7479, 7410
+EXTENDER_PORT = 7410
 
 
-def links(inventory: Inventory) -> list[str]:
-    """The DPUs' addresses on their links. All hosts dial the same, so HeteroPod needs just one."""
-    return sorted({it.table["link"]["dpu"].partition("/")[0] for it in inventory.with_role("dpu")})
+def _dpus(inventory: Inventory) -> list[Machine]:
+    """Those that can join k3s."""
+    return [it for it in inventory.with_role("dpu") if inventory.k3s_address(it)]
 
 
 def is_possible(inventory: Inventory) -> bool:
-    return len(links(inventory)) == 1
+    return bool(_dpus(inventory))
 
 
-def check(spec: Spec) -> str | None:
-    """Makes the container, so that a missing program stops a build early. Gives a warning."""
-    if not spec.k3s or not spec.inventory:
-        return None
-    if is_possible(spec.inventory):
+def check(spec: Spec) -> None:
+    """Makes the container, so that a missing program stops a build early."""
+    if spec.k3s and spec.inventory and is_possible(spec.inventory):
         images.offpath([spec.role.architecture])
-    elif links(spec.inventory):
-        return "this image is without HeteroPod; give every DPU the same `link.dpu`"
-    return None
 
 
 def extender(inventory: Inventory) -> Machine:
-    return min(inventory.with_role("dpu"), key=lambda it: it.name)
+    return min(_dpus(inventory), key=lambda it: it.name)
 
 
-def _install_on_server(tree: Tree, inventory: Inventory, extender_address: str) -> None:
+def _install_on_server(tree: Tree, inventory: Inventory) -> None:
     folder = installation.root() / "kubernetes"
-    [link] = links(inventory)
     for file in folder.glob("*.yaml"):
-        text = file.read_text(encoding="utf-8")
-        text = text.replace(f"{LINK}:{LINK_PORT}", host_and_port(link, LINK_PORT))
-        tree.write(f"{K3S}/server/manifests/offpath-{file.name}", text)
+        tree.copy(file, f"{K3S}/server/manifests/offpath-{file.name}")
     text = (folder / "scheduler/config.yaml").read_text(encoding="utf-8")
     text = text.replace("KUBECONFIG", f"/{K3S}/server/cred/scheduler.kubeconfig")
-    url = host_and_port(extender_address, EXTENDER_PORT)
+    url = host_and_port(inventory.k3s_address(extender(inventory)) or "", EXTENDER_PORT)
     tree.write(SCHEDULER, text.replace(f"DPU_ADDRESS:{EXTENDER_PORT}", url))
 
 
-def install(tree: Tree, spec: Spec, inventory: Inventory, extender_address: str) -> None:
+def install(tree: Tree, spec: Spec, inventory: Inventory) -> None:
     sources = installation.root() / "pkgs/heteropod"
     tree.copy(sources / "flannel.conflist", CHAIN)
     tree.copy(sources / "modules.conf", "etc/modules-load.d/offpath-heteropod.conf")
@@ -65,4 +57,4 @@ def install(tree: Tree, spec: Spec, inventory: Inventory, extender_address: str)
             images.offpath([spec.role.architecture]).write(file)
         tree.copy(Path(archive.name), f"{K3S}/agent/images/offpath.tar")
     if spec.is_control:
-        _install_on_server(tree, inventory, extender_address)
+        _install_on_server(tree, inventory)

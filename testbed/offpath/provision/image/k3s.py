@@ -17,9 +17,11 @@ from offpath.provision.image.tree import Tree
 
 def _settings(machine: Machine, model: str, inventory: Inventory) -> dict[str, Any]:
     [control], splits_pods = inventory.with_role("control"), heteropod.is_possible(inventory)
+    server = inventory.k3s_address(control) or ""
     values = {
         "control": control.table["address"],
-        "control_host": host_and_port(control.table["address"], "").removesuffix(":"),
+        "control_inside": server,
+        "control_host": host_and_port(server, "").removesuffix(":"),
         "model": model,
         "cni_chain": f"/{heteropod.CHAIN}",
         "scheduler": f"/{heteropod.SCHEDULER}",
@@ -36,9 +38,9 @@ def _settings(machine: Machine, model: str, inventory: Inventory) -> dict[str, A
         "extender": splits_pods and machine is heteropod.extender(inventory),
     }
     settings: dict[str, Any] = {"node-name": machine.name}
-    # Otherwise it takes the address of the default route, which all DPUs' links may share.
+    # Otherwise it takes the address of the default route.
     with suppress(ValueError):
-        if not (ip := ipaddress.ip_address(machine.reachable_at)).is_loopback:
+        if not (ip := ipaddress.ip_address(inventory.k3s_address(machine) or "")).is_loopback:
             settings["node-ip"] = str(ip)
     for table in filter(applies.__getitem__, tables):
         for key, value in tables[table].items():
@@ -51,10 +53,11 @@ def install(tree: Tree, program: Path, spec: Spec, inventory: Inventory) -> None
     tree.find("usr/bin/k3s").chmod(0o755)
     tree.link("usr/bin/kubectl", "k3s")
     tree.overlay(installation.root() / "pkgs/debian/k3s")
-    tree.copy(installation.root() / "pkgs/k3s/offpath-k3s-identity", "usr/bin/")
+    for name in ("identity", "interface"):
+        tree.copy(installation.root() / f"pkgs/k3s/offpath-k3s-{name}", "usr/bin/")
     tree.enable("k3s.service", "k3s.path")
     if heteropod.is_possible(inventory):
-        heteropod.install(tree, spec, inventory, heteropod.extender(inventory).reachable_at)
+        heteropod.install(tree, spec, inventory)
     for machine in spec.machines:
         kind = "server" if "control" in machine.roles else "agent"
         # JSON is YAML too.

@@ -21,7 +21,7 @@ LIBRARIES = {
 }
 #: They take minutes more to build, and are left out where that has not been done.
 _LAMBDAS = ["offpath-lambda", "offpath-lambda-build"]
-_PYTHON = ["__init__.py", "function/*.py"]
+_PYTHON = ["__init__.py", "function/*.py", "verbs/*.py"]
 
 
 def units() -> Path:
@@ -39,7 +39,9 @@ def binaries(architecture: Architecture) -> dict[str, Path]:
     names = [*PROGRAMS[architecture], *LIBRARIES[architecture]]
     if missing := [name for name in names if not (folder / name).is_file()]:
         part = "stack netns" if architecture == "amd64" else "dpu"
-        raise OffpathError(f"{missing[0]} is not built for {architecture}; run `ci/setup {part}`")
+        raise OffpathError(
+            f"{missing[0]} is not built for {architecture}; run `offpath setup {part}`"
+        )
     names += [name for name in _LAMBDAS if (folder / name).is_file()]
     return {name: folder / name for name in names}
 

@@ -23,7 +23,7 @@ EVERYWHERE = [
     *["rdma-core", "ibverbs-providers", "ibverbs-utils", "librdmacm1"],
     *["dpdk", *_dpdk("mempool-ring", "net-(af-packet|bond|mlx5|tap|virtio)", "timer")],
 ]
-ON_A_HOST = ["curl", "e2fsprogs", "haproxy", "nginx", "systemd-boot-efi"]
+ON_A_HOST = ["curl", "e2fsprogs", "haproxy", "nginx", "runc", "systemd-boot-efi"]
 #: For offpath-install.
 ON_A_DPU = ["efibootmgr", "fdisk", "mtools"]
 ON_THE_CONTROL_NODE = ["prometheus"]

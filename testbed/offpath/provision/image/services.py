@@ -45,7 +45,8 @@ def _prometheus(tree: Tree, inventory: Inventory | None) -> None:
             job["static_configs"] = [{"targets": targets, "labels": labels}]
     config["scrape_configs"].append(inbox.scrape_job())
     tree.copy(Path(inbox.__file__), "usr/share/offpath/inbox.py")
-    logins = {it.table["ssh_user"] for it in inventory.with_role("control")} if inventory else set()
+    controls = inventory.with_role("control") if inventory else []
+    logins = {it.table["ssh_user"] or "root" for it in controls}
     tree.write("etc/offpath/inbox.env", f"USERS={' '.join(logins)}\n")
     tree.write("etc/prometheus/offpath.yml", json.dumps(config, indent=2))
     tree.overlay(sources() / "prometheus")
@@ -73,12 +74,13 @@ def _grafana(tree: Tree, export: Callable[[Path], None]) -> None:
 def install(tree: Tree, spec: Spec) -> None:
     units = payload.units()
     _add(tree, units / "image")
+    tree.enable("offpath-host-key.service")
     if spec.role.is_dpu:
         _add(tree, units / "bluefield", "*" if spec.role.is_bluefield else "*tmfifo*")
         _add(tree, installation.root() / "dpu-images/bluefield")
         tree.enable("offpath-ready.service", "offpath-install.service")
     if spec.role.is_bluefield:
-        tree.enable("offpath-switchdev.service")
+        tree.enable("offpath-switchdev.service", "offpath-console.service")
     if spec.fstack:
         _add(tree, units, "fstack.conf")
     if spec.k3s and spec.inventory:

@@ -121,6 +121,11 @@ class Spec:
             raise UsageError(f"{self.fstack} has no lib/libfstack.a; name F-Stack's prefix")
         if self.k3s and not (self.inventory and self.inventory.with_role("control")):
             raise UsageError("k3s has no server; give a node of --inventory the role `control`")
+        if self.k3s and self.inventory and not all(map(self.inventory.k3s_address, self.machines)):
+            raise UsageError(
+                "the DPUs share no network with k3s's other nodes; give every node that is not only"
+                " a client a `fabric` address, or each DPU an `address`"
+            )
         expected = struct.pack("<H", _ELF_MACHINES[self.role.architecture])
         for program in [*self.own_programs().values(), *filter(None, [self.k3s])]:
             with stream.open_input(program) as file:
@@ -144,5 +149,7 @@ class Spec:
     def _check_base(self, base: Path) -> None:
         card = devices.find(self.role.device or "")
         with stream.open_input(base) as file:
-            if card not in Contents(file).has_firmware_for:
-                raise UsageError(f"{base} has no firmware for a {card.title}; use a newer one")
+            if fault := Contents(file).base_fault(card):
+                raise UsageError(
+                    f"{base} {fault}; use default.bfb of a release that knows the card"
+                )

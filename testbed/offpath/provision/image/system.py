@@ -93,7 +93,7 @@ def _set_up_debian(tree: Tree, spec: Spec) -> None:
 
 
 def _let_in(tree: Tree, spec: Spec) -> None:
-    for user in {machine.table["ssh_user"] for machine in spec.machines}:
+    for user in {machine.table["ssh_user"] or "root" for machine in spec.machines}:
         if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,30}", user) or user == "offpath":
             raise UsageError(f"an image cannot have the SSH user {user!r}; choose another name")
         tree.write(f"etc/ssh/authorized_keys/{user}", "".join(f"{it}\n" for it in spec.keys))

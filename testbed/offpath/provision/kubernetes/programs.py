@@ -12,7 +12,7 @@ from offpath.installation import Architecture
 
 #: Debian's folder of libraries, and what `readelf` calls the machine.
 KINDS = {"amd64": ("x86_64-linux-gnu", "X86-64"), "arm64": ("aarch64-linux-gnu", "AArch64")}
-CURES = {"amd64": "ci/setup kubernetes", "arm64": "ci/setup guests dpu dpu-k8s"}
+CURES = {"amd64": "offpath setup kubernetes", "arm64": "offpath setup guests dpu dpu-k8s"}
 
 
 def _roots(architecture: Architecture) -> list[Path]:
@@ -44,9 +44,23 @@ def locate(program: str, architecture: Architecture) -> Path:
         if not Path(program).is_file():
             raise UsageError(f"{program} is not a file")
         return Path(program).resolve()
-    if (own := installation.binaries(architecture) / program).is_file():
-        return own.resolve()
+    # Nix wraps one to give it a PATH, which an image has no need of.
+    for name in (f".{program}-wrapped", program):
+        if (own := installation.binaries(architecture) / name).is_file():
+            return own.resolve()
+    if installation.store() and architecture == "amd64" and (found := installation.which(program)):
+        return Path(found).resolve()
     return _find(program, ["usr/bin", "usr/sbin", "bin", "sbin"], architecture)
+
+
+def _store_folders(headers: str, loaders: Sequence[str]) -> list[Path]:
+    """Where a program from Nix finds its libraries: by its own list, and beside its loader."""
+    listed = ":".join(re.findall(r"\(R(?:UN)?PATH\).*\[(.*)]", headers)).split(":")
+    folders, store = (
+        [*map(Path, listed), *(Path(it).parent for it in loaders)],
+        installation.store(),
+    )
+    return [it for it in folders if store and it.is_relative_to(store)]
 
 
 def libraries(files: Iterable[Path], architecture: Architecture) -> dict[str, Path]:
@@ -54,6 +68,7 @@ def libraries(files: Iterable[Path], architecture: Architecture) -> dict[str, Pa
     triple, machine = KINDS[architecture]
     found: dict[str, Path] = {}
     pending = list(files)
+    in_store: list[Path] = []
     while pending:
         command = ["readelf", "--file-header", "--program-headers", "--dynamic", "--wide"]
         file, plain = pending.pop(), {**os.environ, "LC_ALL": "C"}
@@ -61,11 +76,16 @@ def libraries(files: Iterable[Path], architecture: Architecture) -> dict[str, Pa
         text = said.stdout.decode(errors="replace")
         if not re.search(rf"Machine:.*{machine}", text):
             raise UsageError(f"{file} is not compiled for {architecture}; choose with --arch")
-        needed = [f"/usr/lib/{triple}/{it}" for it in re.findall(r"\(NEEDED\).*\[(.*)]", text)]
-        for path in [*re.findall(r"program interpreter: (.*)]", text), *needed]:
+        loaders = re.findall(r"program interpreter: (.*)]", text)
+        in_store += _store_folders(text, loaders)
+        for name in [*loaders, *re.findall(r"\(NEEDED\).*\[(.*)]", text)]:
+            places = (it / Path(name).name for it in in_store)
+            stored = next(filter(Path.is_file, places), None)
+            path = str(stored or Path("/usr/lib", triple, name))
             if path not in found:
                 folders = [f"usr/lib/{triple}", f"lib/{triple}"]
-                found[path] = _find(Path(path).name, folders, architecture)
+                source = stored or _find(Path(name).name, folders, architecture)
+                found[path] = source.resolve()
                 pending.append(found[path])
     return found
 

@@ -15,6 +15,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -55,6 +56,7 @@ class Executor(Processes):
     """A request names one of its methods."""
 
     describe = staticmethod(machine.describe)
+    clock = staticmethod(time.time)
     cpu_use = staticmethod(machine.cpu_use)
     cpu_seconds = staticmethod(machine.cpu_seconds)
 

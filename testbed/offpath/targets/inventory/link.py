@@ -54,7 +54,9 @@ class Link:
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
         # Ctrl-C must not reach it, as it is needed for the way out. It ends when its input does.
         self._ssh = subprocess.Popen(
-            login.as_root(["python3", "-I", "-c", _LOADER, scratch]),
+            login.as_root(
+                ["env", *login.machine.assignments, "python3", "-I", "-c", _LOADER, scratch]
+            ),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._complaints,

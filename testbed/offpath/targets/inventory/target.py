@@ -1,14 +1,16 @@
 """An inventory as experiments see it. Whatever has no place runs on its client node."""
 
 import base64
+import json
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, Literal, NoReturn
 
 from offpath import apps
 from offpath.base import archive, machine, ssh
@@ -22,6 +24,7 @@ from offpath.targets.inventory.session import Session, machines_for_experiments
 from offpath.targets.jobs import await_output
 from offpath.targets.target import (
     PID_BITS,
+    PROBE,
     Fidelity,
     Place,
     Reply,
@@ -33,6 +36,7 @@ from offpath.targets.target import (
 
 #: What `systemd-detect-virt` calls a machine whose every instruction is emulated.
 EMULATORS = {"qemu", "bochs"}
+SIDES: list[Literal["host", "dpu"]] = ["host", "dpu"]
 
 
 class Remote(Target):
@@ -131,6 +135,24 @@ class Remote(Target):
     def _id(self, machine: str, pid: int) -> int:
         return list(self.inventory.machines).index(machine) << PID_BITS | pid
 
+    def runs_at(self, pid: int, place: Place) -> bool:
+        return self._id(self._at(place).name, own_pid(pid)) == pid
+
+    @property
+    def session(self) -> Session:
+        return self._session
+
+    @cached_property
+    def _lacking_doca(self) -> list[str]:
+        sides = [
+            self._at(Place(node, side)) for node in range(len(self._workers[:2])) for side in SIDES
+        ]
+        probes = ssh.on_all(sides, lambda it: self._session[it].call("run", PROBE))
+        return [it.name for it, said in probes.items() if json.loads(said)["doca"]]
+
+    def has_doca(self) -> bool:
+        return self.has_dpu and self.fabric == "doca" and not self._lacking_doca
+
     def has(self, program: str) -> bool:
         return any(self._session.call_all("has", program).values())
 
@@ -216,6 +238,9 @@ class Remote(Target):
         return Service(app.url or "", pids, app.metrics if gateway else None)
 
     def deploy(self, name: str, manifest: apps.Manifest) -> Service:
+        is_on_path = manifest.get("network", {}).get("mode") == "on-path"
+        if is_on_path and self.has_dpu and self.fabric == "doca" and not self.has_doca():
+            raise Unsupported(f"`on-path` needs DOCA's DMA, which {self._lacking_doca[0]} lacks")
         return (
             self._deploy(name, manifest) if self.has_dpu else self.deploy_on_hosts(name, manifest)
         )

@@ -35,6 +35,7 @@ def run(command: Sequence[str], scratch: Path) -> int:
         nics=[Nic("fabric", "52:54:00:01:00:01", ADDRESS, None)],
     )
     shares = [Share(folder, is_writable=True) for folder in folders]
+    shares += [Share(it) for it in [installation.store()] if it]
     hardware = Hardware(board=board, image=image, shares=shares)
     initramfs, console = scratch / "initramfs", scratch / "console"
     initramfs.write_bytes(image.initramfs())

@@ -42,12 +42,13 @@ def choose() -> str:
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         return "tcg"
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    cache = image.folder() / "accelerator"
+    cache = installation.build_root() / "target/vm/accelerator"
     with suppress(OSError, ValueError):
         probed_in, chosen = cache.read_text().split()
         if probed_in == boot:
             return chosen
     chosen = "kvm" if _boots_under_kvm() else "tcg"
     with suppress(OSError):
+        cache.parent.mkdir(parents=True, exist_ok=True)
         cache.write_text(f"{boot} {chosen}\n")
     return chosen

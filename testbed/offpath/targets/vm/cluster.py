@@ -101,7 +101,7 @@ class Cluster:
         if place:
             cable = self._cables[place.node][is_dpu]
             nics.append(Nic("pcie", _mac(2, place), link_address(place), cable))
-        folders = {installation.binaries(system.architecture)}
+        folders = {installation.store() or installation.binaries(system.architecture)}
         if not is_dpu:
             nics.append(Nic("outside", _mac(3, place), OUTSIDE_ADDRESS, None))
             folders |= {installation.root(), *self._shape.folders}

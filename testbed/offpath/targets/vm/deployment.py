@@ -62,7 +62,9 @@ class Deployment(SpreadApp):
         manifest = deepcopy(manifest)
         for function in placement.lambdas(manifest):
             if not (installation.binaries("arm64") / "offpath-lambda").exists():
-                raise OffpathError("lambdas are not built for arm64; run `ci/setup dpu-lambdas`")
+                raise OffpathError(
+                    "lambdas are not built for arm64; run `offpath setup dpu-lambdas`"
+                )
             source = Path(function["directory"], function["lambda"])
             program = self._cluster.scratch / f"{secrets.token_hex(8)}.wasm"
             if source.suffix.lower() == ".c":

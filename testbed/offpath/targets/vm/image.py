@@ -1,4 +1,4 @@
-"""What a guest boots: the Debian packages that `ci/setup` has unpacked, and an initramfs."""
+"""What a guest boots: a kernel and a userland from Debian or from Nix, and an initramfs."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from offpath.base.errors import OffpathError
 from offpath.installation import Architecture
 from offpath.provision.image.kernel import SERIES, Kernel
 
-SETUP = "run `ci/setup vm` in the checkout"
+SETUP = "run `offpath setup vm`"
 #: Those that a kernel has built in, or lacks, are passed over.
 MODULES = [
     *["virtio_pci", "virtio_net", "virtio_console", "9pnet_virtio", "9p"],
@@ -21,10 +21,6 @@ MODULES = [
     *["device_dax", "dax_pmem", "nd_pmem"],
 ]
 WINDOW_BUS = {"amd64": "nfit", "arm64": "of_pmem"}
-
-
-def folder() -> Path:
-    return installation.root() / "target/vm"
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Image:
     def find(cls, architecture: Architecture, series: str | None = None) -> "Image":
         usual = (architecture == "amd64" and os.environ.get("OFFPATH_VM_KERNEL")) or SERIES
         series = series or usual
-        home = folder() / architecture
+        home = installation.guests() / architecture
         kernels = sorted(home.glob(f"kernel-{series}/boot/vmlinuz-*"))
         if not kernels or not (home / "root").is_dir():
             raise OffpathError(f"no {architecture} guest with Linux {series} is here; {SETUP}")
@@ -46,7 +42,7 @@ class Image:
     @staticmethod
     def kernels() -> list[str]:
         """The series of Linux that an x86 guest can boot, the newest first."""
-        found = (folder() / "amd64").glob("kernel-*/boot/vmlinuz-*")
+        found = (installation.guests() / "amd64").glob("kernel-*/boot/vmlinuz-*")
         series = {it.parents[1].name.removeprefix("kernel-") for it in found}
         return sorted(series, key=lambda it: [*map(int, re.findall(r"\d+", it))], reverse=True)
 

@@ -41,7 +41,7 @@ class Job(jobs.Job):
         binaries = installation.binaries(guest.hardware.image.architecture)
         variables = {
             "PATH": f"{binaries}:/usr/sbin:/usr/bin:/busybox",
-            "PYTHONPATH": str(installation.root() / "testbed"),
+            "PYTHONPATH": str(installation.python_path()),
             "OFFPATH_BIN_DIR": str(binaries),
             "OFFPATH_STATE_DIR": f"/run/{self._folder.name}",
             **environment,

@@ -13,7 +13,7 @@ from offpath.base.inventory import place
 from offpath.targets.local import LOOPBACK
 from offpath.targets.target import Place
 from offpath.targets.vm import windows
-from offpath.targets.vm.cluster import FIRST_PORT, Shape, fabric_address, link_address
+from offpath.targets.vm.cluster import FIRST_PORT, Shape, fabric_address
 from offpath.targets.vm.hardware import can_share
 from offpath.targets.vm.windows import MIB, SECTION
 
@@ -42,8 +42,7 @@ def inventory(devices: Sequence[Sequence[str]], port: int = FIRST_PORT) -> str:
     nodes = {INGRESS: table(None) | {"roles": ["ingress"]}}
     for node, own in enumerate(devices):
         host, dpu = Place(node), Place(node, "dpu")
-        link = {it.side: f"{link_address(it)}/24" for it in (host, dpu)}
-        card = table(dpu) | {"model": "virtual", "link": link, "windows": list(own)}
+        card = table(dpu) | {"model": "virtual", "windows": list(own)}
         nodes[machine_name(host)] = table(host) | {"dpu": card}
     # Clients come through QEMU, from this machine's loopback.
     cluster = {"fabric": "verbs", "port": port, "listen": f"{LOOPBACK}:0"}

@@ -62,7 +62,7 @@ class Vm(Target):
             "hosts": f"x86-64 hosts under {accel}, 1 core, Linux {host.release}",
             "dpus": f"{hardware.DPU_CPU} DPUs under TCG, 1 core, Linux {dpu.release}",
             "rdma": f"Soft-RoCE on virtio-net, MTU {hardware.FABRIC_MTU}",
-            "pcie": "shared memory and a virtio-net link in place of PCIe",
+            "pcie": "shared memory in place of PCIe; descriptors by TCP on the fabric",
         }
         return {**Local.machine(), "emulation": emulation}
 

@@ -19,15 +19,20 @@ def size_for(buffers: int, buffer_size: int) -> int:
     return buffers * (buffer_size + 128) + buffers * 8 + HEADER + PAGE
 
 
+def uuid(index: int) -> UUID:
+    return UUID(int=1 << 127 | index)
+
+
 def _information_block(index: int, size: int) -> bytes:
     """Linux's `nd_pfn_sb`, as `ndctl create-namespace --mode devdax --map mem` would write it.
 
     With it in place, neither guest formats the memory while the other is using it.
     """
-    uuid = UUID(int=1 << 127 | index).bytes
     version, map_in_ram, pages = (1, 4), 1, (size - RESERVED) // PAGE
     fields = (*version, RESERVED, pages, map_in_ram, RESERVED, PAGE)
-    block = struct.pack("<16s16s20xHHQQI8xII", b"NVDIMM_DAX_INFO", uuid, *fields).ljust(PAGE, b"\0")
+    block = struct.pack(
+        "<16s16s20xHHQQI8xII", b"NVDIMM_DAX_INFO", uuid(index).bytes, *fields
+    ).ljust(PAGE, b"\0")
     # Fletcher-64, over the block with a checksum of zero.
     low = high = 0
     for (word,) in struct.iter_unpack("<I", block):

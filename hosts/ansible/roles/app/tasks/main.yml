@@ -1,22 +1,19 @@
 ---
 # The app's folder is replaced as a whole, so that no file of an older app stays in it.
-- name: Replace the app
-  when: offpath_app_digest != offpath_app_digest_now
-  block:
-    - name: Stop the old app
-      ansible.builtin.systemd_service:
-        name: offpath.service
-        state: stopped
-      when: offpath_is_running
+- name: Stop the old app
+  ansible.builtin.systemd_service:
+    name: offpath.service
+    state: stopped
+  when: offpath_stops and not offpath_drains
 
-    - name: Remove the old app
-      ansible.builtin.file:
-        path: /var/lib/offpath/app
-        state: absent
-      when: "'app' in offpath_found"
+- name: Remove the old app
+  ansible.builtin.file:
+    path: /var/lib/offpath/app
+    state: absent
+  when: offpath_removes_app
 
 - name: Install the app
-  when: offpath_app_digest not in ['', offpath_app_digest_now]
+  when: offpath_app is not none
   block:
     - name: Make the app's folder, which may hold keys of its own
       ansible.builtin.file:

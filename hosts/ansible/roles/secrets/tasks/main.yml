@@ -5,7 +5,6 @@
     state: directory
     owner: root
     mode: "0700"
-  when: offpath_secrets | length > 0
 
 - name: Deliver the secrets
   ansible.builtin.copy:

@@ -1,0 +1,1 @@
+"""`offpath doctor --target`: tries on an inventory's machines what the experiments will need."""
