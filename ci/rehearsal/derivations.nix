@@ -13,6 +13,7 @@ in {
   };
   testbed = {
     source = "${testbed.src}";
+    buildSystem = map (it: it.pname) testbed.build-system;
     dependencies = map (it: it.pname) testbed.dependencies;
   };
   # Naming it copies it to the store.

@@ -104,24 +104,26 @@ class Store:
             for file in it.get("filenames", []) if kinds & {"bin", "cdylib"} else []:
                 if "bin" in kinds or file.endswith(".so"):
                     _run("install", "-Dst", out / ("bin" if "bin" in kinds else "lib"), file)
-        variables = {
-            "out": str(out),
-            "TMPDIR": str(self._work),
-            "DPDK_ROOT": f"{ROOT}/target/tools/root",
-        }
-        steps = f"wrapProgram() {{ test -x $1; }}\n{stack['postInstall']}"
-        _run("unshare", "--net", "bash", "-ec", steps, cwd=source, env=os.environ | variables)
+        # The shim records where DPDK is, so it is built with that where the apps will see it.
+        tools = ELSEWHERE[ROOT / "target/tools"]
+        variables = {"out": str(out), "TMPDIR": str(self._work), "DPDK_ROOT": f"{tools}/root"}
+        steps = f"""mount -t tmpfs tmpfs /opt; mount --mkdir --bind {ROOT}/target/tools {tools}
+            wrapProgram() {{ test -x $1; }}
+            {stack["postInstall"]}"""
+        alone = ["unshare", "--net", "--mount"]
+        _run(*alone, "bash", "-ec", steps, cwd=source, env=os.environ | variables)
 
     def _build_python(self, out: Path) -> None:
         testbed = self._derivations["testbed"]
         _run("/usr/bin/python3", "-m", "venv", "--without-pip", out)
         [packages] = out.glob("lib/*/site-packages")
-        install = [sys.executable, "-m", "pip", "install", "--quiet", f"--target={packages}"]
+        pip = [sys.executable, "-m", "pip", "install", "--quiet"]
+        install = [*pip, f"--target={packages}"]
         _run(*install, "--constraint", ROOT / "ci/constraints.txt", *testbed["dependencies"])
-        source = self._writable(testbed["source"])
-        _run(
-            "unshare", "--net", *install, "--no-deps", "--no-index", "--no-build-isolation", source
-        )
+        source, builder = self._writable(testbed["source"]), self._work / "build-system"
+        _run(*pip, f"--target={builder}", *testbed["buildSystem"])
+        alone = ["--no-deps", "--no-index", "--no-build-isolation", source]
+        _run("unshare", "--net", "env", f"PYTHONPATH={builder}", *install, *alone)
 
     def _stand_in(self, folder: str) -> None:
         name = Path(folder).parent.name.partition("-")[2]

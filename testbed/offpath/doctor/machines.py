@@ -37,7 +37,7 @@ def gather(inventory: Inventory, machine: Machine, link: Link) -> Facts:
     return found | {"clock_ahead_s": theirs - (before + after) / 2}
 
 
-def _system(machine: Machine, found: Facts) -> Iterator[tuple[str, bool, str, str]]:
+def _system(machine: Machine, found: Facts, fabric: str) -> Iterator[tuple[str, bool, str, str]]:
     """Each check's name, whether it passed, what was found, and the cure."""
     missing = ", ".join(found["missing"])
     yield "tools", not missing, f"it lacks {missing}" if missing else "all are here", DEPLOY
@@ -54,7 +54,7 @@ def _system(machine: Machine, found: Facts) -> Iterator[tuple[str, bool, str, st
     yield "huge pages", pages["nr"] >= wanted, detail, f"{DEPLOY}, after a reboot if that fails"
     limit = found["locked_bytes"]
     detail = "no limit" if limit < 0 else f"at most {limit >> 10} KiB"
-    needs_none = not machine.serves or not found["card"]
+    needs_none = not machine.serves or fabric == "tcp"
     cure = "set `memlock` to `unlimited` for root in /etc/security/limits.conf"
     yield "locked memory", needs_none or not 0 <= limit < LOCKED_BYTES, detail, cure
     if port := machine.ports.get("fabric"):
@@ -87,7 +87,10 @@ def _card(machine: Machine, found: Facts) -> Iterator[tuple[str, bool, str, str]
 
 def judge(inventory: Inventory, machine: Machine, found: Facts) -> Iterator[Finding]:
     name, probe, fabric = machine.name, found["probe"], inventory.cluster["fabric"]
-    for check, has_passed, detail, cure in [*_system(machine, found), *_card(machine, found)]:
+    for check, has_passed, detail, cure in [
+        *_system(machine, found, fabric),
+        *_card(machine, found),
+    ]:
         yield (
             Finding(name, check, "ok", detail)
             if has_passed
