@@ -1,8 +1,8 @@
 ---
 # It leaves alone every port that none of its files names, so ifupdown or NetworkManager can stay.
 # Enabling the unit would also make each boot wait for a port of networkd's to be online.
-- name: Run systemd-networkd, now and at each boot
-  ansible.builtin.shell: >-  # noqa: command-instead-of-module
+- name: Run systemd-networkd, now and at each boot  # noqa: command-instead-of-module
+  ansible.builtin.shell: >-
     systemctl add-wants multi-user.target systemd-networkd.service && systemctl start systemd-networkd.service
   when: offpath_networkd
   changed_when: true

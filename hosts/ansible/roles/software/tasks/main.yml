@@ -35,8 +35,8 @@
         mode: "0644"
 
     # Enabling the service enables offpath.path too. The archive gets its name last, as a sign of that.
-    - name: Put them in place, make Offpath's user and folders, and see that its daemon runs here
-      ansible.builtin.shell: >-  # noqa: command-instead-of-module
+    - name: Put them in place, make Offpath's user and folders, and see that its daemon runs here  # noqa: command-instead-of-module
+      ansible.builtin.shell: >-
         tar --extract --file /var/cache/offpath-files.new --directory /
         && systemd-sysusers offpath.conf && systemd-tmpfiles --create offpath.conf && offpathd --version
         && systemctl daemon-reload && systemctl enable offpath.service
