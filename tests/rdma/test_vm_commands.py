@@ -176,4 +176,4 @@ def test_doctor_knows_the_vm_target_and_the_back_ends():
     assert found["vm target"]["ok"]
     assert all(found[name]["ok"] or found[name]["cure"] for name in ("RDMA", "SK_MSG", "DOCA"))
     unfetched = checks(OFFPATH_VM_KERNEL="2.6")["vm target"]
-    assert (unfetched["ok"], "ci/setup vm" in unfetched["cure"]) == (False, True)
+    assert (unfetched["ok"], "offpath setup vm" in unfetched["cure"]) == (False, True)
