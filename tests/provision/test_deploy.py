@@ -12,6 +12,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -52,6 +53,7 @@ Function().serve(handle)
 NETPLAN = "network: {version: 2, ethernets: {fabric: {renderer: networkd, dhcp4: true}}}\n"
 SLOW = """\
 import subprocess
+import sys
 from offpath.function import Function, Response
 
 Function().serve(lambda it: subprocess.call(["sleep", it.http().query]) or Response("slept"))
@@ -400,6 +402,25 @@ def test_the_doctor_tries_every_machine_pair_and_pool(idle, tmp_path):
     assert found["worker2", "python"]["detail"].startswith("Python 3.10")
     assert sum(check == "pair" for _, check in found) == 10
     assert found["worker1, worker2", "engines on the DPUs"]["state"] == "ok"
+    assert not idle.leftovers()
+
+
+TRIALS = """
+import pathlib, sys
+from offpath.doctor import pools
+from offpath.targets import Remote
+
+with Remote.of(pathlib.Path(sys.argv[1]))(pathlib.Path(sys.argv[2])) as target:
+    for channel in "tcp", "comch-event":
+        print(pools._try(target, "comch-event", target.deploy, {"channel": channel}).state)
+"""
+
+
+@pytest.mark.full
+def test_the_trial_for_comch_passes_on_a_sound_channel_and_fails_on_a_missing_one(idle, tmp_path):
+    command = [*idle.outside.enter, sys.executable, "-c", TRIALS, idle.inventory(), tmp_path]
+    said = subprocess.check_output(command, env=idle.environment, text=True)
+    assert said.split() == ["ok", "FAILED"]
     assert not idle.leftovers()
 
 
