@@ -412,7 +412,9 @@ from offpath.targets import Remote
 
 with Remote.of(pathlib.Path(sys.argv[1]))(pathlib.Path(sys.argv[2])) as target:
     for channel in "tcp", "comch-event":
-        print(pools._try(target, "comch-event", target.deploy, {"channel": channel}).state)
+        found = pools._try(target, "comch-event", target.deploy_on_hosts, {"channel": channel})
+        print(found.state)
+        print(found.detail, file=sys.stderr)
 """
 
 
