@@ -8,6 +8,7 @@ from offpath.lab import Lab, verbs
 from offpath.results import claims
 from offpath.results.samples import Samples
 from offpath.runner import catalogue
+from offpath.targets.target import PROBE
 from paper_runs import read
 
 TIMED = [f"fig{number}" for number in (2, 6, 7, 8, 9, 10)]
@@ -44,8 +45,14 @@ def test_only_hardware_gets_a_verdict(paper_run, name):
     ("driver", "fidelity"), [("mlx5_core", "hardware"), ("bnxt_en", "software")]
 )
 def test_another_maker_s_nic_only_stands_in_for_mlx5(driver, fidelity):
-    link = f"../../../bus/pci/drivers/{driver}\n"
-    target = SimpleNamespace(fidelity="hardware", run=lambda *_, **__: link)
+    def run(command, **_):
+        """The NIC on the fabric is the machine's second."""
+        if command == PROBE:
+            return '{"verbs": null, "rdma_device": "second"}'
+        assert command[-1] == "/sys/class/infiniband/second/device/driver"
+        return f"../../../bus/pci/drivers/{driver}\n"
+
+    target = SimpleNamespace(fidelity="hardware", run=run)
     assert verbs.mlx5_fidelity(target) == fidelity
 
 
