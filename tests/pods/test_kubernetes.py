@@ -13,13 +13,14 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+import istio
 from harness import offpath
 from offpath import installation
 from offpath.base.errors import OffpathError
 from offpath.kubernetes.cluster import EXTENDED, Cluster
 from offpath.kubernetes.control import PODS, is_ready
 from offpath.provision.kubernetes import images
-from pods import FILES, IMAGE, OURS, Pods, annotation, containers, meshed, plain
+from pods import FILES, IMAGE, OURS, WITNESS, Pods, annotation, containers, meshed, ordered, plain
 
 pytestmark = [pytest.mark.root, pytest.mark.lambdas, pytest.mark.timeout(400)]
 
@@ -134,31 +135,6 @@ def test_a_port_taken_on_one_side_is_refused_on_the_other(pods, web):
     assert IN_USE in pods.listen(half, 8080)
 
 
-def daemon(cluster, node):
-    """The id of hetero-netns's daemon, in the node's own PID namespace."""
-    for process in Path(f"/proc/{cluster.nodes[node].pid}/root/proc").glob("[0-9]*"):
-        try:
-            if (process / "cmdline").read_bytes().startswith(b"offpath-netns\0daemon\0"):
-                return process.name
-        except OSError:
-            continue
-    return None
-
-
-def test_two_binds_at_the_same_instant_are_reported(cluster, pods, web):
-    # While one daemon stands still no news crosses, so the instant lasts.
-    pid, pair = daemon(cluster, DPU), annotation(web[0], "pair")
-    cluster.nodes[DPU].run(["busybox", "kill", "-STOP", pid])
-    try:
-        assert [pods.listen(half, 9000) for half in reversed(web)] == ["", ""]
-    finally:
-        cluster.nodes[DPU].run(["busybox", "kill", "-CONT", pid])
-    for node in NODES:
-        cluster.await_(
-            f"{node} reports it", lambda it=node: pods.pairs(it)[pair]["conflicts"] == ["tcp/9000"]
-        )
-
-
 def test_the_pod_is_ready_only_while_its_sidecar_is(pods, web):
     pods.wget(web[0], "http://127.0.0.1:15000/sick/yes")
     sick = pods.await_("web", "not ready", lambda pod: not is_ready(pod))
@@ -225,6 +201,55 @@ def test_deleting_a_pod_ends_both_halves_and_so_does_its_own_end(cluster, pods):
     pods.await_("job", "done", lambda pod: pod["status"]["phase"] == "Succeeded")
     cluster.await_("the job's sidecar is gone", lambda: not pods.halves(job))
     assert_no_stray_rule(pods)
+
+
+def test_containers_start_and_stop_in_order_and_a_sidecar_sees_the_pod_s_own_fields(cluster, pods):
+    job = pods.create(ordered("ordered"))
+    pods.await_("ordered")
+    [half] = pods.halves(job)
+
+    def read(name):
+        return pods.attempt(half, "busybox", "cat", f"/info/{name}", container="side").stdout
+
+    assert (read("name"), read("labels")) == ("ordered", 'app="ordered"')
+    cluster.api.call("PATCH", f"{PODS}/ordered", {"metadata": {"labels": {"version": "2"}}})
+    cluster.await_("it sees the new label", lambda: read("labels").endswith('\nversion="2"'))
+    # Each container has ended at once if one before it was not there yet.
+    job, [half] = pods.await_("ordered"), pods.halves(job)
+    lists = ["initContainerStatuses", "containerStatuses"]
+    statuses = [it for pod in (job, half) for name in lists for it in pod["status"][name]]
+    assert not any(it["restartCount"] for it in statuses)
+
+    last_words = pods.await_(f"on-{HOST}")["status"]["podIP"]
+    pods.attempt(job, "busybox", "sh", "-c", f"echo {last_words} >/dev/shm/witness")
+    assert pods.attempt(pods.await_(f"on-{HOST}"), "busybox", "sh", "-c", WITNESS).returncode == 0
+    pods.delete(job)
+    await_gone(pods, job)
+    heard = pods.attempt(pods.await_(f"on-{HOST}"), "busybox", "cat", "/dev/shm/heard").stdout
+    assert heard == "the app"
+
+
+@pytest.mark.full
+def test_a_pod_as_istio_injects_it_passes_its_probes_and_serves_through_envoy(cluster, pods):
+    cluster.registry.push(images.offpath(["amd64"], istio.IMAGE, [installation.program("envoy")]))
+    cluster.api.call("POST", "/api/v1/namespaces/default/configmaps", istio.BOOTSTRAP)
+    pods.create(istio.injected(plain("meshed")))
+    pod = pods.await_("meshed")
+    [half] = pods.halves(pod)
+    assert (half["spec"]["nodeName"], half["spec"]["initContainers"][0]["name"]) == (
+        DPU,
+        "istio-proxy",
+    )
+    response, body = pods.fetch(pod)
+    assert (body, response.getheader("x-listener")) == (b"the app", "inbound")
+    assert b"envoy_http_downstream_rq_total" in pods.fetch(pod, 15090, "/stats/prometheus")[1]
+    answer = pods.wget(pod, f"http://{pods.await_(f'on-{HOST}')['status']['podIP']}:8080/")
+    assert "x-listener: outbound" in answer
+    assert "the app" in answer
+    labels = pods.attempt(half, "busybox", "cat", "/etc/istio/pod/labels", container="istio-proxy")
+    assert 'service.istio.io/canonical-name="meshed"' in labels.stdout
+    pods.delete(pod)
+    await_gone(pods, pod)
 
 
 def test_a_pod_too_large_for_the_dpu_is_left_whole(cluster, pods):
@@ -295,7 +320,7 @@ def sharing_scratch():
         (meshed("bad", annotations={"dpu-containers": " "}), "is empty"),
         (meshed("bad", annotations={"dpu-containers": "app,proxy"}), "no container on the host"),
         (meshed("bad", annotations={"dpu-containers": None}), "is for a split pod"),
-        (meshed("bad", annotations={"intercept": "inbound=15006"}), "write inbound=PORT"),
+        (meshed("bad", annotations={"intercept": "inbound=15006"}), "outbound is missing"),
         (meshed("bad", annotations={"pair": "another"}), "only HeteroK8s may set"),
         (meshed("bad", hostNetwork=True), "with hostNetwork cannot be split"),
         (meshed("bad", nodeName=DPU), "name its host"),

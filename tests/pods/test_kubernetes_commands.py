@@ -49,6 +49,8 @@ def test_the_image_has_every_program_for_each_architecture(tmp_path, only):
                 heads = {it.name: files.extractfile(it).read(20) for it in files}
             compiled = {name: it[18] for name, it in heads.items() if it.startswith(b"\x7fELF")}
             assert {f"usr/bin/{it}" for it in images.PROGRAMS} < compiled.keys()
+            assert any(it.endswith("/libibverbs.so.1") for it in compiled)
+            assert "etc/libibverbs.d/mlx5.driver" in heads
             assert set(compiled.values()) == {MACHINES[architecture]}
 
 

@@ -154,7 +154,7 @@ def test_thousands_of_ports_that_were_bound_before_the_join_count(machine):
     pod.host.serve(3300)
 
 
-def test_two_binds_at_the_same_instant_are_reported_and_each_side_keeps_its_own(machine, pod):
+def test_binds_that_no_daemon_settles_are_reported_and_each_side_keeps_its_own(machine, pod):
     def conflicts(node):
         return node.call(lambda: Page(f"http://{METRICS}/metrics")).sum(
             "netns_port_conflicts_total", side=node.side

@@ -5,7 +5,15 @@ import json
 import pytest
 
 from harness import eventually
-from split_pods import INBOUND, INTERCEPT, Machine, netns, original_destination
+from split_pods import (
+    INBOUND,
+    INTERCEPT,
+    Machine,
+    assert_refused,
+    assert_talk,
+    netns,
+    original_destination,
+)
 
 pytestmark = pytest.mark.root
 
@@ -65,6 +73,25 @@ def test_add_joins_the_halves_and_del_parts_them(machine):
     machine.host.await_state(pod.name, "waiting")
 
 
+def test_a_dpu_half_has_no_way_round_the_pod_s_network_policies(machine):
+    pod, other = machine.start().pod(), machine.space()
+    listeners = pod.dpu.serve(80), other.serve(80)
+    assert call("ADD", machine.dpu, pod.dpu, {"pair": pod.name, "side": "dpu"})[0] == 0
+    assert_refused(pod.dpu, other.address, 80)
+    assert_refused(other, pod.dpu.address, 80)
+
+    assert call("ADD", machine.host, pod.host, {"pair": pod.name, "side": "host"})[0] == 0
+    pod.await_joined().await_ports(dpu=["tcp/80"])
+    assert_refused(other, pod.dpu.address, 80)
+    sly = pod.dpu.socket()
+    sly.bind((pod.dpu.address, 0))
+    with pytest.raises(ConnectionRefusedError):
+        sly.connect((other.address, 80))
+    assert_talk(other.connect(pod.address, 80), pod.dpu.accept(listeners[0]))
+    pod.dpu.connect(other.address, 80)
+    assert other.accept(listeners[1]).getpeername()[0] == pod.address
+
+
 def test_without_the_daemon_only_adding_a_half_fails(machine):
     space, half = machine.space(), {"pair": "p", "side": "host"}
     before = space.settings()
@@ -87,7 +114,7 @@ def test_a_pod_of_another_kubernetes_namespace_cannot_be_the_other_half(machine)
         error = eventually(lambda node=node: node.pairs()["p"]["error"])
         assert "different Kubernetes namespaces" in error
         assert node.ask("status", "p").returncode == 1
-        assert "hetero0" not in half.settings()
+        assert "hetero0" not in half.run("ip", "link")
 
 
 def test_bad_annotations_and_configurations_are_refused_with_their_cure(machine):

@@ -80,6 +80,43 @@ def meshed(name, proxy=None, annotations=None, **spec):
     return pod
 
 
+#: Leaves a server that keeps what it is first told.
+WITNESS = "busybox nc -l -p 7000 -e busybox dd of=/dev/shm/heard </dev/null >/dev/null 2>&1 &"
+
+
+def ordered(name):
+    """Sidecars on alternate sides, each slow to listen, and each needing the one before it.
+
+    As the app stops, it fetches a page from the DPU's, and passes that to /dev/shm/witness.
+    """
+
+    def fetch(port):
+        return f"busybox wget -qO- http://127.0.0.1:{port}/"
+
+    def sidecar(name, first, port):
+        serve = f"{first} && busybox sleep 1 && exec busybox httpd -f -p {port} -h /files"
+        probe = {"exec": {"command": fetch(port).split()}, "periodSeconds": 1, "timeoutSeconds": 10}
+        return {
+            "name": name,
+            "image": IMAGE,
+            "restartPolicy": "Always",
+            "command": ["busybox", "sh", "-c", f"trap exit TERM; ({serve}) & wait $!"],
+            "startupProbe": probe | {"failureThreshold": 60},
+            "volumeMounts": [*MOUNTS, {"name": "info", "mountPath": "/info"}],
+        }
+
+    pod = plain(name, terminationGracePeriodSeconds=20)
+    pod["metadata"]["annotations"] = {OURS + "dpu-containers": "side"}
+    spec, tell = pod["spec"], "busybox nc $(busybox cat /dev/shm/witness) 7000"
+    spec["initContainers"] = [sidecar("early", "true", 9000), sidecar("side", fetch(9000), 9001)]
+    stop = f"busybox sleep 2; {fetch(9001)} | {tell}; exit"
+    script = f"{fetch(9001)} || exit; trap '{stop}' TERM; busybox sleep 600 & wait"
+    spec["containers"][0]["command"] = ["busybox", "sh", "-c", script]
+    items = [{"path": it, "fieldRef": {"fieldPath": f"metadata.{it}"}} for it in ("name", "labels")]
+    spec["volumes"].append({"name": "info", "downwardAPI": {"items": items}})
+    return pod
+
+
 def deployment(pod):
     metadata = pod["metadata"]
     template = {"metadata": {k: v for k, v in metadata.items() if k != "name"}, "spec": pod["spec"]}
@@ -141,9 +178,9 @@ class Pods:
         done = self._attempt([*self.api.kubectl, verb, "--filename=-"], input=objects)
         assert done.returncode == 0, done.stdout
 
-    def attempt(self, pod, *command):
-        """Runs a command in its first container."""
-        where = [pod["metadata"]["name"], f"--container={containers(pod)[0]}"]
+    def attempt(self, pod, *command, container=None):
+        """Runs a command, by default in its first container."""
+        where = [pod["metadata"]["name"], f"--container={container or containers(pod)[0]}"]
         return self._attempt([*self.api.kubectl, "exec", *where, "--", *command])
 
     def wget(self, pod, url):
@@ -154,9 +191,9 @@ class Pods:
         """Leaves a server there. Returns its complaint, if any."""
         return self.attempt(pod, "busybox", "httpd", "-p", f"0.0.0.0:{port}", "-h", "/files").stdout
 
-    def fetch(self, pod, port=8080):
+    def fetch(self, pod, port=8080, path="/"):
         """From outside any pod."""
-        return self.cluster.network.request((pod["status"]["podIP"], port), "GET", "/")
+        return self.cluster.network.request((pod["status"]["podIP"], port), "GET", path)
 
     def pairs(self, node):
         """What hetero-netns's daemon has there, by pair. None while it is down."""

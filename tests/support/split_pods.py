@@ -42,6 +42,10 @@ def netns(*arguments, env=None, **options):
 
 
 def original_destination(connection):
+    if connection.family == socket.AF_INET6:
+        packed = connection.getsockopt(socket.IPPROTO_IPV6, SO_ORIGINAL_DST, 28)
+        port, address = struct.unpack_from("!2xH4x16s", packed)
+        return socket.inet_ntop(socket.AF_INET6, address), port
     packed = connection.getsockopt(socket.SOL_IP, SO_ORIGINAL_DST, 16)
     port, address = struct.unpack_from("!2xH4s", packed)
     return socket.inet_ntoa(address), port
@@ -71,6 +75,11 @@ class Space(Network):
         self._cleanup = cleanup.enter_context(ExitStack())
         super().__init__(self._cleanup)
         self.address, self.path = address, Path(f"/proc/{self.pid}/ns/net")
+
+    def add_ipv6(self):
+        self.address6 = f"fd42::{self.address.rpartition('.')[2]}"
+        self.ip(f"address add {self.address6}/64 dev eth0 nodad")
+        return self
 
     def end(self):
         self._cleanup.close()

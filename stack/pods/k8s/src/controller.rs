@@ -93,6 +93,13 @@ async fn take(client: &Client, step: &Step) -> kube::Result<()> {
             let outcome = beside(client, pod).create(&Default::default(), pod).await;
             ("created", pod, unless_done(outcome, CONFLICT)?)
         }
+        // The right to patch a status covers annotations, and not the spec.
+        Step::Annotate(pod, annotations) => {
+            let patch = json!({ "metadata": { "uid": pod.uid(), "annotations": annotations } });
+            let (api, patch) = (beside(client, pod), Patch::Merge(patch));
+            let outcome = api.patch_status(pod.name(), &Default::default(), &patch).await;
+            return unless_done(outcome, NOT_FOUND).map(drop);
+        }
         Step::Delete { pod, grace } => {
             let options = DeleteParams {
                 grace_period_seconds: grace.and_then(|it| it.try_into().ok()),

@@ -87,8 +87,8 @@ impl Handler for Extender {
         let cure = "the request has no NodeNames; give the extender `nodeCacheCapable: true`";
         let nodes = question["NodeNames"].as_array().context(cure)?;
         let pod = &Pod::deserialize(&question["Pod"])?;
-        let (own, offloaded) = (images_of(pod), Offload::of(pod).unwrap_or_default().containers);
-        let offloaded = images(&offloaded);
+        let (own, offloaded) = (images_of(pod), Offload::of(pod).unwrap_or_default());
+        let offloaded = images(offloaded.moved());
         let templates = self.pods.state_filter(|it| {
             let is_template =
                 it.label(TEMPLATE).is_some() && it.is_ready() && !it.is_being_deleted();

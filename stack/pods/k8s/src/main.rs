@@ -5,11 +5,14 @@
 mod api;
 mod controller;
 mod credential;
+mod downward;
 mod extender;
 mod image;
+mod istio;
 mod json;
 mod names;
 mod node;
+mod order;
 mod pod;
 mod reconcile;
 mod registry;
@@ -44,6 +47,10 @@ enum Command {
         #[arg(long, default_value_t = 7410)]
         port: u16,
     },
+    /// As an init container: end once FILE lists CONTAINER
+    Await { file: PathBuf, container: String },
+    /// Do nothing, as the one ordinary container beside sidecars
+    Idle,
     /// In place of a function: leave its agent's address and its token in FOLDER
     LendCredential { folder: PathBuf },
     /// In a function's pod: become COMMAND, with what `lend-credential` has left in FOLDER
@@ -67,9 +74,10 @@ fn serve(service: impl AsyncFnOnce(kube::Client) -> Result<()>) -> Result<()> {
 
 fn run(command: Command) -> Result<()> {
     // A container's first process ignores a signal that it does not catch. Nothing needs saving.
+    let status = matches!(command, Command::Await { .. }).into();
     for signal in [SIGINT, SIGTERM] {
         let always = Arc::new(AtomicBool::new(true));
-        signal_hook::flag::register_conditional_shutdown(signal, 0, always)?;
+        signal_hook::flag::register_conditional_shutdown(signal, status, always)?;
     }
     match command {
         Command::Webhook(options) => serve(async |api| webhook::run(api, options).await),
@@ -77,6 +85,10 @@ fn run(command: Command) -> Result<()> {
         Command::Extender { address, port } => {
             serve(async |api| extender::run(api, SocketAddr::new(address, port)).await)
         }
+        Command::Await { file, container } => order::await_passing(&file, &container),
+        Command::Idle => loop {
+            std::thread::park();
+        },
         Command::LendCredential { folder } => credential::lend(&folder),
         Command::TakeCredential { folder, command } => credential::take(&folder, &command),
     }

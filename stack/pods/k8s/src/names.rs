@@ -12,6 +12,10 @@ pub const SIDE: &str = "heteropod.offpath/side";
 pub const OFFLOAD: &str = "heteropod.offpath/offload";
 /// The annotation that says why a pod runs whole on a host after all.
 pub const FALLBACK: &str = "heteropod.offpath/fallback";
+/// The annotation that lists the other half's init containers which no longer hold this half up.
+pub const PASSED: &str = "heteropod.offpath/passed";
+/// With a number, the annotations through which a DPU half's volumes describe the host half.
+pub const FIELD: &str = "heteropod.offpath/field-";
 pub const RESERVED: [&str; 4] = [PAIR, SIDE, OFFLOAD, FALLBACK];
 
 /// A label with the value of [`SIDE`], as a watch cannot select by annotation.

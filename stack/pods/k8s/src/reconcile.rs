@@ -1,13 +1,17 @@
 //! What a split pod needs next, from how its halves and nodes are now.
 
-use crate::names::{FALLING_BACK, GATE};
+use std::collections::BTreeMap;
+
+use crate::names::{FALLING_BACK, GATE, PASSED};
 use crate::node::{Nodes, working_dpu};
+use crate::order;
 use crate::pod::{Pod, PodExt};
 use crate::split::Offload;
 
 #[derive(Debug)]
 pub enum Step {
     Create(Pod),
+    Annotate(Pod, BTreeMap<String, String>),
     /// With no `grace`, the pod's own. With 0, its kubelet is not waited for.
     Delete {
         pod: Pod,
@@ -49,6 +53,11 @@ pub fn dismiss(half: &Pod, grace: Option<i64>, nodes: &Nodes) -> Option<Step> {
     is_news.then(|| Step::Delete { pod: half.clone(), grace })
 }
 
+fn tell(pod: &Pod, mut news: BTreeMap<String, String>) -> Option<Step> {
+    news.retain(|key, value| pod.annotation(key).unwrap_or_default() != value);
+    (!news.is_empty()).then(|| Step::Annotate(pod.clone(), news))
+}
+
 /// What keeps a scheduled pod split, or why it cannot stay so.
 fn sustain(
     host: &Pod,
@@ -75,7 +84,10 @@ fn sustain(
     }
     let is_open = half.is_ready() && !half.is_being_deleted();
     let (reason, state) = if is_open { ("Ready", "ready") } else { ("NotReady", "not ready") };
-    Ok((Vec::new(), Gate { is_open, reason, message: format!("{} is {state}", half.name()) }))
+    let passed = order::has_gate(&host.spec).then(|| (PASSED.into(), order::passed(half)));
+    let steps = [tell(half, offload.news_for_half(host)), tell(host, BTreeMap::from_iter(passed))];
+    let steps = steps.into_iter().flatten().collect();
+    Ok((steps, Gate { is_open, reason, message: format!("{} is {state}", half.name()) }))
 }
 
 /// The steps to take, and the gate if that still matters.
@@ -87,6 +99,8 @@ pub fn plan(
 ) -> (Vec<Step>, Option<Gate>) {
     if host.is_being_deleted() || host.has_ended() {
         let grace = host.metadata.deletion_grace_period_seconds.filter(|it| *it > 0);
+        // A native sidecar outlasts the containers that it serves.
+        let half = half.filter(|_| host.has_ended() || !offload.has_sidecar());
         return (Vec::from_iter(half.and_then(|it| dismiss(it, grace, nodes))), None);
     }
     // Only once the cause is on record, where the webhook and a later controller find it.

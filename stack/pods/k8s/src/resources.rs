@@ -32,9 +32,9 @@ impl Resources {
     }
 
     /// By one pod of these containers. A limit stands for a request that is left out.
-    pub fn wanted_by(containers: &[Value]) -> Self {
+    pub fn wanted_by<'a>(containers: impl IntoIterator<Item = &'a Value>) -> Self {
         let mut total = Self([0, 0, 1000]);
-        for resources in containers.iter().map(|it| &it["resources"]) {
+        for resources in containers.into_iter().map(|it| &it["resources"]) {
             let asked =
                 |it| resources["requests"].get(it).unwrap_or(&resources["limits"][it]).text();
             total += Self([thousandths(asked("cpu")), thousandths(asked("memory")), 0]);

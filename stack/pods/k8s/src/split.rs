@@ -1,6 +1,6 @@
 //! From one pod to two: the host half, which keeps the pod's name and address, and the DPU half.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use kube::Resource;
@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use crate::json::{Json, push};
 use crate::names::{
-    DPU, DPU_CONTAINERS, FALLBACK, GATE, HALF, INTERCEPT, OFFLOAD, PAIR, RESERVED, SIDE,
+    DPU, DPU_CONTAINERS, FALLBACK, GATE, HALF, INTERCEPT, OFFLOAD, PAIR, PASSED, RESERVED, SIDE,
 };
 use crate::pod::{self, Pod, PodExt};
 use crate::registry::Architectures;
+use crate::{downward, istio, order};
 
 /// Kinds of volume of which each node can make a copy of its own.
 const COPYABLE: [&str; 5] = ["configMap", "downwardAPI", "image", "projected", "secret"];
@@ -36,15 +37,19 @@ const INHERITED: [&str; 16] = [
     "terminationGracePeriodSeconds",
     "tolerations",
 ];
+/// The one that `kubectl logs` and `exec` take.
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const MAX_HOSTNAME: usize = 63;
 /// Leaves room in a pod's 253 characters for the DPU half's suffix.
 const MAX_STEM: usize = 230;
 
 /// What is taken out of a pod.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct Offload {
-    pub containers: Vec<Value>,
+    containers: Vec<Value>,
+    /// Its native sidecars, and the gates that keep them in order.
+    init_containers: Vec<Value>,
     volumes: Vec<Value>,
     restart_policy: Value,
     /// Those that all its images have, if any registry has said.
@@ -53,10 +58,18 @@ pub struct Offload {
     pub is_confined: bool,
     /// The whole spec, if the pod has no owner that could make another.
     original: Option<Value>,
+    /// Whether the interception stands for an init container, which a whole pod has again.
+    is_intercept_istio_s: bool,
 }
 
 pub fn all_containers(spec: &Value) -> impl Iterator<Item = &Value> {
     spec["initContainers"].items().iter().chain(spec["containers"].items())
+}
+
+/// Those that run for as long as the pod does.
+pub fn lasting_containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    let sidecars = spec["initContainers"].items().iter().filter(|it| order::is_sidecar(it));
+    sidecars.chain(spec["containers"].items())
 }
 
 fn volumes_of<'a>(containers: impl Iterator<Item = &'a Value>) -> BTreeSet<String> {
@@ -81,7 +94,7 @@ fn chosen(pod: &Pod) -> Result<BTreeSet<String>> {
     for container in spec["initContainers"].items() {
         let name = container["name"].text();
         ensure!(
-            !names.contains(name) || container["restartPolicy"] == "Always",
+            !names.contains(name) || order::is_sidecar(container),
             "the init container `{name}` must end before the others start, so it cannot go to the \
              DPU; leave it out of {DPU_CONTAINERS}"
         );
@@ -142,25 +155,6 @@ pub fn keep_whole(pod: &mut Pod, cause: &str) {
     }
 }
 
-/// The value that a variable's `fieldRef` has in the host half, where the two halves differ.
-fn field_of(host: &Pod, path: &str) -> Option<String> {
-    let key = |map| path.strip_prefix(&format!("metadata.{map}['"))?.strip_suffix("']");
-    let status = host.status.as_ref();
-    Some(match path {
-        "metadata.name" => host.name().into(),
-        "metadata.uid" => host.uid().into(),
-        "status.podIP" => status.and_then(|it| it.pod_ip.clone()).unwrap_or_default(),
-        "status.podIPs" => {
-            let addresses = status.into_iter().flat_map(|it| &it.pod_ips).flatten();
-            Vec::from_iter(addresses.map(|it| it.ip.as_str())).join(",")
-        }
-        _ => {
-            let label = key("labels").map(|it| host.label(it));
-            label.or(key("annotations").map(|it| host.annotation(it)))?.unwrap_or_default().into()
-        }
-    })
-}
-
 fn half_name(host: &Pod) -> String {
     let stem = host.name().get(..MAX_STEM).unwrap_or(host.name()).trim_end_matches(['.', '-']);
     // A StatefulSet's next pod has the same name, and may come before the last one's half has gone.
@@ -173,15 +167,22 @@ impl Offload {
     pub fn take_from(pod: &mut Pod) -> Result<Self> {
         let original = pod.owner().is_none().then(|| pod.spec.clone());
         let (names, spec) = (chosen(pod)?, &mut pod.spec);
-        let mut containers = extract(spec, "initContainers", |it| names.contains(it));
-        let has_native_sidecar = !containers.is_empty();
-        for sidecar in containers.iter_mut().filter_map(Value::as_object_mut) {
-            sidecar.remove("restartPolicy");
+        let intercept = match names.contains(istio::PROXY) {
+            true => istio::take_interception(spec)?,
+            false => None,
+        };
+        let mut containers = extract(spec, "containers", |it| names.contains(it));
+        let all = spec["initContainers"].items().to_vec();
+        let mut init_containers = order::share(&all, |it| names.contains(it), containers.first());
+        if !all.is_empty() {
+            let first = spec["containers"].items().first();
+            spec["initContainers"] = order::share(&all, |it| !names.contains(it), first).into();
         }
-        containers.extend(extract(spec, "containers", |it| names.contains(it)));
+        adopt_ports(spec, &mut init_containers);
         adopt_ports(spec, &mut containers);
+        let moved = [&init_containers[..], &containers].concat();
 
-        let (theirs, ours) = (volumes_of(containers.iter()), volumes_of(all_containers(spec)));
+        let (theirs, ours) = (volumes_of(moved.iter()), volumes_of(all_containers(spec)));
         let mut volumes = extract(spec, "volumes", |it| theirs.contains(it) && !ours.contains(it));
         for volume in spec["volumes"].items().iter().filter(|it| theirs.contains(it["name"].text()))
         {
@@ -193,9 +194,41 @@ impl Offload {
             );
             volumes.push(volume.clone());
         }
+        downward::check_resource_fields(&moved, &volumes)?;
+        let kept = Vec::from_iter(all_containers(spec).cloned());
+        downward::check_resource_fields(&kept, spec["volumes"].items())?;
+        order::add_volume(spec);
         let restart_policy =
-            if has_native_sidecar { "Always".into() } else { spec["restartPolicy"].clone() };
-        Ok(Self { containers, volumes, restart_policy, original, ..Self::default() })
+            if containers.is_empty() { "Always".into() } else { spec["restartPolicy"].clone() };
+        let intercept = intercept.filter(|_| pod.annotation(INTERCEPT).is_none());
+        intercept.iter().for_each(|it| pod.annotate(INTERCEPT, it.to_string()));
+        Ok(Self {
+            containers,
+            init_containers,
+            volumes,
+            restart_policy,
+            original,
+            is_intercept_istio_s: intercept.is_some(),
+            ..Self::default()
+        })
+    }
+
+    /// The user's own.
+    pub fn moved(&self) -> impl Iterator<Item = &Value> {
+        self.init_containers.iter().filter(|it| order::is_sidecar(it)).chain(&self.containers)
+    }
+
+    pub fn has_sidecar(&self) -> bool {
+        self.init_containers.iter().any(order::is_sidecar)
+    }
+
+    /// What the DPU half must be told of `host`, now and after every change.
+    pub fn news_for_half(&self, host: &Pod) -> BTreeMap<String, String> {
+        let mut news = downward::redirect_files(&mut self.volumes.clone(), host);
+        if self.init_containers.iter().any(|it| !order::is_sidecar(it)) {
+            news.insert(PASSED.into(), order::passed(host));
+        }
+        news
     }
 
     /// Makes what is left of `pod` the host half of a new pair.
@@ -219,25 +252,22 @@ impl Offload {
         pod.metadata = ObjectMeta { labels, annotations, owner_references, ..pod.metadata };
         pod.metadata.labels.as_mut()?.remove(HALF);
         pod.metadata.annotations.as_mut()?.retain(|key, _| !RESERVED.contains(&&**key));
+        let is_ours = |key: &str| key == PASSED || (key == INTERCEPT && self.is_intercept_istio_s);
+        pod.metadata.annotations.as_mut()?.retain(|key, _| !is_ours(key));
         keep_whole(&mut pod, cause);
         Some(pod)
     }
 
     /// The DPU half of `host`, for `node`. `None` while it needs an address that `host` lacks.
     pub fn half(&self, host: &Pod, node: &str) -> Option<Pod> {
-        let mut containers = self.containers.clone();
-        let variables = containers.iter_mut().filter_map(|it| it.get_mut("env")?.as_array_mut());
-        for variable in variables.flatten() {
-            let path = variable["valueFrom"]["fieldRef"]["fieldPath"].text();
-            match field_of(host, path) {
-                Some(value) if value.is_empty() && path.starts_with("status.") => return None,
-                // The kubelet would expand a `$(NAME)` in it.
-                Some(value) => {
-                    *variable =
-                        json!({ "name": variable["name"], "value": value.replace('$', "$$") })
-                }
-                None => {}
-            }
+        let (mut containers, mut sidecars) =
+            (self.containers.clone(), self.init_containers.clone());
+        downward::fill_variables(&mut containers, host)?;
+        downward::fill_variables(&mut sidecars, host)?;
+        let mut volumes = self.volumes.clone();
+        downward::redirect_files(&mut volumes, host);
+        if containers.is_empty() {
+            containers.extend(sidecars.last().map(order::placeholder));
         }
         // Through the scheduler, which then says whether the node has room.
         let only = json!({ "key": "metadata.name", "operator": "In", "values": [node] });
@@ -245,7 +275,8 @@ impl Offload {
         let hostname = host.name().get(..MAX_HOSTNAME).unwrap_or(host.name()).replace('.', "-");
         let mut spec = json!({
             "containers": containers,
-            "volumes": self.volumes,
+            "initContainers": sidecars,
+            "volumes": volumes,
             "restartPolicy": self.restart_policy,
             "hostname": hostname.trim_end_matches('-'),
             "affinity": {
@@ -256,10 +287,15 @@ impl Offload {
             spec[field] = host.spec[field].clone();
         }
         push(&mut spec["tolerations"], json!({ "key": DPU, "operator": "Exists" }));
+        order::add_volume(&mut spec);
 
         let mut half = Pod::new(&half_name(host), &pod::kind(), spec).within(host.namespace());
         // None of the pod's own, or its Services would select this half too.
-        half.metadata.labels = Some([(HALF.into(), "dpu".into())].into());
+        half.metadata.labels = Some(
+            [(HALF, "dpu"), (istio::INJECT, "false")].map(|it| (it.0.into(), it.1.into())).into(),
+        );
+        half.metadata.annotations = Some(self.news_for_half(host));
+        half.annotate(DEFAULT_CONTAINER, self.moved().next().map_or("", |it| it["name"].text()));
         half.metadata.owner_references = host.controller_owner_ref(&pod::kind()).map(|it| vec![it]);
         half.annotate(SIDE, "dpu");
         for key in [PAIR, INTERCEPT] {
@@ -318,8 +354,11 @@ mod tests {
     fn a_native_sidecar_is_restarted_even_in_a_job() {
         let mut job = pod(json!({ "name": "other" }));
         job["spec"]["initContainers"] = json!([{ "name": "proxy", "restartPolicy": "Always" }]);
-        let half = split(job).1.unwrap();
-        assert_eq!(half.spec["containers"], json!([{ "name": "proxy" }]));
+        let (host, half) = split(job.clone());
+        let half = half.unwrap();
+        assert_eq!(names(&host.spec["initContainers"]), ["offpath-wait-0"]);
+        assert_eq!(half.spec["initContainers"], job["spec"]["initContainers"]);
+        assert_eq!(names(&half.spec["containers"]), ["offpath-idle"]);
         assert_eq!(half.spec["restartPolicy"], "Always");
     }
 

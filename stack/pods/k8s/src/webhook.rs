@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
-use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,6 +16,7 @@ use kube::api::Patch;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation};
 use kube::runtime::reflector::Store;
 use kube::{Api, Client};
+use offpath_intercept::Intercept;
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde_json::{Value, json};
@@ -31,7 +31,7 @@ use crate::reconcile::fallback_cause;
 use crate::registry::{Endpoint, Registries};
 use crate::resources::Resources;
 use crate::server::{self, Handler};
-use crate::split::{Offload, keep_whole, require};
+use crate::split::{Offload, keep_whole, lasting_containers, require};
 
 /// As `kubernetes/webhook.yaml` and `controller.yaml` name them.
 const SERVICE: &str = "offpath-webhook";
@@ -128,14 +128,7 @@ async fn publish(api: &Api<MutatingWebhookConfiguration>, bundle: &ByteString) {
 
 /// hetero-netns would refuse it too, but only once the pod is on a node.
 fn check_intercept(text: &str) -> Result<()> {
-    let fields = Vec::from_iter(text.split(',').map(|it| it.split_once('=').unwrap_or_default()));
-    let value =
-        |key: &str| fields.iter().find(|it| it.0.trim() == key).map_or("", |it| it.1.trim());
-    let is_sound = fields.len() == 3
-        && ["inbound", "outbound"].iter().all(|it| value(it).parse::<NonZeroU16>().is_ok())
-        && value("uid").parse::<u32>().is_ok_and(|it| it != u32::MAX);
-    ensure!(is_sound, "{INTERCEPT} is `{text}`; write inbound=PORT,outbound=PORT,uid=UID");
-    Ok(())
+    text.parse::<Intercept>().map(drop).map_err(|fault| anyhow!("{INTERCEPT}: {fault}"))
 }
 
 /// Those that the pod's `nodeName` and `nodeSelector` allow.
@@ -223,13 +216,13 @@ impl Webhook {
         let nodes = Node::all(&self.nodes);
         let mut taken: HashMap<String, Resources> = HashMap::new();
         for pod in self.pods.state_filter(|it| !it.has_ended()) {
-            let wanted = Resources::wanted_by(pod.spec["containers"].items());
+            let wanted = Resources::wanted_by(lasting_containers(&pod.spec));
             *taken.entry(pod.node().unwrap_or_default().into()).or_default() += wanted;
         }
         let check = |node: &Node| {
             let Node { name, is_cordoned, allocatable, .. } =
                 working_dpu(&nodes, &node.name, offload)?;
-            let mut wanted = Resources::wanted_by(&offload.containers);
+            let mut wanted = Resources::wanted_by(offload.moved());
             wanted += taken.get(name.as_str()).copied().unwrap_or_default();
             match (is_cordoned, allocatable.holds(wanted)) {
                 (true, _) => Err(format!("{name} is cordoned")),
@@ -270,7 +263,7 @@ impl Webhook {
         let dpus = self.dpu_architectures(pod)?;
         let give_up = Instant::now() + REGISTRY_TIME_LIMIT;
         let list = |set: &BTreeSet<String>| Vec::from_iter(set.iter().cloned()).join(" and ");
-        for container in &offload.containers {
+        for container in Vec::from_iter(offload.moved().cloned()) {
             let (name, image) = (container["name"].text(), container["image"].text());
             let asked = timeout_at(give_up, self.registries.architectures(image)).await;
             match asked.unwrap_or_else(|_| Err(anyhow!("its registry is silent"))) {

@@ -37,6 +37,21 @@ impl Binding {
     }
 }
 
+/// Which of a namespace's binds wait for a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claims {
+    Never,
+    Inside([u16; 2]),
+    Outside([u16; 2]),
+}
+
+/// `struct claim`: a binding, and the verdict on it.
+type Claim = [u64; 3];
+const GRANTED: u64 = 1;
+const DENIED: u64 = 2;
+/// `BPF_EXIST`.
+const IF_THERE: u64 = 2;
+
 pub struct BindWatch(Mutex<Ebpf>);
 
 /// Tells when a socket has been bound, or a bound one closed.
@@ -59,6 +74,7 @@ impl BindWatch {
             .map_max_entries("namespaces", MAX_NAMESPACES)
             .map_max_entries("barred", MAX_BINDINGS)
             .map_max_entries("bound", MAX_BINDINGS)
+            .map_max_entries("claims", MAX_BINDINGS)
             .load(aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/binds.o")))?;
         // The first is there before a bind is seen, so that no socket stays in the map for ever.
         for name in ["offpath_release", "offpath_bind4", "offpath_bind6"] {
@@ -88,8 +104,33 @@ impl BindWatch {
     }
 
     /// Starts or stops seeing the binds of a namespace.
-    pub fn watch(&self, namespace: u64, is_watched: bool) -> Result<()> {
-        self.set("namespaces", namespace, is_watched.then_some(1u8))
+    pub fn watch(&self, namespace: u64, claims: Option<Claims>) -> Result<()> {
+        let terms = claims.map(|claims| match claims {
+            Claims::Never => [0; 3],
+            Claims::Inside([first, last]) => [1, first, last],
+            Claims::Outside([first, last]) => [2, first, last],
+        });
+        self.set("namespaces", namespace, terms.map(|it| it.map(u32::from)))
+    }
+
+    /// The binds that are waiting, each with its socket's cookie.
+    pub fn claims(&self) -> Result<Vec<(u64, Binding)>> {
+        let object = self.object();
+        let map = HashMap::<_, u64, Claim>::try_from(object.map("claims").context("claims")?)?;
+        let unpack = |(socket, it): (u64, Claim)| (socket, Binding::unpack([it[0], it[1]]));
+        map.iter().map(|entry| Ok(unpack(entry?))).collect()
+    }
+
+    /// Lets a waiting bind go on, or fail. One that has given up stays as it is.
+    pub fn settle(&self, socket: u64, is_granted: bool) -> Result<()> {
+        let mut object = self.object();
+        let map = object.map_mut("claims").context("claims")?;
+        let mut map = HashMap::<_, u64, Claim>::try_from(map)?;
+        if let Ok([namespace, rest, _]) = map.get(&socket, 0) {
+            let verdict = if is_granted { GRANTED } else { DENIED };
+            let _ = map.insert(socket, [namespace, rest, verdict], IF_THERE);
+        }
+        Ok(())
     }
 
     /// While it is barred in a watched namespace, binding it fails with `EADDRINUSE`.

@@ -1,7 +1,7 @@
 //! One namespace of a pair, from when it is handed to the daemon until it leaves.
 
 use std::fs;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ const RESERVED: &str = "ipv4/ip_local_reserved_ports";
 /// try it first, as Go's servers do, use TCP.
 const MULTIPATH: &str = "mptcp/enabled";
 const NO_ADDRESS: &str =
-    "interception needs the pod's address; give the host half an IPv4 address before it joins";
+    "interception needs the pod's address; give the host half an address before it joins";
 
 pub struct Half {
     pub record: Record,
@@ -40,6 +40,20 @@ fn ephemeral_range(namespace: &Namespace) -> Option<[u16; 2]> {
     Some([ends.next()?.ok()?, ends.next()?.ok()?])
 }
 
+fn as_ipv4(address: IpAddr) -> Option<Ipv4Addr> {
+    if let IpAddr::V4(address) = address { Some(address) } else { None }
+}
+
+/// The node's own address on the way to `pod`.
+fn source_for(pod: IpAddr) -> Option<IpAddr> {
+    let probe = UdpSocket::bind(if pod.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    probe.connect((pod, 9)).and_then(|()| probe.local_addr()).ok().map(|it| it.ip())
+}
+
+fn can_intercept(proposal: &Proposal) -> bool {
+    proposal.intercept.is_none() || !proposal.addresses().is_empty()
+}
+
 impl Half {
     pub fn new(
         side: Side,
@@ -55,9 +69,10 @@ impl Half {
             join.netns.display(),
             routes::DEVICE
         );
+        let own = routes::addresses(&namespace)?;
         let address = match (side, join.address) {
             (Side::Dpu, _) => None,
-            (Side::Host, None) => routes::first_address(&namespace)?,
+            (Side::Host, None) => own.iter().find_map(|it| as_ipv4(*it)),
             (Side::Host, given) => given,
         };
         let is_special = |it: &Ipv4Addr| {
@@ -66,12 +81,19 @@ impl Half {
         if let Some(address) = address.filter(is_special) {
             bail!("{address} cannot be a pod's address; give the one on its interface");
         }
-        ensure!(side == Side::Dpu || address.is_some() || join.intercept.is_none(), NO_ADDRESS);
+        let address6 = own.iter().find_map(|it| match it {
+            IpAddr::V6(it) if side == Side::Host => Some(*it),
+            _ => None,
+        });
         let ephemeral = ephemeral_range(&namespace).context("cannot read the range of ports")?;
-        let proposal = Proposal { tunnel, address, intercept: join.intercept, ephemeral };
+        let intercept = join.intercept.clone();
+        let proposal = Proposal { tunnel, address, address6, intercept, ephemeral };
+        ensure!(side == Side::Dpu || can_intercept(&proposal), NO_ADDRESS);
+        let is_pod_on_dpu = side == Side::Dpu && join.realm.is_some();
+        let probers = is_pod_on_dpu.then(|| own.into_iter().filter_map(source_for).collect());
         let file = record::file(folder, &join.pair);
         let (cookie, originals) = (namespace.cookie, Default::default());
-        let record = Record { join, cookie, proposal, stage: Stage::Changing, originals };
+        let record = Record { join, cookie, proposal, probers, stage: Stage::Changing, originals };
         let ports = PortSpace::watch(watch, &namespace)?;
         let mut half = Self { record, ports, side, file, namespace, reserved: None };
         let mut settle = || {
@@ -105,8 +127,8 @@ impl Half {
         Ok(half)
     }
 
-    pub fn wiring(&self) -> Option<Wiring> {
-        if let Stage::Bonded(wiring) = self.record.stage { Some(wiring) } else { None }
+    pub fn wiring(&self) -> Option<&Wiring> {
+        if let Stage::Bonded(wiring) = &self.record.stage { Some(wiring) } else { None }
     }
 
     /// Whether its path still leads to it. The daemon's own hold on it does not count.
@@ -124,8 +146,7 @@ impl Half {
     }
 
     fn rules_apart(&self) -> Option<String> {
-        let Proposal { address, intercept, .. } = self.record.proposal;
-        Some(rules::alone(address?, intercept?))
+        rules::alone(&self.record.proposal, self.record.probers.as_deref())
     }
 
     /// Sets those of the sysctls that this kernel has.
@@ -151,11 +172,11 @@ impl Half {
 
     /// After an error, [`separate`](Self::separate) clears up.
     pub fn join(&mut self, wiring: Wiring) -> Result<()> {
-        if self.wiring() == Some(wiring) {
+        if self.wiring() == Some(&wiring) {
             return Ok(());
         }
         self.separate()?;
-        ensure!(wiring.agreed.address.is_some() || wiring.agreed.intercept.is_none(), NO_ADDRESS);
+        ensure!(can_intercept(&wiring.agreed), NO_ADDRESS);
         self.reach(Stage::Changing)?;
         let [first, last] = wiring.ephemeral();
         let range = format!("{first} {last}");
@@ -166,20 +187,22 @@ impl Half {
             // On a network that both halves share, only the host's may answer for the address.
             Side::Dpu => &[("ipv4/conf/all/arp_ignore", "1"), ("ipv4/conf/all/arp_announce", "2")],
         });
+        if self.side == Side::Host && wiring.agreed.address6.is_some() {
+            settings.push(("ipv6/conf/all/forwarding", "1"));
+        }
         self.tune(&settings)?;
         routes::add(&self.namespace, &wiring)?;
-        self.nft(&rules::joined(&wiring))?;
+        self.nft(&rules::joined(&wiring, self.record.probers.as_deref()))?;
         // A segment that conntrack found out of place would lose its mark, and draw a reset.
         self.tune(&[("netfilter/nf_conntrack_tcp_be_liberal", "1")])?;
-        self.reach(Stage::Bonded(wiring))
+        self.reach(Stage::Bonded(wiring.into()))
     }
 
     /// Follows a change of either side's ports.
     pub fn steer(&mut self) -> Result<()> {
-        let Some(wiring) = self.wiring() else { return Ok(()) };
+        let Some([first, last]) = self.wiring().map(Wiring::ephemeral) else { return Ok(()) };
         self.ports.steer()?;
         // Otherwise a bind to port 0 might be given one of them, and then be refused.
-        let [first, last] = wiring.ephemeral();
         let numbers = self.ports.remote.iter().map(|it| it.number);
         let reserved = Vec::from_iter(numbers.filter(|it| (first..=last).contains(it)));
         if self.reserved.as_ref() != Some(&reserved) {

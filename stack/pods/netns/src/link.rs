@@ -21,7 +21,7 @@ use crate::daemon::Event;
 use crate::values::{Pair, Port, Side};
 use crate::wiring::{Proposal, Underlay};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 /// Keeps a message well below the most that a connection carries.
 pub const PORTS_PER_MESSAGE: usize = 1024;
@@ -42,6 +42,16 @@ pub enum Message {
     Complete,
     /// Its half is wired, and holds these ports.
     Ports(Pair, Holdings),
+    /// A socket of the sender's waits for a port whose home is the receiver.
+    Claim {
+        pair: Pair,
+        socket: u64,
+        port: Port,
+    },
+    Verdict {
+        socket: u64,
+        is_granted: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

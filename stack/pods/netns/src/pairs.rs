@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::binds::BindWatch;
+use crate::binds::{BindWatch, Claims};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::admin_socket::Join;
@@ -16,7 +16,7 @@ use crate::namespace::Namespace;
 use crate::ports::Ports;
 use crate::record;
 use crate::status::{Counts, PairStatus, State, Status};
-use crate::values::{Pair, Side};
+use crate::values::{Pair, Port, Side};
 use crate::wiring::{Tunnel, Wiring};
 
 const RETRY: Duration = Duration::from_secs(3);
@@ -56,7 +56,7 @@ impl Entry {
 
     fn offer(&self) -> Message {
         let record = &self.half.record;
-        let offer = Offer { realm: record.join.realm.clone(), proposal: record.proposal };
+        let offer = Offer { realm: record.join.realm.clone(), proposal: record.proposal.clone() };
         Message::Offer(record.join.pair.clone(), offer)
     }
 
@@ -70,7 +70,7 @@ impl Entry {
                 Some(_) => State::Unconfirmed,
             },
             netns: record.join.netns.clone(),
-            address: wiring.map_or(record.proposal, |it| it.agreed).address,
+            address: wiring.map_or(&record.proposal, |it| &it.agreed).address,
             local: ports.local.clone(),
             remote: ports.remote.clone(),
             conflicts: ports.conflicts(),
@@ -208,7 +208,12 @@ impl Pairs {
                 record.join.realm == theirs.realm,
                 "its halves are in different Kubernetes namespaces; put them in one"
             );
-            entry.half.join(Wiring::new(side, underlay, record.proposal, theirs.proposal))?;
+            entry.half.join(Wiring::new(
+                side,
+                underlay,
+                record.proposal.clone(),
+                theirs.proposal,
+            ))?;
             (entry.exchange, entry.failure) = (Exchange::default(), None);
             entry.exchange.is_open = true;
             Ok(())
@@ -242,7 +247,7 @@ impl Pairs {
         let entry = self.entries.get(pair).filter(|it| it.exchange.is_open);
         let (Some(entry), Some(theirs)) = (entry, self.offers.get(pair)) else { return };
         let (to, has_heard) = (theirs.proposal.tunnel.id, entry.exchange.has_heard);
-        let mut rest = entry.half.ports.local.iter().copied();
+        let mut rest = entry.half.ports.held().into_iter();
         loop {
             let ports = rest.by_ref().take(PORTS_PER_MESSAGE).collect();
             let has_more = rest.len() > 0;
@@ -268,7 +273,11 @@ impl Pairs {
         let must_answer = !exchange.has_heard || !holdings.has_heard;
         (exchange.has_heard, exchange.is_heard) = (true, holdings.has_heard);
         let remote = std::mem::take(&mut exchange.arriving);
-        if self.attempt(pair, |it| it.half.ports.set_remote(remote)) {
+        let take = |Entry { half, .. }: &mut Entry| {
+            half.ports.set_claims(half.wiring().map_or(Claims::Never, Wiring::claims))?;
+            half.ports.set_remote(remote)
+        };
+        if self.attempt(pair, take) {
             self.steer(pair);
         }
         if must_answer {
@@ -290,13 +299,30 @@ impl Pairs {
         entry.reported = conflicts;
     }
 
+    /// The port is reached from here before its bind returns.
+    fn grant(&mut self, pair: &Pair, port: Port) -> bool {
+        let mut is_granted = true;
+        if self.entries.get(pair).is_some_and(|it| it.exchange.is_open) {
+            self.attempt(pair, |it| it.half.ports.grant(port).map(|it| is_granted = it));
+            self.steer(pair);
+        }
+        is_granted
+    }
+
     /// Follows the binds and closes on this side.
     pub fn refresh_ports(&mut self) -> Result<()> {
+        // A socket enters the second map before it leaves the first.
+        let claims = self.watch.claims().context("cannot read the map of claims")?;
         let bound = self.watch.bound().context("cannot read the map of bound sockets")?;
-        let entries = self.entries.iter_mut();
-        let changed =
-            entries.filter_map(|(pair, it)| it.half.ports.take_local(&bound).then_some(pair));
-        for pair in Vec::from_iter(changed.cloned()) {
+        let (mut questions, mut changed) = (Vec::new(), Vec::new());
+        for (pair, Entry { half, .. }) in &mut self.entries {
+            let (new, is_any_over) = half.ports.take_claims(&claims);
+            let ask = |(socket, port)| Message::Claim { pair: pair.clone(), socket, port };
+            questions.extend(new.into_iter().map(ask));
+            changed.extend((half.ports.take_local(&bound) || is_any_over).then(|| pair.clone()));
+        }
+        questions.iter().for_each(|it| self.send(it));
+        for pair in changed {
             self.tell_ports(&pair);
             self.steer(&pair);
         }
@@ -314,7 +340,10 @@ impl Pairs {
             self.counts.disconnects += 1;
         }
         self.offers.clear();
-        self.entries.values_mut().for_each(|it| it.exchange = Exchange::default());
+        for entry in self.entries.values_mut() {
+            entry.exchange = Exchange::default();
+            let _ = entry.half.ports.set_claims(Claims::Never);
+        }
         self.entries.values().for_each(|it| self.send(&it.offer()));
         self.send(&Message::Complete);
     }
@@ -334,6 +363,11 @@ impl Pairs {
             }
             Message::Complete => self.separate_unmatched(),
             Message::Ports(pair, holdings) => self.hear_ports(&pair, holdings),
+            Message::Claim { pair, socket, port } => {
+                let is_granted = self.grant(&pair, port);
+                self.send(&Message::Verdict { socket, is_granted });
+            }
+            Message::Verdict { socket, is_granted } => drop(self.watch.settle(socket, is_granted)),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! A half's share of the port space: what is bound here, and what the other side holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::binds::{BindWatch, Binding, MAX_BINDINGS, MAX_NAMESPACES};
+use crate::binds::{BindWatch, Binding, Claims, MAX_BINDINGS, MAX_NAMESPACES};
 use anyhow::{Context, Result};
 
 use crate::namespace::Namespace;
@@ -19,6 +19,8 @@ pub struct PortSpace {
     sets: PortSets,
     pub local: Ports,
     pub remote: Ports,
+    /// By socket, the binds that wait for the other side's verdict.
+    claimed: BTreeMap<u64, Port>,
     /// What the sets hold.
     steered: Ports,
 }
@@ -40,9 +42,10 @@ impl PortSpace {
             sets: namespace.enter(|| Ok(PortSets::open()?)).context("cannot reach nftables")?,
             local: Ports::new(),
             remote: Ports::new(),
+            claimed: BTreeMap::new(),
             steered: Ports::new(),
         };
-        let watched = watch.watch(namespace.cookie, true);
+        let watched = watch.watch(namespace.cookie, Some(Claims::Never));
         watched.with_context(|| format!("cannot watch more than {MAX_NAMESPACES} namespaces"))?;
         let list = || {
             namespace
@@ -73,6 +76,39 @@ impl PortSpace {
         std::mem::replace(&mut self.local, local) != self.local
     }
 
+    /// On one core, a bind that waited would keep the daemon from answering it.
+    pub fn set_claims(&self, claims: Claims) -> Result<()> {
+        let can_wait = std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+        self.watch.watch(self.namespace, Some(if can_wait { claims } else { Claims::Never }))
+    }
+
+    /// Picks its own from all that wait. Returns the new ones, and whether any is over.
+    pub fn take_claims(&mut self, all: &[(u64, Binding)]) -> (Vec<(u64, Port)>, bool) {
+        let own = all.iter().filter(|(_, it)| it.namespace == self.namespace);
+        let own = own.filter_map(|(socket, it)| Some((*socket, port(it)?))).collect();
+        let old = std::mem::replace(&mut self.claimed, own);
+        let not_in = |all: &BTreeMap<u64, Port>, other: &BTreeMap<_, _>| {
+            Vec::from_iter(all.clone().into_iter().filter(|it| other.get(&it.0) != Some(&it.1)))
+        };
+        (not_in(&self.claimed, &old), !not_in(&old, &self.claimed).is_empty())
+    }
+
+    /// What the other side must leave alone.
+    pub fn held(&self) -> Ports {
+        self.local.iter().chain(self.claimed.values()).copied().collect()
+    }
+
+    /// Gives the other side a port, unless it is bound here.
+    pub fn grant(&mut self, port: Port) -> Result<bool> {
+        let (binding, before) = (self.binding(port), self.remote.clone());
+        self.set_remote(&before | &[port].into())?;
+        let is_free = self.watch.bound()?.iter().all(|(_, it)| *it != binding);
+        if !is_free {
+            self.set_remote(before)?;
+        }
+        Ok(is_free)
+    }
+
     pub fn set_remote(&mut self, remote: Ports) -> Result<()> {
         for port in missing(&remote, &self.remote) {
             self.watch.bar(self.binding(port), false)?;
@@ -95,6 +131,7 @@ impl PortSpace {
     /// For when the table has gone, and the sets with it.
     pub fn forget_remote(&mut self) -> Result<()> {
         self.steered.clear();
+        self.set_claims(Claims::Never)?;
         self.set_remote(Ports::new())
     }
 
@@ -117,7 +154,7 @@ impl PortSpace {
 impl Drop for PortSpace {
     fn drop(&mut self) {
         let _ = self.set_remote(Ports::new());
-        let _ = self.watch.watch(self.namespace, false);
+        let _ = self.watch.watch(self.namespace, None);
         for (socket, binding) in self.watch.bound().unwrap_or_default() {
             if binding.namespace == self.namespace {
                 let _ = self.watch.record(socket, None);

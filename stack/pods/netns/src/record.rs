@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,12 +15,12 @@ use crate::wiring::{Proposal, Wiring};
 
 const EXTENSION: &str = "half";
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
     Apart,
     /// Some of a wiring's device, routes and rules may be there.
     Changing,
-    Bonded(Wiring),
+    Bonded(Box<Wiring>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +29,8 @@ pub struct Record {
     /// The namespace's, since its path may come to mean another.
     pub cookie: u64,
     pub proposal: Proposal,
+    /// Of a pod's DPU half: the node's addresses, which alone may reach the half's own.
+    pub probers: Option<Vec<IpAddr>>,
     pub stage: Stage,
     /// The sysctls that have been changed, as they were.
     pub originals: BTreeMap<String, String>,

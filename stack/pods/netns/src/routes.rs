@@ -1,6 +1,6 @@
 //! A half's end of the tunnel, and the routes that lead into it.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -12,6 +12,8 @@ use crate::wiring::Wiring;
 pub const DEVICE: &str = "hetero0";
 /// A bit that kube-proxy, Istio, Calico and Cilium leave alone.
 pub const MARK: u32 = 0x1000;
+/// Istio's proxy calls its app from this address, as from 127.0.0.6 in IPv4.
+pub const PROXY_SOURCE: &str = "::6";
 const TABLE: u32 = 7479;
 /// For each family: `ip`'s option, and a next hop that only stands for the other end's MAC address.
 const IPV4: (&str, &str) = ("-4", "169.254.74.79");
@@ -31,8 +33,8 @@ fn has_ipv6(namespace: &Namespace) -> bool {
     namespace.sysctl("ipv6/conf/lo/disable_ipv6").is_some_and(|it| it == "0")
 }
 
-/// The first IPv4 address that is good beyond the namespace.
-pub fn first_address(namespace: &Namespace) -> Result<Option<Ipv4Addr>> {
+/// Those that are good beyond the namespace.
+pub fn addresses(namespace: &Namespace) -> Result<Vec<IpAddr>> {
     #[derive(Deserialize)]
     struct Device {
         #[serde(default)]
@@ -40,12 +42,11 @@ pub fn first_address(namespace: &Namespace) -> Result<Option<Ipv4Addr>> {
     }
     #[derive(Deserialize)]
     struct Address {
-        local: Option<Ipv4Addr>,
+        local: Option<IpAddr>,
     }
-    let listing =
-        namespace.run(&["ip", "-4", "-json", "address", "show", "scope", "global"], "")?;
+    let listing = namespace.run(&["ip", "-json", "address", "show", "scope", "global"], "")?;
     let devices: Vec<Device> = serde_json::from_str(&listing).context("`ip` is not iproute2's")?;
-    Ok(devices.into_iter().flat_map(|it| it.addr_info).find_map(|it| it.local))
+    Ok(devices.into_iter().flat_map(|it| it.addr_info).filter_map(|it| it.local).collect())
 }
 
 /// Made from the node's namespace, the device sends and receives there.
@@ -76,6 +77,29 @@ fn route(wiring: &Wiring, next_hop: &str, options: &str) -> Vec<String> {
     lines
 }
 
+fn ipv6(namespace: &Namespace, wiring: &Wiring) -> Result<Vec<String>> {
+    let mut lines = match wiring.agreed.address6.filter(|_| wiring.side == Side::Dpu) {
+        None => route(wiring, IPV6.1, ""),
+        Some(pod) => {
+            let add = |address: &str| format!("address add {address}/128 dev {DEVICE} nodad");
+            let mut lines = vec![add(&pod.to_string())];
+            lines.extend(wiring.agreed.intercept.as_ref().map(|_| add(PROXY_SOURCE)));
+            lines.extend(route(wiring, IPV6.1, &format!("src {pod}")));
+            // No rule matches a socket for having no address yet, so the exceptions come first.
+            let own = addresses(namespace)?.into_iter().filter(IpAddr::is_ipv6);
+            lines.extend(own.map(|it| format!("rule add pref {} from {it} table main", TABLE - 1)));
+            lines.push(format!("rule add pref {TABLE} iif lo table {TABLE}"));
+            lines
+        }
+    };
+    if wiring.side == Side::Host {
+        lines.push(format!("route add {PROXY_SOURCE} via {} dev {DEVICE}", IPV6.1));
+    }
+    // A route to ::1 is good only for packets from its own device.
+    lines.push(format!("route add local ::1 dev {DEVICE} table local"));
+    Ok(lines)
+}
+
 pub fn add(namespace: &Namespace, wiring: &Wiring) -> Result<()> {
     add_device(namespace, wiring)?;
     let has_ipv6 = has_ipv6(namespace);
@@ -95,10 +119,7 @@ pub fn add(namespace: &Namespace, wiring: &Wiring) -> Result<()> {
     }
     namespace.run(&["ip", IPV4.0, "-batch", "-"], &lines.join("\n"))?;
     if has_ipv6 {
-        let mut lines = route(wiring, IPV6.1, "");
-        // A route to ::1 is good only for packets from its own device.
-        lines.push(format!("route add local ::1 dev {DEVICE} table local"));
-        namespace.run(&["ip", IPV6.0, "-batch", "-"], &lines.join("\n"))?;
+        namespace.run(&["ip", IPV6.0, "-batch", "-"], &ipv6(namespace, wiring)?.join("\n"))?;
     }
     Ok(())
 }
@@ -108,6 +129,7 @@ pub fn remove(namespace: &Namespace) -> Result<()> {
     let mut lines = vec!["rule add pref 0 table local protocol kernel".to_owned()];
     lines.extend(policy().map(|rule| format!("rule delete {rule}")));
     lines.extend(std::iter::repeat_n(format!("rule delete pref {TABLE} table {TABLE}"), 2));
+    lines.push(format!("rule flush pref {}", TABLE - 1));
     // `-force` goes on past what is not there. The routes go with the device.
     let _ = namespace.run(&["ip", IPV6.0, "-force", "-batch", "-"], &lines.join("\n"));
     lines.push(format!("link delete {DEVICE}"));

@@ -4,6 +4,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+pub use offpath_intercept::Intercept;
 use serde::{Deserialize, Serialize};
 
 /// Has serde read and write a type as users do, so that every way in is checked.
@@ -23,7 +24,7 @@ macro_rules! as_text {
     )*};
 }
 
-as_text!(Side, Pair, Port, Intercept);
+as_text!(Side, Pair, Port);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -121,49 +122,6 @@ impl fmt::Display for Port {
     }
 }
 
-/// Where a proxy listens, and the user whose traffic is the proxy's own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Intercept {
-    pub inbound: u16,
-    pub outbound: u16,
-    pub uid: u32,
-}
-
-impl Intercept {
-    fn parse(text: &str) -> Result<Self, String> {
-        const PORT: (u32, u32) = (1, u16::MAX as u32);
-        let mut fields =
-            [("inbound", PORT, None), ("outbound", PORT, None), ("uid", (0, u32::MAX - 1), None)];
-        for part in text.split(',') {
-            let (key, value) = part.split_once('=').unwrap_or((part, ""));
-            let field = fields.iter_mut().find(|it| it.0 == key.trim());
-            let (key, (least, most), slot) = field.ok_or(format!("{key:?} is not a key"))?;
-            let number = value.trim().parse().ok().filter(|it| (*least..=*most).contains(it));
-            let number = number.ok_or(format!("{key} is not a number from {least} to {most}"))?;
-            if slot.replace(number).is_some() {
-                return Err(format!("{key} is given twice"));
-            }
-        }
-        let [inbound, outbound, uid] = fields.map(|it| it.2.ok_or(format!("{} is missing", it.0)));
-        Ok(Self { inbound: inbound? as u16, outbound: outbound? as u16, uid: uid? })
-    }
-}
-
-impl FromStr for Intercept {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text)
-            .map_err(|fault| format!("{fault}; write it as inbound=15006,outbound=15001,uid=1337"))
-    }
-}
-
-impl fmt::Display for Intercept {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "inbound={},outbound={},uid={}", self.inbound, self.outbound, self.uid)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -184,22 +142,6 @@ mod tests {
         assert_eq!("udp/53".parse(), Ok(Port { protocol: Protocol::Udp, number: 53 }));
         for text in ["80", "sctp/80", "tcp/", "tcp/65536"] {
             assert!(text.parse::<Port>().is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn interception_takes_each_key_once_in_any_order() {
-        let intercept: Intercept = "uid=0, outbound=2, inbound = 65535".parse().unwrap();
-        assert_eq!(intercept.to_string(), "inbound=65535,outbound=2,uid=0");
-        for (text, fault) in [
-            ("inbound=1,outbound=2", "uid is missing"),
-            ("inbound=1,inbound=1", "inbound is given twice"),
-            ("inbound=0", "inbound is not a number from 1 to 65535"),
-            ("outbound=65536", "outbound is not a number from 1 to 65535"),
-            ("uid=4294967295", "uid is not a number from 0 to 4294967294"),
-            ("gid=1", "\"gid\" is not a key"),
-        ] {
-            assert_eq!(Intercept::parse(text), Err(fault.into()));
         }
     }
 }

@@ -1,9 +1,10 @@
 //! All that decides a joined half's device, routes and rules.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::binds::Claims;
 use crate::values::{Intercept, Side};
 
 /// A pair's VXLAN tunnel. Anybody who can reach a node can send it VXLAN, so these numbers are
@@ -27,14 +28,21 @@ impl Tunnel {
 }
 
 /// What a half brings to its pair. The host's holds wherever it says anything.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
     /// Each half draws its own, so this also tells a half from an earlier one of the same name.
     pub tunnel: Tunnel,
     pub address: Option<Ipv4Addr>,
+    pub address6: Option<Ipv6Addr>,
     pub intercept: Option<Intercept>,
     /// The first and the last port that the kernel may pick by itself.
     pub ephemeral: [u16; 2],
+}
+
+impl Proposal {
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        self.address.map(IpAddr::V4).into_iter().chain(self.address6.map(IpAddr::V6)).collect()
+    }
 }
 
 /// The way to the other node.
@@ -46,7 +54,7 @@ pub struct Underlay {
     pub mtu: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wiring {
     pub side: Side,
     pub underlay: Underlay,
@@ -68,9 +76,20 @@ impl Wiring {
 
     /// This side's half of the range, so that the two kernels never pick the same port.
     pub fn ephemeral(&self) -> [u16; 2] {
+        self.ephemeral_of(self.side)
+    }
+
+    /// The DPU is the home of every port but those that the host's kernel picks by itself. So
+    /// the waiting falls to the host, which has the cores for it.
+    pub fn claims(&self) -> Claims {
+        let hosts = self.ephemeral_of(Side::Host);
+        if self.side == Side::Host { Claims::Outside(hosts) } else { Claims::Inside(hosts) }
+    }
+
+    fn ephemeral_of(&self, side: Side) -> [u16; 2] {
         let [first, last] = self.agreed.ephemeral;
         let middle = first.midpoint(last);
-        match self.side {
+        match side {
             Side::Host => [first, middle],
             Side::Dpu => [middle.saturating_add(1).min(last), last],
         }
@@ -83,7 +102,7 @@ mod tests {
 
     fn proposal(address: [u8; 4], ephemeral: [u16; 2]) -> Proposal {
         let address = Some(address.into());
-        Proposal { tunnel: Tunnel::draw(), address, intercept: None, ephemeral }
+        Proposal { tunnel: Tunnel::draw(), address, address6: None, intercept: None, ephemeral }
     }
 
     fn underlay(address: &str) -> Underlay {
@@ -92,20 +111,22 @@ mod tests {
     }
 
     /// As the host sees it, and as the DPU does.
-    fn both(host: Proposal, dpu: Proposal) -> [Wiring; 2] {
+    fn both(host: &Proposal, dpu: &Proposal) -> [Wiring; 2] {
         let underlay = underlay("192.0.2.1");
-        [Wiring::new(Side::Host, underlay, host, dpu), Wiring::new(Side::Dpu, underlay, dpu, host)]
+        [(Side::Host, host, dpu), (Side::Dpu, dpu, host)]
+            .map(|(side, ours, theirs)| Wiring::new(side, underlay, ours.clone(), theirs.clone()))
     }
 
     #[test]
     fn both_sides_take_the_host_s_terms_and_the_dpu_s_proxy_if_the_host_has_none() {
-        let intercept = |uid| Some(Intercept { inbound: 1, outbound: 2, uid });
+        let intercept =
+            |uid| Some(Intercept { inbound: 1, outbound: 2, uid, ..Default::default() });
         let host = proposal([10, 0, 0, 1], [100, 199]);
         let dpu = Proposal { intercept: intercept(7), ..proposal([10, 0, 0, 2], [300, 399]) };
-        for wiring in both(host, dpu) {
-            assert!(wiring.agreed == Proposal { intercept: intercept(7), ..host });
+        for wiring in both(&host, &dpu) {
+            assert!(wiring.agreed == Proposal { intercept: intercept(7), ..host.clone() });
         }
-        for wiring in both(Proposal { intercept: intercept(8), ..host }, dpu) {
+        for wiring in both(&Proposal { intercept: intercept(8), ..host }, &dpu) {
             assert_eq!(wiring.agreed.intercept, intercept(8));
         }
     }
@@ -117,14 +138,15 @@ mod tests {
             ([65534, 65535], [[65534, 65534], [65535, 65535]]),
         ] {
             let half = proposal([10, 0, 0, 1], whole);
-            assert_eq!(both(half, half).map(|wiring| wiring.ephemeral()), halves);
+            assert_eq!(both(&half, &half).map(|wiring| wiring.ephemeral()), halves);
         }
     }
 
     #[test]
     fn the_tunnel_leaves_room_for_vxlan_s_headers() {
         let half = proposal([10, 0, 0, 1], [1, 2]);
-        let mtu = |address| Wiring::new(Side::Host, underlay(address), half, half).mtu();
+        let mtu =
+            |address| Wiring::new(Side::Host, underlay(address), half.clone(), half.clone()).mtu();
         assert_eq!([mtu("192.0.2.1"), mtu("2001:db8::1")], [1450, 1430]);
     }
 

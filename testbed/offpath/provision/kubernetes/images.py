@@ -21,7 +21,7 @@ AUTHORITIES = Path("/etc/ssl/certs/ca-certificates.crt")
 def _base(architecture: Architecture) -> Layer:
     if not AUTHORITIES.is_file():
         raise UsageError(f"the image needs {AUTHORITIES}; install ca-certificates")
-    files = programs.with_libraries(PROGRAMS, architecture)
+    files = programs.with_libraries(PROGRAMS, architecture) | programs.rdma(architecture)
     return Layer(files | {str(AUTHORITIES): AUTHORITIES.resolve()})
 
 

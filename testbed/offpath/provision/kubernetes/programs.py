@@ -12,6 +12,7 @@ from offpath.installation import Architecture
 
 #: Debian's folder of libraries, and what `readelf` calls the machine.
 KINDS = {"amd64": ("x86_64-linux-gnu", "X86-64"), "arm64": ("aarch64-linux-gnu", "AArch64")}
+RDMA_DRIVERS = ["mlx5", "rxe"]
 CURES = {"amd64": "offpath setup kubernetes", "arm64": "offpath setup guests dpu dpu-k8s"}
 
 
@@ -88,6 +89,24 @@ def libraries(files: Iterable[Path], architecture: Architecture) -> dict[str, Pa
                 found[path] = source.resolve()
                 pending.append(found[path])
     return found
+
+
+def rdma(architecture: Architecture) -> dict[str, Path]:
+    """What the daemons load for verbs, with the drivers of ConnectX NICs and of Soft-RoCE."""
+    if installation.store():
+        return {}
+    folder = f"usr/lib/{KINDS[architecture][0]}"
+    wanted = [f"{folder}/lib{it}.so.1" for it in ("ibverbs", "rdmacm")]
+    wanted += [f"{folder}/libibverbs/lib{it}-rdmav*.so" for it in RDMA_DRIVERS]
+    wanted += [f"etc/libibverbs.d/{it}.driver" for it in RDMA_DRIVERS]
+    files = {}
+    for pattern in map(Path, wanted):
+        names = (it.name for root in _roots(architecture) for it in root.glob(str(pattern)))
+        name = next(names, pattern.name)
+        files[f"/{pattern.with_name(name)}"] = _find(
+            name, [str(pattern.parent)], architecture
+        ).resolve()
+    return files | libraries((it for name, it in files.items() if ".so" in name), architecture)
 
 
 def with_libraries(programs: Iterable[str], architecture: Architecture) -> dict[str, Path]:
