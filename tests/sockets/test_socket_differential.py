@@ -7,35 +7,19 @@ line where its transcript differs. To see one:
     pytest tests/sockets/test_socket_differential.py -k 'half_closing and two' -s
 """
 
-import importlib
-from functools import partial
-
 import pytest
 
 from brokers import Broker
-from differential import ends, puppets, walks
-from differential.puppets import Theatre
-from differential.scenarios import SCENARIOS, Scenario
+from differential import ends, puppets
+from differential.puppets import Machine, Theatre
+from differential.scenarios import SCENARIOS
+from differential.scripts import BRIEF_WARM_UP, EVERY, LONG_WARM_UP, WALKS, perform
 from harness import eventually
-
-for module in ("streams", "endings", "readiness", "sharing", "returns"):
-    importlib.import_module(f"differential.{module}")
-
-SEEDS, MORE_SEEDS = range(10), range(10, 200)
-#: Round trips. After the long one, the library no longer asks the kernel before each call.
-BRIEF_WARM_UP, LONG_WARM_UP = 10, 9000
 
 
 def cases():
-    # In every other walk, the broker returns the connection at some point.
-    every = SCENARIOS | {
-        f"seed-{it}": Scenario(
-            partial(walks.walk, it), uses_kernel=True, stall=["1h", "0s"][it % 2]
-        )
-        for it in [*SEEDS, *MORE_SEEDS]
-    }
-    long = {f"seed-{it}" for it in MORE_SEEDS}
-    for name, scenario in every.items():
+    long = [*WALKS][10:]
+    for name, scenario in EVERY.items():
         for layout in ["two"] if scenario.needs_two_processes else ["one", "two"]:
             warm_ups = [BRIEF_WARM_UP] + [LONG_WARM_UP] * (scenario.stall != "0s")
             for warm_up in warm_ups:
@@ -51,19 +35,16 @@ def puppet(tmp_path_factory):
     return puppets.build(tmp_path_factory.mktemp("puppet"))
 
 
-def perform(play, *arguments, **options):
-    with Theatre(*arguments, **options) as theatre:
-        play(theatre)
-        theatre.note("the end")
-    return theatre
+def here(puppet, broker=None):
+    return [Machine(puppet, broker.prefix if broker else ())] * 2
 
 
 @pytest.mark.parametrize(("scenario", "is_one_process", "warm_up"), list(cases()))
 def test_hetero_socket_does_as_the_kernel_does(puppet, scenario, is_one_process, warm_up):
-    script = perform(scenario.play, puppet, is_one_process).transcript
+    script = perform(scenario.play, here(puppet), is_one_process).transcript
     print("\n".join(script))
     with Broker("--stall", scenario.stall) as broker:
-        fast = perform(scenario.play, puppet, is_one_process, broker.prefix, script, warm_up)
+        fast = perform(scenario.play, here(puppet, broker), is_one_process, script, warm_up)
         least = 0 if scenario.uses_kernel else fast.received
         eventually(lambda: broker.status()["bytes"] >= least, seconds=5)
 
@@ -71,15 +52,15 @@ def test_hetero_socket_does_as_the_kernel_does(puppet, scenario, is_one_process,
 @pytest.mark.full
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_kernel_does_the_same_every_time(puppet, name):
-    script = perform(SCENARIOS[name].play, puppet, False).transcript
-    perform(SCENARIOS[name].play, puppet, False, script=script)
+    script = perform(SCENARIOS[name].play, here(puppet), False).transcript
+    perform(SCENARIOS[name].play, here(puppet), False, script=script)
 
 
 def test_a_stream_in_use_makes_no_system_call(puppet):
     """The server is killed for any but those that carry the test's orders."""
     with (
         Broker("--stall=1h") as broker,
-        Theatre(puppet, False, broker.prefix, None, LONG_WARM_UP) as theatre,
+        Theatre(here(puppet, broker), False, None, LONG_WARM_UP) as theatre,
     ):
         a, b = ends.connect(*theatre.cast())
         # Each may have been asked to ring, by the other or by the broker.
@@ -99,7 +80,7 @@ def test_a_stream_in_use_makes_no_system_call(puppet):
 def test_bytes_that_nobody_can_pass_on_end_in_a_reset_with_a_message(puppet, capfd):
     with (
         Broker("--stall=1h") as broker,
-        Theatre(puppet, False, broker.prefix, None, BRIEF_WARM_UP) as theatre,
+        Theatre(here(puppet, broker), False, None, BRIEF_WARM_UP) as theatre,
     ):
         a, b = ends.connect(*theatre.cast())
         a.send(b"last words")
@@ -111,7 +92,7 @@ def test_bytes_that_nobody_can_pass_on_end_in_a_reset_with_a_message(puppet, cap
 
 def test_a_departure_from_the_script_is_caught(puppet):
     play = SCENARIOS["half_closing"].play
-    script = perform(play, puppet, False).transcript
+    script = perform(play, here(puppet), False).transcript
     wrong = [line.replace("EPIPE", "ECONNRESET") for line in script]
     with pytest.raises(AssertionError, match=r"kernel TCP gave .* ECONNRESET"):
-        perform(play, puppet, False, script=wrong)
+        perform(play, here(puppet), False, script=wrong)

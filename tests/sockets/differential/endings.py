@@ -57,7 +57,7 @@ def non_blocking_connect_and_accept(client, server):
 @scenario()
 def a_refused_connection(client, server):
     deaf = ends.tcp_socket(server, "deaf")
-    server.must("bind", deaf.fd, data=ends.loopback())
+    server.must("bind", deaf.fd, data=ends.home(server))
     a = dial(client, deaf.address())
     a.send(b"x", flags=MSG_NOSIGNAL)
     a = dial(client, deaf.address(), flags=socket.SOCK_NONBLOCK)
@@ -123,7 +123,7 @@ def clients_in_a_queue_keep_their_own_streams(client, server):
 
 @scenario("client", "server", needs_two_processes=True)
 def without_the_library_in_the(client, server, side):
-    plain = client.theatre.hire("plain", is_plain=True)
+    plain = client.theatre.hire("plain", (client if side == "client" else server).machine, True)
     pair = ends.connect(*((plain, server) if side == "client" else (client, plain)), is_cold=True)
     a, b = (replace(it, is_fast=False) for it in pair)
     for _ in range(100):

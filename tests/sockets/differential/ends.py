@@ -5,7 +5,6 @@ Their numbers stay out of it, and so do short counts: a transfer repeats its cal
 
 import fcntl
 import os
-import platform
 import random
 import select
 import socket
@@ -32,7 +31,6 @@ ADD, DELETE, MODIFY = 1, 2, 3
 FOREVER, LONG, BRIEF = -1, TIME_LIMIT_S * 500, 20
 
 INT, POLLED = struct.Struct("i"), struct.Struct("ihh")
-EVENT = struct.Struct("=IQ" if platform.machine() == "x86_64" else "IQ")
 FD_SET_SIZE = 128
 ADDRESS_SIZES = {socket.AF_INET: 16, socket.AF_INET6: 28}
 
@@ -229,11 +227,12 @@ class Epoll:
     def __init__(self, puppet, name="epoll"):
         self.end = End(puppet, puppet.must("epoll_create").result, name)
         self._names = []
+        self._event = struct.Struct("=IQ" if puppet.machine.architecture == "x86_64" else "IQ")
 
     def control(self, operation, end, mask=0):
         self._names.append(end.name)
         # All 64 bits of the user's data must come back.
-        event = EVENT.pack(mask, len(self._names) - 1 << 40 | 0xFACE)
+        event = self._event.pack(mask, len(self._names) - 1 << 40 | 0xFACE)
         answer = self.end.puppet.call("epoll_ctl", self.end.fd, operation, end.fd, data=event)
         word = {ADD: "add", DELETE: "delete", MODIFY: "modify"}[operation]
         self.end.note(f"{word} {end.name} {events(mask)}", answer)
@@ -246,13 +245,13 @@ class Epoll:
         end = self.end.held_by(by or self.end.puppet)
 
         def finish(answer):
-            found = list(EVENT.iter_unpack(answer.data))[: answer.result]
+            found = list(self._event.iter_unpack(answer.data))[: answer.result]
             named = sorted((self._names[tag >> 40], events(mask), hex(tag)) for mask, tag in found)
             if is_noted:
                 end.note(verb, answer.error or named)
             return [name for name, *_ in named]
 
-        size = most * EVENT.size
+        size = most * self._event.size
         end.puppet.order(verb, timeout, end.fd, size=size, wanted=size, is_announced=True)
         return Pending(end.puppet, finish)
 
@@ -267,16 +266,17 @@ def tcp_socket(puppet, name, family=socket.AF_INET, flags=0):
     return end
 
 
-def loopback(family=socket.AF_INET):
-    start = struct.pack("H", family) + bytes(2)
+def home(puppet, family=socket.AF_INET):
+    """Where it listens, at any port."""
+    start, own = struct.pack("H", family) + bytes(2), puppet.machine.address
     if family == socket.AF_INET:
-        return start + socket.inet_aton("127.0.0.1") + bytes(8)
-    return start + bytes(4) + socket.inet_pton(family, "::1") + bytes(4)
+        return start + socket.inet_aton(own or "127.0.0.1") + bytes(8)
+    return start + bytes(4) + socket.inet_pton(family, f"::ffff:{own}" if own else "::1") + bytes(4)
 
 
 def listen(puppet, family=socket.AF_INET):
     listener = tcp_socket(puppet, "listener", family)
-    puppet.must("bind", listener.fd, data=loopback(family))
+    puppet.must("bind", listener.fd, data=home(puppet, family))
     puppet.must("listen", listener.fd)
     return listener
 

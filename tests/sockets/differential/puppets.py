@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import platform
 import select
 import signal
 import socket
@@ -25,10 +26,10 @@ FALL_ASLEEP_S = 0.005
 CONTEXT_LINES = 25
 
 
-def build(folder):
-    sources, program = sorted(Path(__file__).parent.glob("*.c")), folder / "puppet"
+def build(folder, compiler="cc", name="puppet"):
+    sources, program = sorted(Path(__file__).parent.glob("*.c")), folder / name
     flags = ["-std=c11", "-O1", "-Wall", "-Wextra", "-Werror", "-U_FORTIFY_SOURCE", "-pthread"]
-    subprocess.run(["cc", *flags, *sources, "-o", program], check=True)
+    subprocess.run([compiler, *flags, *sources, "-o", program], check=True)
     return program
 
 
@@ -49,20 +50,63 @@ class Answer:
         return self.error or str(self.result)
 
 
+class Process:
+    def __init__(self, cleanup, pid):
+        self._fd = os.pidfd_open(pid)
+        cleanup.callback(os.close, self._fd)
+
+    def has_ended(self, within):
+        return bool(select.select([self._fd], [], [], within)[0])
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._fd, signal.SIGKILL)
+
+
+class Machine:
+    """The test's own. Its puppets listen at `address`, or else at loopback."""
+
+    architecture = platform.machine()
+
+    def __init__(self, program, prefix=(), address=None):
+        self.program, self.prefix, self.address = program, prefix, address
+
+    def listen(self):
+        """A socket for puppets' lines, and its name."""
+        exchange, name = socket.socket(socket.AF_UNIX), f"offpath-puppets-{uuid.uuid4()}"
+        exchange.bind(f"\0{name}")
+        exchange.listen()
+        return exchange, name
+
+    def launch(self, cleanup, command, line):
+        environment = installation.environment() | {"PUPPET_LINE": line}
+        process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
+        cleanup.callback(process.wait)
+        cleanup.callback(process.kill)
+
+    def process(self, cleanup, pid):
+        return Process(cleanup, pid)
+
+    def read(self, file):
+        return Path(file).read_text()
+
+    def settle(self):
+        """Waits until nothing is on its way between machines."""
+
+
 class Puppet:
     """One thread of a process."""
 
-    def __init__(self, theatre, name):
-        self.theatre, self.name, self._verb = theatre, name, "start"
+    def __init__(self, theatre, name, machine):
+        self.theatre, self.name, self.machine, self._verb = theatre, name, machine, "start"
         self._pick_up()
-        credentials = self._line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        self.pid = struct.unpack("3i", credentials)[0]
-        self._process = os.pidfd_open(self.pid)
-        theatre.cleanup.callback(os.close, self._process)
+        self.pid = self.must("getpid").result
+        self._process = machine.process(theatre.cleanup, self.pid)
         theatre.cleanup.callback(self.kill)
 
     def _pick_up(self):
-        self._line = self.theatre.cleanup.enter_context(self.theatre.exchange.accept()[0])
+        exchange, _ = self.theatre.exchange(self.machine)
+        self._line = self.theatre.cleanup.enter_context(exchange.accept()[0])
         self._line.settimeout(TIME_LIMIT_S)
         self.tid = self.answer().result
 
@@ -81,6 +125,7 @@ class Puppet:
         return bytes(data)
 
     def order(self, verb, *arguments, data=b"", size=None, wanted=0, is_announced=False):
+        self.theatre.settle()
         self._verb, size = verb, len(data) if size is None else size
         padded = [*arguments, 0, 0, 0, 0][:4]
         head = ORDER.pack(verb.encode(), *padded, size, len(data), wanted, is_announced)
@@ -109,12 +154,13 @@ class Puppet:
 
     def blocks(self):
         """Whether the announced call goes to sleep, rather than returns."""
-        stat = Path(f"/proc/{self.pid}/task/{self.tid}/stat")
+        stat = f"/proc/{self.pid}/task/{self.tid}/stat"
         give_up, times_asleep = time.monotonic() + TIME_LIMIT_S, 0
         while times_asleep < 2:
+            self.theatre.settle()
             if self.has_answered(FALL_ASLEEP_S):
                 return False
-            is_asleep = stat.read_text().rpartition(") ")[2].startswith("S")
+            is_asleep = self.machine.read(stat).rpartition(") ")[2].startswith("S")
             times_asleep = times_asleep + 1 if is_asleep else 0
             if time.monotonic() > give_up:
                 self.theatre.fail(f"{self.name} never sleeps in {self._verb}")
@@ -124,7 +170,7 @@ class Puppet:
         """A new process or thread."""
         self.must(verb, *arguments)
         self.theatre.note(f"{self.name}: {verb}")
-        return Puppet(self.theatre, f"{self.name}'s {verb}")
+        return Puppet(self.theatre, f"{self.name}'s {verb}", self.machine)
 
     def exec(self, verb="exec"):
         self.order(verb)
@@ -137,20 +183,20 @@ class Puppet:
     def end(self, how):
         """By `exit`, `exit_now` or `kill`. Returns once the kernel has closed its descriptors."""
         self.kill() if how == "kill" else self.order(how)
-        if not select.select([self._process], [], [], TIME_LIMIT_S)[0]:
+        if not self._process.has_ended(TIME_LIMIT_S):
             self.theatre.fail(f"{self.name} hangs in {how}")
         self.theatre.note(f"{self.name}: {how}")
 
     def kill(self):
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._process, signal.SIGKILL)
+        self._process.kill()
 
 
 class Theatre:
     """One performance. Given a `script`, it fails at the first line that departs from it."""
 
-    def __init__(self, program, is_one_process, prefix=(), script=None, warm_up=0):
-        self._program, self._prefix, self._script = program, prefix, script
+    def __init__(self, machines, is_one_process, script=None, warm_up=0):
+        """`machines` are the client's and the server's."""
+        self._machines, self._script, self._exchanges = machines, script, {}
         self.is_one_process = is_one_process
         self.transcript = []
         #: How many round trips a new connection makes in shared memory before it is used.
@@ -159,34 +205,37 @@ class Theatre:
         self.received = 0
 
     def __enter__(self):
-        self.cleanup, self._name = ExitStack(), f"offpath-puppets-{uuid.uuid4()}"
-        self.exchange = self.cleanup.enter_context(socket.socket(socket.AF_UNIX))
-        self.exchange.bind(f"\0{self._name}")
-        self.exchange.listen()
-        self.exchange.settimeout(TIME_LIMIT_S)
+        self.cleanup = ExitStack()
         return self
 
     def __exit__(self, *_):
         self.cleanup.close()
 
-    def hire(self, name, is_plain=False):
+    def exchange(self, machine):
+        if machine not in self._exchanges:
+            exchange, _ = self._exchanges[machine] = machine.listen()
+            self.cleanup.enter_context(exchange).settimeout(TIME_LIMIT_S)
+        return self._exchanges[machine]
+
+    def settle(self):
+        for machine in self._machines:
+            machine.settle()
+
+    def hire(self, name, machine, is_plain=False):
         """A puppet in a new process, which if plain never has the library."""
-        command = [*([] if is_plain else self._prefix), self._program]
-        environment = installation.environment() | {"PUPPET_LINE": self._name}
-        process = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
-        self.cleanup.callback(process.wait)
-        self.cleanup.callback(process.kill)
-        puppet = Puppet(self, name)
+        command = [*([] if is_plain else machine.prefix), machine.program]
+        machine.launch(self.cleanup, command, self.exchange(machine)[1])
+        puppet = Puppet(self, name, machine)
         puppet.must("catch", signal.SIGPIPE)
         return puppet
 
     def cast(self):
         """A client and a server: two threads of one process, or two processes."""
-        client = self.hire("client")
+        client = self.hire("client", self._machines[0])
         if not self.is_one_process:
-            return client, self.hire("server")
+            return client, self.hire("server", self._machines[1])
         client.must("thread")
-        return client, Puppet(self, "server")
+        return client, Puppet(self, "server", client.machine)
 
     def note(self, line):
         if self._script is not None:

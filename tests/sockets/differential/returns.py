@@ -99,7 +99,7 @@ def a_program_without_the_library_reads_more_than_the_kernel_holds(a, b):
 
 @returning("plain", "preloaded")
 def a_connection_is_sent_to_a_program_that_is(a, b, kind):
-    worker = b.puppet.theatre.hire("worker", is_plain=kind == "plain")
+    worker = b.puppet.theatre.hire("worker", b.puppet.machine, is_plain=kind == "plain")
     address = struct.pack("H", socket.AF_UNIX) + f"\0{uuid.uuid4()}".encode()
     door, line = (
         it.must("socket", socket.AF_UNIX, socket.SOCK_DGRAM).result for it in (worker, b.puppet)

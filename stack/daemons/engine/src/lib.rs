@@ -23,7 +23,7 @@ use offpath_control::Acceptor;
 use offpath_control::attach::{Credential, refuse};
 use offpath_control::control_socket::{Boot, ControlSocket, Directive, InheritedFd, Snapshot};
 use offpath_fabric::{Setup, host_memory};
-use offpath_manifest::{FabricKind, Manifest, Network, Plan};
+use offpath_manifest::{FabricKind, Manifest, Network, Plan, Start};
 use offpath_metrics::{Metric, Page, seconds};
 use offpath_os::clock::{self, Nanos};
 use offpath_os::pace::{Pace, Pacer};
@@ -190,7 +190,12 @@ impl Engine {
             }
             ACCEPTOR => match self.acceptor.notify(&self.poller, event.token) {
                 Some((connection, Credential::Ticket(ticket))) => {
-                    let (kind, comch) = (self.plan.network.channel, self.comch.as_ref());
+                    // A forked child would have to open a DOCA device, which takes longer than
+                    // all the rest of its start. So it keeps the connection that it came by.
+                    let function = self.plan.functions.get(usize::from(ticket.function));
+                    let is_forked = function.is_some_and(|it| it.spec.start == Start::Fork);
+                    let comch = self.comch.as_ref().filter(|_| !is_forked);
+                    let kind = self.plan.network.channel;
                     match self.instances.attach(&connection, ticket, kind, comch, &self.poller) {
                         Ok(place) => self.welcome(place, &ticket),
                         Err(error) => refuse(&connection, error.to_string()),

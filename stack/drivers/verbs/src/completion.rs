@@ -48,7 +48,10 @@ impl CompletionQueue {
         let (queue, channel) = unsafe {
             let raw = (library.ibv_create_comp_channel)(context);
             let channel = Owned::new("make a channel", raw, library.ibv_destroy_comp_channel)?;
-            let raw = (library.ibv_create_cq)(context, capacity as i32, null_mut(), raw, 0);
+            let raw = match &device.shared_queues {
+                Some(shared) => shared.create_queue(context, capacity, raw),
+                None => (library.ibv_create_cq)(context, capacity as i32, null_mut(), raw, 0),
+            };
             (Owned::new("make a completion queue", raw, library.ibv_destroy_cq)?, channel)
         };
         let queue = Self { queue, channel, device: device.clone() };

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::Port;
 use crate::library::{Library, Owned, done, library};
 use crate::mlx5::Mlx5;
+use crate::shared_queues::SharedQueues;
 use crate::sys::{self, AsyncEvent, Context, DeviceAttr, Pd, PortAttr};
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,7 @@ pub enum Alert {
 pub struct Device {
     pub(crate) library: &'static Library,
     pub(crate) mlx5: Option<Mlx5>,
+    pub(crate) shared_queues: Option<SharedQueues>,
     pub(crate) domain: Owned<c_void>,
     pub(crate) context: Owned<Context>,
     /// Of a domain and a context that another library made.
@@ -70,6 +72,20 @@ impl Device {
         Self::assemble(port, Box::new(()), context, domain)
     }
 
+    /// Like [`open`](Self::open), with queues that forked children share where the driver can do that.
+    pub fn open_for_children(port: Port) -> io::Result<Arc<Self>> {
+        let mut device = Self::open(port)?;
+        let it = Arc::get_mut(&mut device).expect("it is new");
+        // SAFETY: the order of the fields drops the parent domain first.
+        it.shared_queues = unsafe { SharedQueues::of(it.library, it.context.raw, it.domain.raw) };
+        Ok(device)
+    }
+
+    /// The domain in which queue pairs are made.
+    pub(crate) fn queue_domain(&self) -> *mut c_void {
+        self.shared_queues.as_ref().map_or(self.domain.raw, |it| it.domain.raw)
+    }
+
     /// Works in another library's protection domain, and so with that library's keys.
     ///
     /// # Safety
@@ -101,7 +117,8 @@ impl Device {
             completions: found.max_cqe as u32,
             receives: found.max_srq_wr as u32,
         };
-        let device = Self { library, mlx5, domain, context, _owner, port, limits };
+        let device =
+            Self { library, mlx5, shared_queues: None, domain, context, _owner, port, limits };
         rustix::io::ioctl_fionbio(&device, true)?;
         Ok(Arc::new(device))
     }

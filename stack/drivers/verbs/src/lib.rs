@@ -26,6 +26,7 @@ mod memory;
 mod mlx5;
 mod port;
 mod queue;
+mod shared_queues;
 mod sys;
 
 pub use completion::{Completion, CompletionQueue, Failure};

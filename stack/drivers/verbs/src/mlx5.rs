@@ -83,11 +83,11 @@ impl Mlx5 {
     ///
     /// # Safety
     /// As for `ibv_create_qp`.
-    pub unsafe fn create_queue_pair(&self, plain: &QpInitAttr) -> *mut Qp {
+    pub unsafe fn create_queue_pair(&self, domain: Opaque, plain: &QpInitAttr) -> *mut Qp {
         let mut wanted = QpInitAttrEx::default();
         // SAFETY: the extended attributes begin as the plain ones do, and end those in padding.
         unsafe { (&raw mut wanted).cast::<QpInitAttr>().write(*plain) };
-        (wanted.comp_mask, wanted.pd) = (sys::IBV_QP_INIT_ATTR_PD, self.domain.raw);
+        (wanted.comp_mask, wanted.pd) = (sys::IBV_QP_INIT_ATTR_PD, domain);
         let mut own = Mlx5QpInitAttr {
             comp_mask: sys::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS.into(),
             create_flags: sys::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,

@@ -111,7 +111,8 @@ impl QueuePair {
         shared: Option<&Arc<ReceiveQueue>>,
         depth: u32,
     ) -> io::Result<Self> {
-        let Device { library, mlx5, domain, .. } = &*completions.device;
+        let (Device { library, mlx5, .. }, domain) =
+            (&*completions.device, completions.device.queue_domain());
         let mut wanted = QpInitAttr {
             send_cq: completions.queue.raw,
             recv_cq: completions.queue.raw,
@@ -127,8 +128,8 @@ impl QueuePair {
         // SAFETY: the order of the fields drops the pair before its queues.
         let pair = unsafe {
             let raw = match mlx5 {
-                Some(mlx5) => mlx5.create_queue_pair(&wanted),
-                None => (library.ibv_create_qp)(domain.raw, &mut wanted),
+                Some(mlx5) => mlx5.create_queue_pair(domain, &wanted),
+                None => (library.ibv_create_qp)(domain, &mut wanted),
             };
             Owned::new("make a queue pair", raw, library.ibv_destroy_qp)?
         };

@@ -55,9 +55,13 @@ macro_rules! constants {
     };
 }
 
+/// The size of glibc's `pthread_mutex_t`.
+const MUTEX_WORDS: usize = size_of::<libc::pthread_mutex_t>() / 8;
+
 pub type Opaque = *mut c_void;
 type Post<Queue, Request> =
     Option<unsafe extern "C" fn(*mut Queue, *mut Request, *mut *mut Request) -> c_int>;
+type Make<Wanted> = Option<unsafe extern "C" fn(*mut Context, *mut Wanted) -> Opaque>;
 
 structures! {
     Context = "ibv_context" .._ {
@@ -73,6 +77,35 @@ structures! {
         _after_receive: [usize; 5],
         cmd_fd: c_int,
         async_fd: c_int,
+        _vectors_and_lock: [u64; MUTEX_WORDS + 1],
+        abi_compat: usize,
+    }
+    /// The verbs of later versions, which lie before the context.
+    Extensions = "verbs_context" .._ {
+        _before_domain: [usize; 14],
+        alloc_parent_domain: Make<ParentDomainInitAttr>,
+        _before_queue: [usize; 10],
+        create_cq_ex: Make<CqInitAttrEx>,
+        _before_size: [usize; 11],
+        sz: usize,
+    }
+    ParentDomainInitAttr = "ibv_parent_domain_init_attr" {
+        pd: Opaque,
+        td: Opaque,
+        comp_mask: u32,
+        alloc: Option<unsafe extern "C" fn(Opaque, Opaque, usize, usize, u64) -> Opaque>,
+        free: Option<unsafe extern "C" fn(Opaque, Opaque, Opaque, u64)>,
+        pd_context: Opaque,
+    }
+    CqInitAttrEx = "ibv_cq_init_attr_ex" {
+        cqe: u32,
+        cq_context: Opaque,
+        channel: *mut CompChannel,
+        comp_vector: u32,
+        wc_flags: u64,
+        comp_mask: u32,
+        flags: u32,
+        parent_domain: Opaque,
     }
     DeviceAttr = "ibv_device_attr" {
         _identity: [u64; 12],
@@ -191,6 +224,9 @@ constants! {
     IBV_ACCESS_LOCAL_WRITE = 1,
     IBV_ACCESS_REMOTE_WRITE = 2,
     IBV_ACCESS_REMOTE_READ = 4,
+    IBV_CQ_INIT_ATTR_MASK_PD = 2,
+    IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS = 1,
+    IBV_WC_STANDARD_FLAGS = 0x7f,
     IBV_QPT_RC = 2,
     IBV_QP_INIT_ATTR_PD = 1,
     IBV_QPS_INIT = 1,
@@ -236,7 +272,9 @@ mod tests {
         let constants = super::CONSTANTS.iter().map(|(name, it)| (name.to_string(), *it as usize));
         let mut source =
             String::from("#include <rdma/rdma_cma.h>\n#include <infiniband/mlx5dv.h>\n");
-        for (expression, value) in super::layouts().into_iter().chain(constants) {
+        let context =
+            ("offsetof(struct verbs_context, context)".into(), size_of::<super::Extensions>());
+        for (expression, value) in super::layouts().into_iter().chain(constants).chain([context]) {
             source += &format!("_Static_assert({expression} == {value}, \"{expression}\");\n");
         }
         let mut compiler = Command::new("cc");

@@ -1,5 +1,6 @@
 //! The broker's loop: it answers programs, and sweeps up after them.
 
+mod pairing;
 mod pod;
 
 use std::fs::{self, Permissions};
@@ -30,6 +31,7 @@ const HANG_UP: u32 = 4;
 const RELAY: u32 = 5;
 const PARTNER: u32 = 6;
 const IDLE_BELL: u32 = 7;
+const RDMA: u32 = 8;
 
 /// No event tells of a socket's end. So a sweep follows any activity, and then comes ever more
 /// rarely. Only the rarest, and that after a program's exit, look at connections that seem well.
@@ -109,7 +111,9 @@ impl Broker<'_> {
         let mut events = Events::default();
         self.sweep_soon();
         loop {
+            let may_sleep = self.pod.run_mirror();
             let due = self.sweep_at.min(self.pod.local_ends.stalls.next_round);
+            let due = if may_sleep { due } else { 0 };
             self.poller.wait(&mut events, clock::until(due, clock::now()))?;
             while let Some(event) = events.pop() {
                 let index = event.token.index as usize;
@@ -118,7 +122,8 @@ impl Broker<'_> {
                     LISTENER => self.accept(listener),
                     CALLER => self.hear(index),
                     RELAY => self.pod.relay(event.token.index),
-                    PARTNER => self.pod.hear_partner()?,
+                    PARTNER => self.pod.hear_partner(&self.poller)?,
+                    RDMA => self.pod.acknowledge(),
                     HANG_UP => self.pod.local_ends.note_hang_up(event.token.index),
                     IDLE_BELL => self.pod.local_ends.hear_bells(),
                     PROGRAM => {
@@ -127,7 +132,7 @@ impl Broker<'_> {
                     }
                     _ => {}
                 }
-                if ![RELAY, PARTNER].contains(&event.token.class) {
+                if ![RELAY, PARTNER, RDMA].contains(&event.token.class) {
                     self.sweep_soon();
                 }
             }

@@ -102,6 +102,18 @@ impl LocalEnds {
         }
     }
 
+    pub fn has_both(&self, slot: u32) -> bool {
+        self.benches.get(&slot).is_some_and(|bench| bench.local_ends.iter().all(Option::is_some))
+    }
+
+    /// Looks at a connection at once, as a program may be waiting for it to return.
+    pub fn hasten(&mut self, slot: u32) {
+        if let Some(bench) = self.benches.get(&slot) {
+            self.stalls.wake(slot, bench.bell.as_fd());
+            self.stalls.next_round = 0;
+        }
+    }
+
     fn local_end(&self, lease: Lease, role: Role) -> Option<(&Bench, &LocalEnd)> {
         let bench = self.benches.get(&lease.slot).filter(|bench| bench.lease == lease)?;
         Some((bench, bench.local_ends[role as usize].as_ref()?))

@@ -58,14 +58,18 @@ pub struct Options {
 
 /// For a pod that is split over a host and its DPU, with a broker on each.
 #[derive(Clone, clap::Args)]
-#[group(requires_all = ["side", "window", "link", "key_file"])]
+#[group(requires_all = ["side", "shared", "link", "key_file"])]
 pub struct Pairing {
     /// Where this broker runs. The host's sizes and ports hold for both.
     #[arg(long, required = false)]
     pub side: Side,
     /// The devdax device that both sides see. The host's broker wipes it.
-    #[arg(long, required = false, value_name = "DEVICE")]
-    pub window: PathBuf,
+    #[arg(long, group = "shared", value_name = "DEVICE")]
+    pub window: Option<PathBuf>,
+    /// Without such memory: give each side a copy of this size, pinned, and join them by RDMA.
+    #[arg(long, group = "shared", value_name = "SIZE", value_parser = pinned)]
+    #[arg(num_args = 0..=1, default_missing_value = "256MiB")]
+    pub rdma: Option<usize>,
     /// Where the DPU's broker listens, and the host's dials.
     #[arg(long, required = false, value_name = "IP:PORT")]
     pub link: SocketAddr,
@@ -86,13 +90,15 @@ impl Options {
         let room = window.unwrap_or(ADDRESS_SPACE);
         let arena = self.arena.unwrap_or((ARENA.min(room / 2) / BLOCK) as u32);
         let sides = if window.is_some() { 2 } else { 1 };
-        let with = |slots| Layout { slots, record: self.record, arena, quota: self.quota, sides };
+        let is_mirrored = self.pairing.as_ref().is_some_and(|it| it.rdma.is_some());
+        let (record, quota) = (self.record, self.quota);
+        let with = |slots| Layout { slots, record, arena, quota, sides, is_mirrored };
         // A window has one more, by which the DPU's broker knows it.
         let mut fitting = (sides..self.connections + sides).rev().map(with);
         fitting.find(|layout| layout.size() <= room).ok_or_else(|| {
             let [needed, room] = [with(sides).size(), room].map(|it| ByteSize(it as u64));
             BadInput(format!(
-                "one connection needs {needed} and the window has {room}; lower --arena or --record"
+                "one connection needs {needed} and the two sides share {room}; lower --arena or --record"
             ))
         })
     }
@@ -116,6 +122,12 @@ fn blocks(text: &str) -> Result<u32, String> {
         return Err(format!("the most is {LARGEST}"));
     }
     Ok(size.0.div_ceil(BLOCK as u64) as u32)
+}
+
+fn pinned(text: &str) -> Result<usize, String> {
+    let size: ByteSize = text.trim().parse().map_err(|_| "give a size such as 256MiB")?;
+    let size = Some(size.0 as usize).filter(|it| *it <= ADDRESS_SPACE);
+    size.ok_or_else(|| format!("the most is {}", ByteSize(ADDRESS_SPACE as u64)))
 }
 
 fn record(text: &str) -> Result<u32, String> {

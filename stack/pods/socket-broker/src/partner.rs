@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::BadInput;
 use crate::admission::Name;
 use crate::options::{Pairing, Side};
+use crate::rdma::Rdma;
 
 /// Giving up on the link resets connections, so it takes a while.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -66,7 +67,7 @@ pub enum Message {
 pub struct Partner {
     poller: Poller,
     token: Token,
-    arrivals: Receiver<Connection>,
+    arrivals: Receiver<(Connection, Option<Rdma>)>,
     /// Tells the thread that its last connection is over.
     again: Sender<()>,
     _alarm: Arc<Alarm>,
@@ -74,27 +75,41 @@ pub struct Partner {
 }
 
 pub enum News {
-    Up,
+    Up(Option<Rdma>),
     Heard(Message),
     Down,
 }
 
 impl Partner {
-    /// Call [`news`](Self::news) at each event with `token`, until it gives none.
-    pub fn start(pairing: &Pairing, poller: &Poller, token: Token) -> Result<Self> {
+    /// Call [`news`](Self::news) at each event with `token`, until it gives none. `memory` is the
+    /// host's, with its size.
+    pub fn start(
+        pairing: &Pairing,
+        memory: Option<(OwnedFd, usize)>,
+        poller: &Poller,
+        token: Token,
+    ) -> Result<Self> {
         let (key, link) = (ClusterKey::read(&pairing.key_file).map_err(BadInput)?, pairing.link);
         let listener = (pairing.side == Side::Dpu).then(|| TcpListener::bind(link)).transpose();
         let listener = listener.with_context(|| format!("cannot listen at {link}"))?;
         let alarm = Arc::new(Alarm::new(poller, token)?);
         let ((arrive, arrivals), (again, is_over)) = (mpsc::channel(), mpsc::channel());
-        let waker = alarm.clone();
-        let reach = move || -> io::Result<Connection> {
+        let (waker, has_rdma) = (alarm.clone(), pairing.rdma.is_some());
+        let reach = move || -> io::Result<_> {
             let (connection, names) = match &listener {
                 Some(it) => (OwnedFd::from(it.accept()?.0).into(), ["socket dpu", "socket host"]),
                 None => (Connection::connect(&link.to_string())?, ["socket host", "socket dpu"]),
             };
             offpath_os::tcp::watch_over(&connection, SILENCE)?;
-            authenticate(&connection, &key, VERSION, names, SILENCE).map(|()| connection)
+            authenticate(&connection, &key, VERSION, names, SILENCE)?;
+            connection.send(&has_rdma, &[])?;
+            if connection.recv::<bool>()?.0 != has_rdma {
+                return Err(io::Error::other("give both brokers --rdma, or both --window"));
+            }
+            let own = memory.as_ref().map(|(it, size)| it.try_clone().map(|it| (it, *size)));
+            let own = own.transpose()?;
+            let rdma = has_rdma.then(|| Rdma::connect(&connection, own)).transpose()?;
+            Ok((connection, rdma))
         };
         thread::spawn(move || {
             redial(&format!("the other broker, at {link}"), || {
@@ -130,13 +145,13 @@ impl Partner {
                 return heard.map(|(message, _)| News::Heard(message));
             }
         } else {
-            let link = self.arrivals.try_recv().ok()?;
+            let (link, rdma) = self.arrivals.try_recv().ok()?;
             let address = rustix::net::getpeername(&link).ok().flatten();
             if let Some(address) = address.and_then(|it| SocketAddr::try_from(it).ok())
                 && self.poller.add(&link, self.token, Interest::Input).is_ok()
             {
                 self.link = Some((link, address.ip().to_canonical()));
-                return Some(News::Up);
+                return Some(News::Up(rdma));
             }
         }
         self.link = None;

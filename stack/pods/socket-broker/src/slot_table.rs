@@ -36,12 +36,13 @@ pub struct SlotTable {
     used: HashSet<u32>,
     /// By connections that are over.
     moved: u64,
+    pub ended: Vec<Lease>,
 }
 
 impl SlotTable {
     pub fn new(region: Arc<Region>, sparse: Option<OwnedFd>, capacity: u32) -> Self {
-        let (slots, waiting, used, moved) = Default::default();
-        Self { region, sparse, capacity: capacity as usize, slots, waiting, used, moved }
+        let (slots, waiting, used, moved, ended) = Default::default();
+        Self { region, sparse, capacity: capacity as usize, slots, waiting, used, moved, ended }
     }
 
     pub fn is_full(&self) -> bool {
@@ -77,18 +78,30 @@ impl SlotTable {
         Some(lease)
     }
 
-    /// With its last end, a connection's memory goes back.
+    /// With its last end, a connection's memory goes back. In a mirrored region the other side may
+    /// still be writing to it, so there it is only added to [`ended`](Self::ended).
     pub fn leave(&mut self, lease: Lease, role: Role) {
         let index = lease.slot as usize;
         let Some(slot) = self.slots.get_mut(index).filter(|slot| slot.lease == lease) else {
             return;
         };
-        slot.ends[role as usize] = None;
+        if slot.ends[role as usize].take().is_none() {
+            return;
+        }
         let awaited = (slot.name, role.other() as usize);
         if self.waiting.get(&awaited) == Some(&lease) {
             self.waiting.remove(&awaited);
         }
         if slot.ends != [None; 2] {
+            return;
+        }
+        if self.region.layout().is_mirrored { self.ended.push(lease) } else { self.free(lease) }
+    }
+
+    /// Takes back a slot that has no end left.
+    pub fn free(&mut self, lease: Lease) {
+        let index = lease.slot as usize;
+        if !self.slots.get(index).is_some_and(|it| it.lease == lease && it.ends == [None; 2]) {
             return;
         }
         self.slots.remove(index);
@@ -122,6 +135,9 @@ impl SlotTable {
             self.region.revoke(lease.slot);
             self.leave(lease, role);
         }
+        let all = Vec::from_iter(self.slots.iter().map(|(_, slot)| slot.lease));
+        all.into_iter().for_each(|lease| self.free(lease));
+        self.ended.clear();
         there.into_iter().map(|(lease, _)| lease).collect()
     }
 
@@ -147,7 +163,7 @@ mod tests {
     use super::*;
 
     fn slot_table(slots: u32) -> SlotTable {
-        let layout = Layout { slots, record: 2, arena: 2, quota: 1, sides: 1 };
+        let layout = Layout { slots, record: 2, arena: 2, quota: 1, sides: 1, is_mirrored: false };
         let memory = offpath_os::shm::create("test", layout.size()).unwrap();
         SlotTable::new(Arc::new(Region::map(&memory, layout).unwrap()), Some(memory), slots)
     }

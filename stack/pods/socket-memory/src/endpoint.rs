@@ -17,8 +17,8 @@ const SPAN: u64 = BLOCK as u64;
 /// Callers let one thread write at a time, and one read. `ring` must wake the peer.
 #[derive(Debug)]
 pub struct Endpoint {
-    region: Arc<Region>,
-    lease: Lease,
+    pub(crate) region: Arc<Region>,
+    pub(crate) lease: Lease,
     role: Role,
     side: u32,
 }
@@ -197,7 +197,7 @@ impl Endpoint {
 
     /// Whatever the map says, this is a block of the arena or of the writer's own record.
     #[inline]
-    fn block(&self, writer: Role, number: u64) -> usize {
+    pub(crate) fn block(&self, writer: Role, number: u64) -> usize {
         let (layout, map) = (self.region.layout(), self.region.block_map(self.lease.slot, writer));
         let block = map[(number % map.len() as u64) as usize].load(Relaxed) as usize;
         let record = layout.record_start(self.lease.slot, writer);
@@ -222,7 +222,7 @@ impl Endpoint {
     }
 
     #[inline]
-    fn own(&self) -> &Half {
+    pub(crate) fn own(&self) -> &Half {
         &self.region.header(self.lease.slot).halves[self.role as usize]
     }
 
@@ -235,7 +235,7 @@ impl Endpoint {
 /// Rings once for all the requests so far. A process that is killed halfway has rung, or leaves
 /// the requests standing.
 #[inline]
-fn answer(asked: &AtomicU32, answered: &AtomicU32, ring: impl Fn()) {
+pub(crate) fn answer(asked: &AtomicU32, answered: &AtomicU32, ring: impl Fn()) {
     let asked = asked.load(SeqCst);
     if asked != answered.load(Relaxed) {
         ring();

@@ -101,7 +101,8 @@ mod tests {
 
     /// The client has written `text` to shared memory.
     fn connection(sides: u32, text: &[u8]) -> ([Endpoint; 2], [TcpStream; 2]) {
-        let layout = Layout { slots: 1, record: 512, arena: 2, quota: 1, sides };
+        let layout =
+            Layout { slots: 1, record: 512, arena: 2, quota: 1, sides, is_mirrored: false };
         let memory = offpath_os::shm::create("test", layout.size()).unwrap();
         let region = Arc::new(Region::map(memory, layout).unwrap());
         let lease = region.open(0);

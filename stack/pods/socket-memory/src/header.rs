@@ -109,6 +109,10 @@ pub struct End {
     /// would cost each write a trip between cores. The copy is stored first, so a writer that is
     /// killed in between leaves whole bytes, which the next write shows.
     pub(crate) written: AtomicU64,
+    /// In a mirrored region: how often it has asked to catch up with the other side, and been
+    /// answered.
+    pub(crate) questions: AtomicU32,
+    pub(crate) answers: AtomicU32,
 }
 
 #[repr(C)]
@@ -124,6 +128,8 @@ pub(crate) struct Half {
 pub(crate) struct Header {
     /// Names the connection that has the slot. Zero when none has.
     pub(crate) generation: AtomicU64,
+    /// In a mirrored region: both ends are on this side, so nothing crosses.
+    pub(crate) is_together: Flag,
     pub(crate) halves: [Half; 2],
 }
 

@@ -7,7 +7,7 @@
 //! use std::{mem::MaybeUninit, sync::Arc};
 //! use offpath_socket_memory::{BLOCK, Endpoint, Layout, Region, Role};
 //!
-//! let layout = Layout { slots: 1, record: 2, arena: 8, quota: 4, sides: 1 };
+//! let layout = Layout { slots: 1, record: 2, arena: 8, quota: 4, sides: 1, is_mirrored: false };
 //! let memory = offpath_os::shm::create("example", layout.size())?;
 //! let region = Arc::new(Region::map(&memory, layout)?);
 //! let lease = region.open(0);
@@ -24,17 +24,20 @@
 //! first, so its stream is whole at every step.
 //!
 //! The two ends may be on different kernels and architectures. So no word is changed by both at
-//! once, and neither end's memory safety rests on what the other has written.
+//! once, and neither end's memory safety rests on what the other has written. Where they
+//! have no memory in common, each side has a copy of the region, and [`Snapshot`]s pass between.
 
 pub mod bell;
 mod endpoint;
 mod handback;
 mod header;
 pub mod lock;
+mod mirror;
 mod preview;
 pub mod protocol;
 mod region;
 
 pub use endpoint::Endpoint;
 pub use header::{End, Role, Signs};
+pub use mirror::Snapshot;
 pub use region::{BLOCK, Layout, Lease, Region};

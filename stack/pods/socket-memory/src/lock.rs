@@ -13,7 +13,7 @@ use rustix::thread::{Timespec, nanosleep, sched_yield};
 const YIELDS: u32 = 100;
 const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 /// Stands for the other end or the broker, whose ids may be of another namespace.
-const OUTSIDER: u32 = u32::MAX;
+pub(crate) const OUTSIDER: u32 = u32::MAX;
 /// After this many naps, which is ten seconds or more, an outsider counts as dead.
 const OUTSIDER_NAPS: u32 = 50_000;
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Layout, Lease, Role};
 
 /// Changes with the messages or with the layout of shared memory.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The variables that tell the library of its broker. Only the first is needed.
 pub const BROKER_VARIABLE: &str = "OFFPATH_SOCKET_BROKER";

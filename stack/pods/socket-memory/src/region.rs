@@ -31,6 +31,8 @@ pub struct Layout {
     /// How many kernels share it. Their atomics need not work on each other, so each allocates
     /// from its own share of the arena.
     pub sides: u32,
+    /// Whether each side has a copy of its own, which the brokers keep in step.
+    pub is_mirrored: bool,
 }
 
 impl Layout {
@@ -124,11 +126,16 @@ impl Region {
 
     /// Starts a connection in a slot that has none.
     pub fn open(&self, slot: u32) -> Lease {
+        let lease = Lease { slot, generation: u64::from_ne_bytes(offpath_os::random()) | 1 };
+        self.open_as(lease);
+        lease
+    }
+
+    /// Likewise, for one that has been started in the other side's copy.
+    pub fn open_as(&self, Lease { slot, generation }: Lease) {
         let words = self.atomics::<AtomicU64>(self.header_at(slot), size_of::<Header>() / 8);
         words.iter().for_each(|word| word.store(0, Relaxed));
-        let generation = u64::from_ne_bytes(offpath_os::random()) | 1;
         self.header(slot).generation.store(generation, Release);
-        Lease { slot, generation }
     }
 
     /// Makes the slot's ends fail from now on.
@@ -188,6 +195,16 @@ impl Region {
     pub(crate) fn block_map(&self, slot: u32, writer: Role) -> &[AtomicU32] {
         let maps = self.atomics(self.header_at(slot) + size_of::<Header>(), 2 * self.window);
         &maps[writer as usize * self.window..][..self.window]
+    }
+
+    /// Where a block begins in the region.
+    pub(crate) fn block_offset(&self, block: usize) -> usize {
+        self.blocks + block * BLOCK
+    }
+
+    /// Likewise for a word of it.
+    pub(crate) fn word_offset(&self, word: &AtomicU32) -> usize {
+        word.as_ptr().addr() - self.memory.as_ptr().addr()
     }
 
     #[inline]

@@ -74,6 +74,13 @@ pub fn is_configured() -> bool {
     SETTINGS.get().is_some()
 }
 
+/// Whether anything still listens at the broker's address.
+pub fn is_there() -> bool {
+    use std::io::ErrorKind::{ConnectionRefused, NotFound};
+    let error = SETTINGS.get().and_then(|it| protocol::connect(&it.address).err());
+    !error.is_some_and(|it| [ConnectionRefused, NotFound].contains(&it.kind()))
+}
+
 fn tell(fd: RawFd, question: Question) -> Option<Connection> {
     let settings = SETTINGS.get()?;
     let (broker, socket_watch) =

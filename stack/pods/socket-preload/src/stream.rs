@@ -20,6 +20,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use libc::{POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM};
+use offpath_os::clock::{self, Nanos, SECOND};
 use offpath_os::tcp::Counters;
 use offpath_socket_memory::lock::{self, Held};
 use offpath_socket_memory::{Endpoint, bell};
@@ -30,7 +31,7 @@ use rustix::net::sockopt;
 pub use self::blocking::Blocking;
 pub use self::readiness::Progress;
 pub use self::returning::Escape;
-use crate::broker::{Identity, Slot};
+use crate::broker::{self, Identity, Slot};
 use crate::hidden::Hidden;
 use crate::socket::{self, Socket};
 use crate::tripwire::Watch;
@@ -41,6 +42,9 @@ pub const OUTPUT: c_short = POLLOUT | POLLWRNORM;
 
 /// A direction that is still on the kernel after this many calls is not going to leave it.
 const KERNEL_CALLS: u32 = 512;
+
+/// As long as they wait for each other.
+const BROKERS_SILENCE: Nanos = 10 * SECOND;
 
 pub struct Stream {
     /// Unique in this process.
@@ -145,20 +149,34 @@ impl Stream {
         }
         if let Some(kernel) = self.is_live().then(|| Counters::of(borrow(fd))).flatten() {
             let (it, peer) = (&self.endpoint, self.endpoint.peer_signs());
-            if kernel.has_peer_ended() {
-                self.note_hang_up();
-            }
             let has_stray_input =
                 peer.switched.is_raised() && kernel.received > peer.kernel_sent.load(Acquire);
-            if it.is_returning()
+            let must_return = it.is_returning()
                 || !kernel.is_established()
                 || has_stray_input
-                || it.has_stray_output(&kernel)
-            {
+                || it.has_stray_output(&kernel);
+            if must_return && it.is_mirrored() {
+                self.begin_returning();
+                self.catch_up();
+            }
+            if must_return && it.is_current() {
+                if kernel.has_peer_ended() {
+                    self.note_hang_up();
+                }
                 self.go_on_returning(fd);
             }
         }
         true
+    }
+
+    /// Over RDMA, shared memory may be behind what the kernel has just said.
+    #[cold]
+    fn catch_up(&self) {
+        if self.endpoint.is_mirrored() {
+            let give_up = clock::now() + BROKERS_SILENCE;
+            let has_hope = || clock::now() < give_up && broker::is_there();
+            self.endpoint.catch_up(|| self.ring_peer(), has_hope);
+        }
     }
 
     /// TCP resets a connection that is closed with input unread, which the peer's kernel did not

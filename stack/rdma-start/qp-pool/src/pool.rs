@@ -92,7 +92,8 @@ impl Shared {
         let port = find_port(settings.device.as_deref())?;
         let peers = settings.peers.iter().map(|peer| locate(peer, port.address));
         let peers = peers.collect::<io::Result<_>>()?;
-        let (device, key) = (Device::open(port)?, store_key()?);
+        let open = if user == User::Init { Device::open } else { Device::open_for_children };
+        let (device, key) = (open(port)?, store_key()?);
         let nic = self.nic.get_or_init(|| Nic { device, peers, key });
         // The spares follow the first QP set, which a request may be waiting for.
         self.grow(1);

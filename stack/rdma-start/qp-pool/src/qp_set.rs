@@ -59,6 +59,15 @@ pub struct Region {
     pub rkey: u32,
 }
 
+impl Region {
+    /// Whether `work` stays within it, by its key.
+    pub(crate) fn covers(&self, work: &Work) -> bool {
+        let offset = work.address.checked_sub(self.address);
+        let end = offset.and_then(|it| it.checked_add(work.length.into()));
+        work.key == self.lkey && end.is_some_and(|it| it <= self.length as u64)
+    }
+}
+
 pub(crate) fn register(
     device: &Arc<Device>,
     memory: impl AsFd,
@@ -185,5 +194,23 @@ impl QpSet {
 
     pub fn link(&self, index: usize) -> io::Result<&Link> {
         self.links.get(index).ok_or_else(|| io::Error::other("there is no such queue pair"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_covers_only_its_own_bytes_by_its_own_key() {
+        let region = Region { address: 4096, length: 100, lkey: 7, rkey: 8 };
+        let covers = |(address, length, key)| {
+            let (id, kind, remote_address, remote_key) = (0, Kind::Read, 0, 0);
+            region.covers(&Work { id, kind, address, length, key, remote_address, remote_key })
+        };
+        assert!([(4096, 100, 7), (4196, 0, 7)].into_iter().all(covers));
+        assert!(
+            ![(4095, 1, 7), (4097, 100, 7), (4096, 1, 8), (u64::MAX, 9, 7)].into_iter().any(covers)
+        );
     }
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::lease::{Errand, Offer};
 use crate::pool::{Nic, Shared};
-use crate::qp_set::{QpSet, register};
+use crate::qp_set::{QpSet, Region, register};
 use crate::ready;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -68,11 +68,17 @@ fn serve(
     nic: &Nic,
     qp_set: &QpSet,
     line: &Connection,
-    pinned: &mut Vec<Registered>,
+    pinned: &mut Vec<(Registered, Region)>,
 ) -> io::Result<()> {
     match line.recv()? {
         (Errand::Post(index, work), _) => {
-            answer(line, qp_set.link(index).and_then(|it| it.post(work)))
+            // Other children's regions are in the same protection domain.
+            let mut own = pinned.iter().map(|it| &it.1).chain([&qp_set.region]);
+            let link = match own.any(|region| region.covers(&work)) {
+                true => qp_set.link(index),
+                false => Err(io::Error::other("that is outside this handler's regions")),
+            };
+            answer(line, link.and_then(|it| it.post(work)))
         }
         (Errand::Wait(index, timeout), _) => {
             answer(line, qp_set.link(index).and_then(|link| link.wait(timeout, Some(line.as_fd()))))
@@ -81,7 +87,7 @@ fn serve(
             let memory = fds.first().ok_or_else(|| io::Error::other("INIT is out of descriptors"));
             let made = memory.and_then(|memory| register(&nic.device, memory, length));
             let region = made.map(|(memory, region)| {
-                pinned.push(memory);
+                pinned.push((memory, region));
                 region
             });
             answer(line, region)

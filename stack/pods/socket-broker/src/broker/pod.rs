@@ -3,7 +3,8 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
 use offpath_os::poll::{Poller, Token};
 use offpath_os::shm::{self, Mapping};
 use offpath_os::socket::Connection;
@@ -13,28 +14,29 @@ use rustix::process::Pid;
 use slab::Slab;
 
 use super::{HANG_UP, IDLE_BELL, PARTNER, RELAY};
-use crate::BadInput;
 use crate::admission::{Admission, Name};
 use crate::local_ends::LocalEnds;
+use crate::mirror::Mirror;
 use crate::options::{Options, Side};
-use crate::partner::{Message, News, Partner};
+use crate::partner::{Message, Partner};
 use crate::slot_table::{Place, SlotTable};
 use crate::socket_watch::SocketWatch;
 use crate::stalls::{Stalls, Tended, Whereabouts};
+use crate::{BadInput, rdma};
 
 /// Each new end has this many old ones looked at, so the dead go faster than they come.
 const SWEEP_STEP: usize = 3;
 
 /// An end that wants a slot.
-struct Applicant {
-    name: Name,
-    role: Role,
-    origin: Origin,
+pub(super) struct Applicant {
+    pub name: Name,
+    pub role: Role,
+    pub origin: Origin,
     /// The end that was waiting for it.
-    peer: Option<Lease>,
+    pub peer: Option<Lease>,
 }
 
-enum Origin {
+pub(super) enum Origin {
     Program { caller: Connection, socket_watch: SocketWatch, whereabouts: Whereabouts },
     Partner { ticket: usize },
 }
@@ -43,27 +45,44 @@ pub struct Pod<'a> {
     pub admission: Admission<'a>,
     /// Of servers, which may have outlived what `exec` started.
     pub listeners: Vec<SocketWatch>,
-    memory: OwnedFd,
+    pub(super) memory: OwnedFd,
     /// With its name. The DPU's broker has it only while it has a partner, and never a slot table.
-    region: Option<(u64, Arc<Region>)>,
-    slot_table: Option<SlotTable>,
-    landmark: Option<Lease>,
+    pub(super) region: Option<(u64, Arc<Region>)>,
+    pub(super) slot_table: Option<SlotTable>,
+    pub(super) landmark: Option<Lease>,
     pub local_ends: LocalEnds,
-    partner: Option<Partner>,
+    pub(super) partner: Option<Partner>,
+    pub(super) mirror: Option<Mirror>,
     /// Those that wait for the partner's answer, by ticket.
-    parked: Slab<Applicant>,
+    pub(super) parked: Slab<Applicant>,
     overflows: u64,
+    /// In the DPU's own copy of the region, by connections that are over.
+    pub(super) moved: u64,
 }
 
 impl<'a> Pod<'a> {
     pub fn new(options: &'a Options, poller: &Poller) -> Result<Self> {
         let pairing = options.pairing.as_ref();
-        let memory = match pairing {
-            Some(it) => shm::open_window(&it.window).map_err(|it| BadInput(it.to_string()))?,
-            None => shm::create("offpath-socket", options.layout(None)?.size())?,
-        };
-        let partner = pairing.map(|it| Partner::start(it, poller, Token::new(PARTNER, 0)));
+        let is_dpu = pairing.is_some_and(|it| it.side == Side::Dpu);
+        let window = pairing.and_then(|it| it.window.as_deref()).map(shm::open_window).transpose();
+        let window = window.map_err(|it| BadInput(it.to_string()))?;
+        let room = window.as_ref().map(|it| Mapping::new(it, 0).map(|it| size_of_val(&*it)));
+        let (room, pinned) = (room.transpose()?, pairing.and_then(|it| it.rdma));
+        let layout = (!is_dpu).then(|| options.layout(room.or(pinned))).transpose()?;
+        let size = layout.map_or(0, |it| it.size());
+        if pinned.is_some() {
+            rdma::find_port(None)?;
+            if let Err(limit) = offpath_verbs::check_lockable(size as u64) {
+                let [size, limit] = [size as u64, limit].map(ByteSize);
+                bail!(
+                    "--rdma pins {size}, but the limit is {limit}; raise it with `ulimit -l`, or give a smaller size"
+                );
+            }
+        }
+        let memory = window.map_or_else(|| shm::create("offpath-socket", size), Ok)?;
         let stalls = Stalls::new(options.stall, poller, Token::new(IDLE_BELL, 0))?;
+        let own = (!is_dpu).then(|| memory.try_clone().map(|it| (it, size))).transpose()?;
+        let partner = pairing.map(|it| Partner::start(it, own, poller, Token::new(PARTNER, 0)));
         let mut pod = Self {
             admission: Admission::new(options),
             listeners: Vec::new(),
@@ -73,17 +92,15 @@ impl<'a> Pod<'a> {
             landmark: None,
             local_ends: LocalEnds::new(poller.clone(), HANG_UP, pairing.map(|_| RELAY), stalls),
             partner: partner.transpose()?,
+            mirror: pinned.map(|_| Mirror::new()),
             parked: Slab::new(),
             overflows: 0,
+            moved: 0,
         };
-        if pairing.is_some_and(|pairing| pairing.side == Side::Dpu) {
-            return Ok(pod);
-        }
-        let window = pairing.map(|_| Mapping::new(&pod.memory, 0).map(|it| size_of_val(&*it)));
-        let layout = options.layout(window.transpose()?)?;
+        let Some(layout) = layout else { return Ok(pod) };
         let region = Arc::new(Region::map(&pod.memory, layout)?);
         pod.slot_table = Some(if pairing.is_some() {
-            region.wipe();
+            room.inspect(|_| region.wipe());
             pod.landmark = Some(region.open(layout.slots - 1));
             SlotTable::new(region.clone(), None, layout.slots - 1)
         } else {
@@ -118,7 +135,7 @@ impl<'a> Pod<'a> {
         };
         Status {
             connections: self.local_ends.leases().filter(is_fast).count(),
-            bytes: self.slot_table.as_ref().map(SlotTable::moved),
+            bytes: self.slot_table.as_ref().map(SlotTable::moved).or(self.moved_in_copy()),
             memory,
             lent: region.map_or(0, |region| (region.lent() * BLOCK) as u64),
             overflows: self.overflows,
@@ -150,7 +167,7 @@ impl<'a> Pod<'a> {
     }
 
     /// Finds out whether the applicant's peer has come already.
-    fn match_up(&mut self, applicant: Applicant) {
+    pub(super) fn match_up(&mut self, applicant: Applicant) {
         let Applicant { name, role, .. } = applicant;
         if !self.admission.allows(&name) {
             return self.conclude(applicant, None);
@@ -167,7 +184,7 @@ impl<'a> Pod<'a> {
         }
     }
 
-    fn allot(&mut self, applicant: Applicant) {
+    pub(super) fn allot(&mut self, applicant: Applicant) {
         let Applicant { name, role, peer, .. } = applicant;
         if peer.is_none() && self.slot_table.as_ref().is_some_and(SlotTable::is_full) {
             // Enough to find the dead among the living, without stalling under a flood.
@@ -183,7 +200,11 @@ impl<'a> Pod<'a> {
         self.conclude(applicant, lease);
     }
 
-    fn conclude(&mut self, Applicant { role, origin, .. }: Applicant, mut lease: Option<Lease>) {
+    pub(super) fn conclude(
+        &mut self,
+        Applicant { role, origin, .. }: Applicant,
+        mut lease: Option<Lease>,
+    ) {
         let (caller, socket_watch, whereabouts) = match origin {
             Origin::Partner { ticket } => return self.tell(Message::Entered { ticket, lease }),
             Origin::Program { caller, socket_watch, whereabouts } => {
@@ -191,9 +212,18 @@ impl<'a> Pod<'a> {
             }
         };
         let local_end = |lease| {
-            let endpoint =
-                Endpoint::new(self.region.as_ref()?.1.clone(), lease, role, self.side())?;
-            self.local_ends.add(lease, socket_watch, Tended::new(endpoint, whereabouts)).ok()
+            let (region, side) = (self.region.as_ref()?.1.clone(), self.side());
+            let endpoint = || Endpoint::new(region.clone(), lease, role, side);
+            let (tended, mirrored) = (Tended::new(endpoint()?, whereabouts), endpoint()?);
+            if self.mirror.is_some() && self.slot_table.is_none() && !region.is_current(lease) {
+                region.open_as(lease);
+            }
+            self.local_ends.add(lease, socket_watch, tended).ok()?;
+            let is_peer_here = self.local_ends.has_both(lease.slot);
+            if let Some(mirror) = &mut self.mirror {
+                mirror.add(lease, mirrored, is_peer_here);
+            }
+            Some(())
         };
         let is_seated = lease.and_then(local_end).is_some();
         if let Some(failed) = lease.take_if(|_| !is_seated) {
@@ -233,95 +263,10 @@ impl<'a> Pod<'a> {
         self.slot_table.iter_mut().for_each(SlotTable::release_unused);
     }
 
-    fn leave(&mut self, lease: Lease, role: Role) {
+    pub(super) fn leave(&mut self, lease: Lease, role: Role) {
         match &mut self.slot_table {
             Some(slot_table) => slot_table.leave(lease, role),
             None => self.tell(Message::Leave { lease, role }),
-        }
-    }
-
-    /// An end here has rung for its peer on the other side.
-    pub fn relay(&self, slot: u32) {
-        self.tell(Message::Ring(slot));
-    }
-
-    fn tell(&self, message: Message) {
-        self.partner.iter().for_each(|partner| partner.send(&message));
-    }
-
-    pub fn hear_partner(&mut self) -> Result<()> {
-        while let Some(news) = self.partner.as_mut().and_then(Partner::news) {
-            match news {
-                News::Up => {
-                    if let (Some((name, region)), Some(landmark)) = (&self.region, self.landmark) {
-                        let layout = *region.layout();
-                        self.tell(Message::Window { region: *name, layout, landmark });
-                    }
-                }
-                News::Heard(message) => self.obey(message)?,
-                News::Down => self.lose_partner(),
-            }
-        }
-        Ok(())
-    }
-
-    fn obey(&mut self, message: Message) -> Result<()> {
-        match message {
-            Message::Window { region: name, layout, landmark } => {
-                let cure =
-                    "this window is not the memory that the host's broker has; check --window";
-                let region = Region::map(&self.memory, layout).context(cure)?;
-                ensure!(region.is_current(landmark), cure);
-                self.region = Some((name, Arc::new(region)));
-            }
-            Message::Enter { ticket, name, role } => {
-                self.match_up(Applicant {
-                    name,
-                    role,
-                    origin: Origin::Partner { ticket },
-                    peer: None,
-                });
-            }
-            Message::Entered { ticket, lease } => {
-                if let Some(applicant) = self.parked.try_remove(ticket) {
-                    self.conclude(applicant, lease);
-                }
-            }
-            Message::Probe { ticket, lease, role } => {
-                self.tell(Message::Probed {
-                    ticket,
-                    is_open: self.local_ends.is_open(lease, role),
-                });
-            }
-            Message::Probed { ticket, is_open } => {
-                if let Some(applicant) = self.parked.try_remove(ticket) {
-                    self.allot(Applicant { peer: applicant.peer.filter(|_| is_open), ..applicant });
-                }
-            }
-            Message::Leave { lease, role } => self.leave(lease, role),
-            Message::Ring(slot) => self.local_ends.ring(slot),
-        }
-        Ok(())
-    }
-
-    /// Nobody would wake the ends of a connection across the link, so they are reset. On the DPU
-    /// that goes for all, as the host will give their slots to others.
-    fn lose_partner(&mut self) {
-        tracing::warn!("lost the other broker; new connections to its side use the kernel");
-        self.parked.clear();
-        if let Some(slot_table) = &mut self.slot_table {
-            slot_table
-                .lose_partner()
-                .into_iter()
-                .for_each(|lease| self.local_ends.ring(lease.slot));
-        } else if let Some((_, region)) = self.region.take() {
-            for lease in self.local_ends.leases() {
-                if region.is_current(lease) {
-                    region.revoke(lease.slot);
-                }
-                self.local_ends.ring(lease.slot);
-            }
-            self.local_ends.clear();
         }
     }
 }

@@ -33,7 +33,8 @@ fn fill(end: &Endpoint) -> usize {
     end.write([&[1; 32 * BLOCK][..]], || ()) / BLOCK
 }
 
-const SMALL: Layout = Layout { slots: 3, record: 2, arena: 6, quota: 4, sides: 1 };
+const SMALL: Layout =
+    Layout { slots: 3, record: 2, arena: 6, quota: 4, sides: 1, is_mirrored: false };
 
 #[test]
 fn quotas_bound_a_writer_and_a_spent_arena_stops_nobody() {

@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use offpath_os::tcp;
+use offpath_socket_memory::bell;
 use rustix::fs::{OFlags, fcntl_getfl};
 
 use super::{Phase, Socket, State};
@@ -88,6 +89,9 @@ impl Socket {
                 Answer::Declined => return self.withdraw(state),
                 Answer::Granted(slot) => {
                     slot.endpoint.signs().present.raise();
+                    if slot.endpoint.is_mirrored() {
+                        bell::ring(&slot.bell, self.role.other());
+                    }
                     (state.phase, state.pause, pause) = (Phase::Offered(slot), 1, 1);
                 }
             }

@@ -123,6 +123,9 @@ impl Stream {
                 return Ok(count);
             }
         }
+        if !self.is_live() && !self.is_over() {
+            return Err(Errno::CONNRESET);
+        }
         match from_kernel(fd, to, usize::MAX, flags) {
             going_on @ (Ok(1..) | Err(Errno::AGAIN)) => going_on,
             _ if self.endpoint.end().reset.is_raised() => self.take_error().map_or(Ok(0), Err),
@@ -134,6 +137,12 @@ impl Stream {
     fn read_in_order(&self, fd: RawFd, to: &mut Buffers, flags: c_int) -> usize {
         // These were sent before anything that is not yet in shared memory at the next line.
         let queued = ioctl_fionread(borrow(fd)).unwrap_or(0) as usize;
+        if queued > self.kernel_backlog() {
+            self.catch_up();
+            if !self.endpoint.is_current() {
+                return 0;
+            }
+        }
         let (has_memory, it) = (self.endpoint.unread() > 0, &self.endpoint);
         let (has_switched, backlog) = (it.peer_signs().switched.is_raised(), self.kernel_backlog());
         let most = match has_memory || (has_switched && !it.is_returning()) {
@@ -172,6 +181,9 @@ impl Stream {
             && self.count_kernel_input(fd).is_some()
         {
             it.signs().joined.raise();
+            if it.is_mirrored() {
+                self.ring_peer();
+            }
         }
     }
 

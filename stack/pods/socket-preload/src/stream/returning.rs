@@ -38,7 +38,7 @@ impl Stream {
         }
     }
 
-    fn begin_returning(&self) {
+    pub(super) fn begin_returning(&self) {
         let it = &self.endpoint;
         if !it.signs().returning.is_raised() {
             // This fails only if the thread has the lock already.
