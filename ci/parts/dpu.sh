@@ -4,7 +4,7 @@
 make_dpu() {
   cross_build netns
   cargo build --profile "$PROFILE" --locked --target "$DPU_TRIPLE" --package offpathd \
-    --package offpath-load --package offpath-socket --package offpath-socket-preload
+    --package offpath-boutique --package offpath-load --package offpath-socket --package offpath-socket-preload
 }
 
 setup_dpu() {

@@ -179,6 +179,22 @@ def test_between_two_kernels_it_answers_calls_and_passes_on_the_rest(target, web
     target.stop("between")
 
 
+def test_two_cores_answer_at_the_kernel_s_own_address_and_leave_it_the_rest(target, web, pages):
+    dpu = Namespace(target, "sharing")
+    client = Namespace(target, "caller", beside=dpu)
+    own, _ = dpu.link(client, 1)
+    command = lambdas.command(target, "cores", web, "af_packet:link1", f"{own}:4780")
+    dpu.start("cores", [*command, "--cores=2"])
+    dpu.start("kernel", ["python3", "-c", ECHO.replace("192.0.2.3", own), "serve"])
+    target.await_output("cores", "(ready)")
+    target.await_output("kernel", "(bound)")
+
+    calls = Server(f"{own}:4780", "udp").client(pages, count=500, flows=32, in_flight=32)
+    assert Report.read(client.run(calls)).checked == 500
+    assert client.run(["python3", "-c", ECHO, own]) == "FOR THE HOST\n"
+    target.stop("cores")
+
+
 def refusal(target, web, port, *options, **environment):
     command = [*lambdas.command(target, "refused", web, port), *options]
     environment = installation.environment() | environment

@@ -11,7 +11,7 @@ from offpath.bench import unmodified
 from offpath.bench.calls import engines, roundtrip
 from offpath.bench.elastic import starts
 from offpath.bench.hetero_socket import connections, sockperf
-from offpath.bench.packets import lambdas
+from offpath.bench.packets import cores, lambdas
 from offpath.bench.result import Result
 from offpath.bench.serving import boutique, echo, idle, overload
 from offpath.lab import Lab
@@ -29,6 +29,7 @@ PARTS = {
     "postgres": ["postgres"],
     "node": ["programs"],
     "lambdas": ["lambdas", "dpdk"],
+    "cores": ["lambdas"],
     "starts": ["containers"],
 }
 
@@ -45,6 +46,7 @@ BENCHMARKS = {
         connections,
         *unmodified.BENCHMARKS,
         lambdas,
+        cores,
         starts,
     )
 }

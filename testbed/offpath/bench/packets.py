@@ -1,4 +1,4 @@
-"""Lambdas on a DPDK port."""
+"""Lambdas on a DPDK port, and on several cores."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,6 +9,41 @@ from offpath.lab import lambdas as lambda_lab
 from offpath.results.samples import Samples
 
 MANY_LAMBDAS, LAMBDAS_IN_FLIGHT, LAMBDA_CYCLES, LAMBDA_REPEATS = 1000, 256, 100_000, 8
+BUSY = """\
+#include <offpath_lambda.h>
+LAMBDA_IDEMPOTENT;
+int busy(EXTRACTED_HEADERS_T *headers, MATCH_DATA_T *data) {
+    (void)headers;
+    for (volatile int turn = 0; turn < 200000; turn++) {}
+    reply_append(data, "ok", 2);
+    return RETURN_FORWARD;
+}
+"""
+
+
+def cores(lab: Lab) -> Iterator[Result]:
+    """A lambda that computes for most of its turn, over UDP. The client shares the two cores."""
+    target, seconds = lab.target, lab.parameters["seconds"]
+    source = target.write("busy.c", BUSY)
+    calls = lambda_lab.write_calls(target, "busy", [lambda_lab.Call(1, "", b"", b"ok")])
+    functions = {"busy": {"lambda": source, "match": {"id": 1}}}
+
+    def rate(count: int) -> float:
+        with lambda_lab.runtime(target, "runtime", functions, "udp", cores=count) as server:
+            return server.load(
+                target, calls, in_flight=32, flows=32, seconds=seconds, warm_up=seconds / 4
+            ).rps
+
+    samples = Samples({**it, "rps": rate(it["series"])} for it in lab.sweep(series=[1, 2]))
+    yield Result(
+        name="cores",
+        comparison="throughput of a compute-bound lambda on two cores against one",
+        unit="/s",
+        ours=samples.where(series=2).mean("rps").value,
+        peer=samples.where(series=1).mean("rps").value,
+        result=samples.ratio("rps", 2, 1),
+        at_least=1.7,
+    )
 
 
 def lambdas(lab: Lab) -> Iterator[Result]:

@@ -12,6 +12,7 @@ use crate::resolve::{check_name, find, within};
 use crate::{Bytes, Function, Manifest, Plan, Problem};
 
 const MAX_UDP_PORTS: usize = 64;
+const MAX_CORES: u16 = 64;
 const MAX_SERVICES: usize = 16;
 
 /// The runtime that serves all of an app's lambdas.
@@ -29,6 +30,9 @@ pub struct Lambdas {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     pub scheduler: LambdaScheduler,
+    /// Each has its own queue of the port, and its own copy of every lambda's globals.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<u16>,
 }
 
 impl Lambdas {
@@ -39,6 +43,10 @@ impl Lambdas {
 
     pub fn device(&self) -> Option<&str> {
         self.port.as_deref().filter(|port| !port.eq_ignore_ascii_case("udp"))
+    }
+
+    pub fn cores(&self) -> usize {
+        self.cores.map_or(1, usize::from)
     }
 
     pub fn host_server(&self) -> Option<SocketAddrV4> {
@@ -52,9 +60,16 @@ impl Lambdas {
     /// Whether a runtime that was started with `other` can serve this.
     pub fn has_ports_of(&self, other: &Self) -> bool {
         (self.listen, self.device(), &self.host) == (other.listen, other.device(), &other.host)
+            && self.cores() == other.cores()
     }
 
     fn check(&self) -> Result<(), Problem> {
+        within(&["lambdas", "cores"], self.cores.unwrap_or(1), 1..=MAX_CORES)?;
+        let is_memif = |it: &str| it.get(..6).is_some_and(|it| it.eq_ignore_ascii_case("memif:"));
+        if self.cores() > 1 && self.device().into_iter().chain(self.host_device()).any(is_memif) {
+            let cause = "must be 1 with a memif, which has no NIC to spread its frames";
+            return Err(Problem::at(&["lambdas", "cores"], cause));
+        }
         if self.listen.is_none() && (self.port.is_some() || self.host.is_some()) {
             let cause = "must be given with `port` or `host`, as in \"10.0.0.2:4780\"";
             return Err(Problem::at(&["lambdas", "listen"], cause));

@@ -170,7 +170,9 @@ impl Plan {
         let programs = self.functions.iter().filter(|it| it.spec.lambda.is_none());
         let instances: usize = programs.map(|it| it.spec.scaling().most() as usize).sum();
         match policy {
-            WaitPolicy::Auto if instances + self.nodes.len() < cores => Wait::Spin,
+            WaitPolicy::Auto if instances + self.nodes.len() + self.runtime.cores() <= cores => {
+                Wait::Spin
+            }
             WaitPolicy::Auto | WaitPolicy::Yield => Wait::Yield,
             WaitPolicy::Sleep => Wait::Sleep,
             WaitPolicy::Spin => Wait::Spin,

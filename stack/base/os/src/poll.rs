@@ -52,6 +52,10 @@ pub struct Event {
 
 pub struct Events(Vec<epoll::Event>);
 
+// SAFETY: an event's data is a union that could be a pointer, and is only ever a `Token` here.
+#[allow(unsafe_code)]
+unsafe impl Send for Events {}
+
 impl Default for Events {
     fn default() -> Self {
         Self(Vec::with_capacity(BATCH))

@@ -78,7 +78,7 @@ impl Device {
     }
 
     /// What DPDK calls it. `index` tells a process's virtual devices apart.
-    pub fn arguments(&self, index: usize, role: Role) -> String {
+    pub fn arguments(&self, index: usize, role: Role, queues: usize) -> String {
         match self {
             Self::Memif(socket) => {
                 let role = if role == Role::Server { "server" } else { "client" };
@@ -86,7 +86,7 @@ impl Device {
                 format!("net_memif{index},role={role},socket-abstract=no,socket={socket}")
             }
             Self::AfPacket(interface) => {
-                format!("net_af_packet{index},iface={interface},framecnt=2048")
+                format!("net_af_packet{index},iface={interface},framecnt=2048,qpairs={queues}")
             }
             Self::Mlx5(device) if device.starts_with("mlx5_core.") => format!("auxiliary:{device}"),
             Self::Mlx5(device) => device.clone(),
@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_bluefield_s_functions_are_found_on_their_buses() {
-        let arguments = |port| Device::parse(port).unwrap().arguments(0, Role::Server);
+        let arguments = |port| Device::parse(port).unwrap().arguments(0, Role::Server, 1);
         assert_eq!(arguments("MLX5:mlx5_core.sf.2"), "auxiliary:mlx5_core.sf.2");
         assert_eq!(arguments("mlx5:0000:03:00.0,dv_flow_en=1"), "0000:03:00.0,dv_flow_en=1");
     }

@@ -1,10 +1,12 @@
-//! Loads `shim/shim.c`, and puts safe types over it. They stay on the thread that made them.
+//! Loads `shim/shim.c`, and puts safe types over it. Only [`Queues`] may change threads.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::net::SocketAddrV4;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::ptr;
@@ -12,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 const FILE: &str = "liboffpath_dpdk.so";
 const OVERRIDE: &str = "OFFPATH_DPDK_LIBRARY";
-const ABI: u32 = 1;
+const ABI: u32 = 2;
 const BURST: usize = 32;
 
 type Handle = *mut c_void;
@@ -48,7 +50,9 @@ macro_rules! functions {
 functions! {
     load(*const c_char) -> Failure;
     start(c_int, *mut *mut c_char) -> Failure;
-    open(*const c_char, bool, *mut Handle, *mut [u8; 6]) -> Failure;
+    open(*const c_char, bool, bool, u16, *mut Handle, *mut [u8; 6]) -> Failure;
+    steer(Handle, u32, u16, *mut Handle) -> Failure;
+    unsteer(Handle, Handle);
     close(Handle);
     is_up(Handle) -> bool;
     receive(Handle, *mut Frame) -> usize;
@@ -135,13 +139,30 @@ impl Shim {
         Ok(())
     }
 
-    /// Also gives the device's MAC address.
-    pub fn open(&self, device: &str, is_promiscuous: bool) -> io::Result<(Queues, [u8; 6])> {
+    /// Gives that many queues, and the device's MAC address.
+    pub fn open(
+        &self,
+        device: &str,
+        count: u16,
+        is_promiscuous: bool,
+        is_isolated: bool,
+    ) -> io::Result<(Vec<Queues>, [u8; 6])> {
         assert!(self.has_started.get());
-        let (device, mut port, mut mac) = (CString::new(device)?, ptr::null_mut(), [0; 6]);
+        let (device, mut ports, mut mac) =
+            (CString::new(device)?, vec![ptr::null_mut(); count.into()], [0; 6]);
         // SAFETY: DPDK has started, and the pointers are good for the call.
-        unsafe { check((self.call.open)(device.as_ptr(), is_promiscuous, &mut port, &mut mac)) }?;
-        Ok((Queues { call: self.call, port }, mac))
+        unsafe {
+            check((self.call.open)(
+                device.as_ptr(),
+                is_promiscuous,
+                is_isolated,
+                count,
+                ports.as_mut_ptr(),
+                &mut mac,
+            ))
+        }?;
+        let queues = |port| Queues { call: self.call, port, rules: BTreeMap::new() };
+        Ok((ports.into_iter().map(queues).collect(), mac))
     }
 
     /// From now on, DPDK handles interrupts only within
@@ -164,13 +185,35 @@ impl Shim {
     }
 }
 
-/// An open device.
+/// One queue each way, of an open device.
 pub struct Queues {
     call: Functions,
     port: Handle,
+    /// By UDP port. They go when the device closes.
+    rules: BTreeMap<u16, Handle>,
 }
 
+// SAFETY: a queue and its buffers are used through no other value, and the count of a device's
+// users is atomic. A memif, whose interrupts take turns with its one queue, never leaves its thread.
+unsafe impl Send for Queues {}
+
 impl Queues {
+    /// Has an isolated device take the datagrams for `address`, on all its queues.
+    pub fn steer(&mut self, address: SocketAddrV4) -> io::Result<()> {
+        let (ip, mut rule) = (address.ip().to_bits(), ptr::null_mut());
+        // SAFETY: the port is open.
+        unsafe { check((self.call.steer)(self.port, ip, address.port(), &mut rule)) }?;
+        self.rules.insert(address.port(), rule);
+        Ok(())
+    }
+
+    pub fn unsteer(&mut self, udp_port: u16) {
+        if let Some(rule) = self.rules.remove(&udp_port) {
+            // SAFETY: the port is open, and the rule is its own.
+            unsafe { (self.call.unsteer)(self.port, rule) }
+        }
+    }
+
     pub fn is_up(&self) -> bool {
         // SAFETY: the port is open.
         unsafe { (self.call.is_up)(self.port) }

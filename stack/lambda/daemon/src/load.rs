@@ -13,13 +13,14 @@ use sha2::{Digest, Sha256};
 use crate::BadInput;
 
 /// `read` gives the program of a lambda's `file`. A lambda that is `running` and has not changed
-/// is not loaded again, and so keeps its globals.
-pub fn set(
+/// is not loaded again, and so keeps its globals. Gives a set for each core.
+pub fn sets(
     plan: &Plan,
     loader: &dyn Loader,
     running: &Versions,
     read: impl Fn(&Path) -> Result<Vec<u8>> + Sync,
-) -> Result<Set> {
+) -> Result<Vec<Set>> {
+    let cores = plan.runtime.cores();
     let mut files = BTreeMap::<&Path, Vec<_>>::new();
     plan.lambdas.iter().for_each(|lambda| files.entry(&lambda.file).or_default().push(lambda));
     let load_file = |(file, lambdas): &(&Path, Vec<&LambdaPlan>)| {
@@ -28,14 +29,27 @@ pub fn set(
         let metadata = Metadata::read(&wasm).with_context(|| blame(lambdas[0]))?;
         let mut file = File { digest: Sha256::new_with_prefix(&wasm), wasm, metadata, code: None };
         let member = |it: &&_| file.member(it, plan, loader, running).with_context(|| blame(it));
-        lambdas.iter().map(member).collect::<Result<Vec<_>>>()
+        let copies = lambdas.iter().flat_map(|it| std::iter::repeat_n(it, cores));
+        copies.map(member).collect::<Result<Vec<_>>>()
     };
     let members = on_every_core(&Vec::from_iter(files), load_file)?;
-    Ok(Set {
+    let empty = |_| Set {
         policy: plan.runtime.scheduler.policy(),
         weights: plan.tenants.iter().map(|it| (it.name.clone(), it.weight)).collect(),
-        members: members.into_iter().flatten().collect(),
-    })
+        members: Vec::new(),
+    };
+    let mut sets = Vec::from_iter((0..cores).map(empty));
+    for (at, member) in members.into_iter().flatten().enumerate() {
+        sets[at % cores].members.push(member);
+    }
+    for Member { name, .. } in
+        sets[0].members.iter().filter(|it| !it.is_on_port && plan.runtime.listen.is_some())
+    {
+        tracing::warn!(
+            "lambda {name} has a route with tokens or a rate limit, so only the gateway and functions can call it"
+        );
+    }
+    Ok(sets)
 }
 
 /// A program, which is turned into machine code once if any of its lambdas needs that.
@@ -71,12 +85,6 @@ impl File {
         };
         // The port carries no token, and has no share in a route's limit.
         let is_on_port = !plan.is_guarded(lambda.function);
-        if !is_on_port && plan.runtime.listen.is_some() {
-            let name = &lambda.name;
-            tracing::warn!(
-                "lambda {name} has a route with tokens or a rate limit, so only the gateway and functions can call it"
-            );
-        }
         Ok(Member {
             name: lambda.name.clone(),
             tenant: tenant.clone(),

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod cores;
 mod load;
 mod ports;
 mod relay;

@@ -10,7 +10,8 @@ use offpath_manifest::Lambdas;
 use crate::BadInput;
 
 /// The network's and the host's, as `Runtime::new` takes them.
-pub type Ports = (Option<Box<dyn Port>>, Option<Box<dyn Port>>);
+pub type Ports<P = dyn Port> = (Option<Box<P>>, Option<Box<P>>);
+pub type Movable = dyn Port + Send;
 
 /// Finds what it can without opening anything.
 pub fn check(table: &Lambdas) -> Result<()> {
@@ -24,18 +25,26 @@ pub fn check(table: &Lambdas) -> Result<()> {
     Ok(())
 }
 
-/// Once in a process, on the thread that is to serve.
-pub fn open(table: &Lambdas) -> Result<Ports> {
+/// Once in a process, on the thread that is to be the first core. Also gives the other cores'.
+pub fn open(table: &Lambdas) -> Result<(Ports, Vec<Ports<Movable>>)> {
     check(table)?;
-    let Some(listen) = table.listen else { return Ok((None, None)) };
-    let server = table.host_server().map(open_server).transpose()?;
-    let (port, host) = match table.device() {
-        Some(device) => offpath_dpdk::open(device, table.host_device(), listen)?,
-        None => (Box::new(UdpPort::bind(listen)?) as _, None),
+    let cores = table.cores();
+    let Some(listen) = table.listen else {
+        return Ok(((None, None), (1..cores).map(|_| (None, None)).collect()));
     };
-    Ok((Some(port), host.or(server)))
+    let ((port, host), others) = match table.device() {
+        Some(device) => offpath_dpdk::open(device, table.host_device(), listen, cores)?,
+        None => {
+            let mut ports = UdpPort::bind_for(cores, listen)?.into_iter();
+            let first = Box::new(ports.next().expect("there is a core"));
+            ((first as _, None), ports.map(|it| (Box::new(it) as _, None)).collect())
+        }
+    };
+    let server = || table.host_server().map(open_server).transpose();
+    let others = others.into_iter().map(|(port, host)| Ok((Some(port), host.or(server()?))));
+    Ok(((Some(port), host.or(server()?.map(|it| it as _))), others.collect::<Result<_>>()?))
 }
 
-fn open_server(address: SocketAddrV4) -> Result<Box<dyn Port>> {
+fn open_server(address: SocketAddrV4) -> Result<Box<Movable>> {
     Ok(Box::new(UdpHost::new(address).with_context(|| format!("host {address}"))?))
 }

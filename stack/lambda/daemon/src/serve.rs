@@ -7,7 +7,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use offpath_lambda_runtime::{Runtime, Set, Versions};
+use offpath_lambda_runtime::{Set, Versions};
 use offpath_lambda_sandbox::Sandbox;
 use offpath_manifest::{Diagnostic, Lambdas, Plan, WaitPolicy};
 use offpath_metrics::Page;
@@ -16,7 +16,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::serving::{Remote, Serving};
-use crate::{address, announce, load, ports};
+use crate::{address, announce, cores, load, ports};
 
 const DEFAULT_LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4780);
 
@@ -33,6 +33,9 @@ pub struct Options {
     /// Where unmatched packets go: the address of a UDP server, or a second DPDK device
     #[arg(long)]
     host: Option<String>,
+    /// How many cores serve, each with its own copy of every lambda's globals
+    #[arg(long, value_name = "COUNT")]
+    cores: Option<u16>,
     /// Where to serve /metrics
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     metrics: Option<SocketAddrV4>,
@@ -53,6 +56,7 @@ impl Options {
         let table = &mut manifest.lambdas;
         table.port = self.port.clone().or(table.port.take());
         table.host = self.host.clone().or(table.host.take());
+        table.cores = self.cores.or(table.cores);
         let default = table.device().is_none().then_some(DEFAULT_LISTEN);
         table.listen = self.listen.or(table.listen).or(default);
         let plan = manifest.plan()?;
@@ -62,8 +66,8 @@ impl Options {
     }
 }
 
-fn load(plan: &Plan, sandbox: &Sandbox, running: &Versions) -> Result<Set> {
-    load::set(plan, sandbox, running, |file| Ok(offpath_lambda_compiler::load(file, &[])?))
+fn load(plan: &Plan, sandbox: &Sandbox, running: &Versions) -> Result<Vec<Set>> {
+    load::sets(plan, sandbox, running, |file| Ok(offpath_lambda_compiler::load(file, &[])?))
 }
 
 /// What stays the same for as long as the process lives.
@@ -73,7 +77,8 @@ struct Server {
     table: Lambdas,
     listen: Option<SocketAddrV4>,
     metrics: Option<SocketAddr>,
-    remote: Remote,
+    /// Of each core.
+    remotes: Vec<Remote>,
 }
 
 impl Server {
@@ -89,10 +94,10 @@ impl Server {
         let plan = self.options.plan()?;
         ensure!(
             plan.runtime.has_ports_of(&self.table),
-            "`listen`, `port` and `host` of [lambdas] change only with a restart"
+            "`listen`, `port`, `host` and `cores` of [lambdas] change only with a restart"
         );
-        let set = load(&plan, &self.sandbox, &self.remote.with(|runtime| runtime.versions())?)?;
-        self.remote.with(|runtime| runtime.swap(set))??;
+        let running = self.remotes[0].with(|runtime| runtime.versions())?;
+        cores::swap(&self.remotes, load(&plan, &self.sandbox, &running)?.into_iter())?;
         Ok(self.event("swapped", &plan))
     }
 
@@ -106,9 +111,11 @@ impl Server {
     }
 }
 
-fn export(listener: &TcpListener, page: Page, remote: Remote) {
+fn export(listener: &TcpListener, page: Page, remotes: Vec<Remote>) {
     offpath_metrics::serve(listener, move || {
-        let counts = remote.with(|runtime| runtime.counts()).map_err(|error| error.to_string())?;
+        let first =
+            remotes[0].with(|runtime| runtime.counts()).map_err(|error| error.to_string())?;
+        let counts = cores::add_counts(&remotes[1..], first);
         let mut page = page.clone();
         counts.report(&mut page);
         Ok(page.to_string())
@@ -123,27 +130,26 @@ pub fn run(options: Options) -> Result<()> {
     let bind = |at| TcpListener::bind(at).with_context(|| format!("cannot serve metrics on {at}"));
     let listener = options.metrics.map(bind).transpose()?;
     let sandbox = Sandbox::new()?;
-    let set = load(&plan, &sandbox, &Versions::new())?;
+    let sets = load(&plan, &sandbox, &Versions::new())?;
 
     // From here on, there are ports to close.
     let mut stops = Signals::new([SIGINT, SIGTERM])?;
-    let (port, host) = ports::open(&plan.runtime)?;
-    let listen = port.as_ref().map(|port| port.station().address());
-    let runtime = Runtime::new(port, host, set)?;
-    let (serving, remote) = Serving::new()?;
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    let wait = plan.wait(options.wait.unwrap_or(plan.network.wait), cores);
+    let cpus = thread::available_parallelism().map_or(1, usize::from);
+    let wait = plan.wait(options.wait.unwrap_or(plan.network.wait), cpus);
+    let (runtime, others) = cores::start(&plan.runtime, sets, wait)?;
+    let ((serving, remote), listen) = (Serving::new()?, runtime.address());
+    let remotes = [std::slice::from_ref(&remote), &others.remotes].concat();
 
     let metrics = listener.as_ref().map(TcpListener::local_addr).transpose()?;
     if let Some(listener) = listener {
         let page = Page::on(plan.node_name(plan.lambda_home.expect("there are lambdas")));
-        let remote = remote.clone();
-        thread::Builder::new().spawn(move || export(&listener, page, remote))?;
+        let remotes = remotes.clone();
+        thread::Builder::new().spawn(move || export(&listener, page, remotes))?;
     }
     let table = plan.runtime.clone();
-    let server = Server { options, sandbox, table, listen, metrics, remote: remote.clone() };
+    let server = Server { options, sandbox, table, listen, metrics, remotes };
     announce(&server.event("ready", &plan));
     thread::Builder::new().spawn(move || server.swap_at(hang_ups))?;
     thread::Builder::new().spawn(move || stops.forever().for_each(|_| remote.stop()))?;
-    Ok(serving.run(runtime, wait)?)
+    Ok(serving.run(runtime, wait, |_, _| ())?)
 }

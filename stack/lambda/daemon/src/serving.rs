@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
-use offpath_lambda_runtime::Runtime;
+use offpath_lambda_runtime::{Failure, Runtime};
 use offpath_os::clock;
 use offpath_os::pace::{Pace, Pacer, Wait};
 use offpath_os::poll::{Alarm, Events, Interest, Poller, Token};
@@ -26,13 +26,18 @@ impl Remote {
         self.alarm.ring();
     }
 
-    /// Has `visit` run between two requests, and waits for that.
+    /// Has `visit` run between two requests.
+    pub fn tell(&self, visit: impl FnOnce(&mut Runtime) + Send + 'static) {
+        self.task(Task::Visit(Box::new(visit)));
+    }
+
+    /// Likewise, and waits for that.
     pub fn with<T: Send + 'static>(
         &self,
         visit: impl FnOnce(&mut Runtime) -> T + Send + 'static,
     ) -> Result<T> {
         let (sender, result) = mpsc::channel();
-        self.task(Task::Visit(Box::new(move |runtime| _ = sender.send(visit(runtime)))));
+        self.tell(move |runtime| _ = sender.send(visit(runtime)));
         result.recv().ok().context("the runtime is stopping")
     }
 
@@ -53,22 +58,25 @@ impl Serving {
         Ok((Self { poller, tasks }, Remote { tasks: sender, alarm }))
     }
 
-    /// Until [`Remote::stop`].
-    pub fn run(self, mut runtime: Runtime, wait: Wait) -> io::Result<()> {
+    /// Until [`Remote::stop`]. `complete` gets what other threads have submitted.
+    pub fn run(
+        self,
+        mut runtime: Runtime,
+        wait: Wait,
+        mut complete: impl FnMut(u64, Result<&[u8], Failure>),
+    ) -> io::Result<()> {
         self.poller.add(&runtime, Token::new(0, 1), Interest::Input)?;
         let (mut pacer, mut events) = (Pacer::new(wait, false), Events::default());
         loop {
-            let now = clock::now();
-            let pace = pacer.next(now, runtime.step(now));
-            if pace == Pace::Continue {
-                continue;
-            }
             for task in self.tasks.try_iter() {
                 match task {
                     Task::Visit(visit) => visit(&mut runtime),
                     Task::Stop => return Ok(()),
                 }
             }
+            let now = clock::now();
+            let pace = pacer.next(now, runtime.step(now));
+            runtime.completions(&mut complete);
             if pace == Pace::Sleep {
                 match runtime.next_due() {
                     // A port that has to be polled, whose peer may be waiting for this core.

@@ -3,14 +3,29 @@
 use std::io::{self, IoSlice};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, UdpSocket};
 
-use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg, sendmsg_addr, sockopt};
+use rustix::net::{
+    self, AddressFamily, SendAncillaryBuffer, SendFlags, SocketFlags, SocketType, sendmsg,
+    sendmsg_addr, sockopt,
+};
 
 /// More than any datagram, so that none is cut short.
 pub const MAX_DATAGRAM: usize = 1 << 16;
 const RECEIVE_BUFFER: usize = 4 << 20;
 
 pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
-    let socket = UdpSocket::bind(address)?;
+    prepare(UdpSocket::bind(address)?)
+}
+
+/// One of several that share an IPv4 address.
+pub fn bind_shared(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket =
+        net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseport(&socket, true)?;
+    net::bind(&socket, &address)?;
+    prepare(socket.into())
+}
+
+fn prepare(socket: UdpSocket) -> io::Result<UdpSocket> {
     socket.set_nonblocking(true)?;
     // Without `CAP_NET_ADMIN`, the kernel grants at most `net.core.rmem_max`.
     if sockopt::set_socket_recv_buffer_size_force(&socket, RECEIVE_BUFFER).is_err() {

@@ -1,4 +1,4 @@
-//! λ-NIC's machine model on one core: parse, match, and run a lambda to completion.
+//! λ-NIC's machine model, one for each core: parse, match, and run a lambda to completion.
 //!
 //! ```
 //! use offpath_lambda_abi::{Lambda, Outcome, Reply, Request, Verdict};
@@ -34,10 +34,12 @@ mod queues;
 mod report;
 mod services;
 mod set;
+mod shares;
 mod table;
 mod udp;
 
 use std::io;
+use std::net::SocketAddrV4;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use offpath_lambda_abi::{Fault, MAX_MESSAGE, Verdict};
@@ -47,6 +49,7 @@ use offpath_os::poll::{Interest, Poller, Token};
 pub use queues::{MAX_OPEN, MAX_OPEN_BYTES};
 pub use report::Counts;
 pub use set::{Member, Set, Versions};
+pub use shares::Shares;
 pub use udp::{UdpHost, UdpPort};
 
 use crate::egress::Egress;
@@ -273,6 +276,16 @@ impl Runtime {
         self.services.retire();
         self.swaps += 1;
         Ok(())
+    }
+
+    /// Where its port takes calls.
+    pub fn address(&self) -> Option<SocketAddrV4> {
+        self.egress.port.as_ref().map(|it| it.station().address())
+    }
+
+    /// Makes it one of several cores among which tenants share by weight.
+    pub fn share_with(&mut self, shares: Shares) {
+        self.queues.share_with(shares);
     }
 
     /// Holds until the next swap. A tenant with no lambda is ignored.

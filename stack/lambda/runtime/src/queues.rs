@@ -8,6 +8,7 @@ use offpath_sched::{Scheduler, UnitPolicy};
 use crate::Set;
 use crate::cooldowns::Cooldowns;
 use crate::job::{Job, Origin};
+use crate::shares::{PARTS, Shares};
 
 /// The requests that a tenant may have waiting, for their turn or for a service.
 pub const MAX_OPEN: usize = 1024;
@@ -25,6 +26,9 @@ const WLBVT_TURNS: Nanos = 32;
 pub(crate) struct Tenant {
     pub name: String,
     weight: u32,
+    /// What `weight` is multiplied by on this core, and the time since that was last set.
+    parts: u32,
+    used: Nanos,
     waiting: VecDeque<Job>,
     pub open: usize,
     bytes: usize,
@@ -32,7 +36,15 @@ pub(crate) struct Tenant {
     pub is_present: bool,
 }
 
+impl Tenant {
+    fn local_weight(&self) -> u32 {
+        self.weight.saturating_mul(self.parts)
+    }
+}
+
 pub(crate) struct Queues {
+    /// With several cores.
+    shares: Option<Shares>,
     /// A tenant keeps its place across swaps.
     pub tenants: Vec<Tenant>,
     policy: UnitPolicy,
@@ -52,7 +64,18 @@ impl Default for Queues {
         let policy = UnitPolicy::Dwrr;
         let scheduler = policy.build(&[], 1);
         let (tenants, cooldowns, put_off, waiting, renewed, longest, spare) = Default::default();
-        Self { tenants, policy, scheduler, cooldowns, put_off, waiting, renewed, longest, spare }
+        Self {
+            shares: None,
+            tenants,
+            policy,
+            scheduler,
+            cooldowns,
+            put_off,
+            waiting,
+            renewed,
+            longest,
+            spare,
+        }
     }
 }
 
@@ -66,8 +89,17 @@ impl Queues {
         for name in set.members.iter().map(|member| &member.tenant) {
             let index = self.find(name).unwrap_or_else(|| {
                 let (name, waiting) = (name.clone(), VecDeque::new());
-                let tenant =
-                    Tenant { name, weight: 1, waiting, open: 0, bytes: 0, is_present: true };
+                let parts = if self.shares.is_some() { PARTS } else { 1 };
+                let tenant = Tenant {
+                    name,
+                    weight: 1,
+                    parts,
+                    used: 0,
+                    waiting,
+                    open: 0,
+                    bytes: 0,
+                    is_present: true,
+                };
                 self.tenants.push(tenant);
                 self.tenants.len() - 1
             });
@@ -80,7 +112,7 @@ impl Queues {
 
     /// Starts the scheduler afresh, with what is waiting.
     fn renew(&mut self, now: Nanos) {
-        let weights = Vec::from_iter(self.tenants.iter().map(|tenant| tenant.weight));
+        let weights = Vec::from_iter(self.tenants.iter().map(Tenant::local_weight));
         self.scheduler = self.policy.build(&weights, 1);
         (self.renewed, self.longest) = (now, 0);
         self.cooldowns.resize(weights.len());
@@ -93,7 +125,23 @@ impl Queues {
     pub fn set_weight(&mut self, name: &str, weight: u32) {
         if let Some(flow) = self.find(name) {
             self.tenants[flow].weight = weight;
-            self.scheduler.set_weight(flow, weight);
+            self.scheduler.set_weight(flow, self.tenants[flow].local_weight());
+        }
+    }
+
+    pub fn share_with(&mut self, shares: Shares) {
+        self.shares = Some(shares);
+    }
+
+    #[cold]
+    fn rebalance(&mut self, now: Nanos) {
+        let used = Vec::from_iter(self.tenants.iter().map(|it| (&*it.name, it.used)));
+        let parts = self.shares.as_mut().and_then(|it| it.divide(&used, now));
+        for (flow, (tenant, parts)) in
+            self.tenants.iter_mut().zip(parts.unwrap_or_default()).enumerate()
+        {
+            (tenant.parts, tenant.used) = (parts, 0);
+            self.scheduler.set_weight(flow, tenant.local_weight());
         }
     }
 
@@ -189,7 +237,11 @@ impl Queues {
         self.scheduler.charge(tenant, nanos, now);
         self.scheduler.finish(tenant, now);
         if matches!(self.policy, UnitPolicy::Dwrr | UnitPolicy::Wlbvt) {
-            self.cooldowns.end_turn(tenant, nanos, now, |other| self.tenants[other].weight);
+            self.cooldowns.end_turn(tenant, nanos, now, |other| self.tenants[other].local_weight());
+            self.tenants[tenant].used += nanos;
+            if self.shares.as_ref().is_some_and(|it| it.is_due(now)) {
+                self.rebalance(now);
+            }
         }
         if self.policy == UnitPolicy::Wlbvt {
             self.longest = self.longest.max(nanos);
@@ -225,12 +277,21 @@ mod tests {
 
     impl Core {
         fn new(policy: UnitPolicy, weights: [u32; 2]) -> Self {
-            let tenant = |weight| {
-                let (name, waiting, open, bytes) = Default::default();
-                Tenant { name, weight, waiting, open, bytes, is_present: true }
+            let tenant = |at: usize| {
+                let (name, (used, waiting, open, bytes)) = (at.to_string(), Default::default());
+                Tenant {
+                    name,
+                    weight: weights[at],
+                    parts: 1,
+                    used,
+                    waiting,
+                    open,
+                    bytes,
+                    is_present: true,
+                }
             };
             let mut queues =
-                Queues { policy, tenants: weights.map(tenant).into(), ..Queues::default() };
+                Queues { policy, tenants: [0, 1].map(tenant).into(), ..Queues::default() };
             queues.renew(0);
             Self { queues, now: 0 }
         }
@@ -274,6 +335,33 @@ mod tests {
                 let share = core.share(costs, seconds * SECOND);
                 assert!((share - fair).abs() < 0.02, "{policy:?} {costs:?} {weights:?}: {share}");
             }
+        }
+    }
+
+    #[test]
+    fn shares_hold_across_cores_wherever_the_flows_land() {
+        // For each core, the tenants that have a flow there.
+        let cases: [(&[&[usize]], _, _); 4] = [
+            (&[&[0, 1], &[0, 1]], [3, 1], 0.75),
+            (&[&[0, 1], &[1]], [1, 1], 0.5),
+            (&[&[0, 1], &[1]], [1, 3], 0.25),
+            (&[&[0, 1], &[0, 1], &[1], &[1]], [1, 2], 1.0 / 3.0),
+        ];
+        for (policy, (flows, weights, fair)) in
+            FAIR.iter().flat_map(|it| cases.map(|case| (*it, case)))
+        {
+            let mut cores = Vec::new();
+            for (tenants, shares) in flows.iter().zip(Shares::among(flows.len())) {
+                let mut core = Core::new(policy, weights);
+                core.queues.share_with(shares);
+                tenants.iter().for_each(|it| core.join(*it));
+                cores.push(core);
+            }
+            let mut step =
+                || cores.iter_mut().map(|it| it.share([100_000, 50_000], 2 * MILLISECOND)).sum();
+            let rounds: Vec<f64> = (0..1500).map(|_| step()).collect();
+            let share = rounds[500..].iter().sum::<f64>() / (1000 * flows.len()) as f64;
+            assert!((share / fair - 1.0).abs() < 0.05, "{policy:?} {flows:?} {weights:?}: {share}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! The runtime's metrics.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use offpath_metrics::{Metric, Page, seconds};
@@ -33,13 +34,23 @@ impl Runtime {
             swaps: self.swaps,
         }
     }
-
-    pub fn report(&self, page: &mut Page) {
-        self.counts().report(page);
-    }
 }
 
 impl Counts {
+    /// Adds another core's. During a swap, that may have a lambda more or less.
+    pub fn add(&mut self, other: Self) {
+        let mut theirs =
+            HashMap::<_, _>::from_iter(other.lambdas.into_iter().map(|it| (it.0, it.2)));
+        for (name, _, usage) in &mut self.lambdas {
+            usage.absorb(theirs.remove(name).unwrap_or_default());
+        }
+        for ((_, open), (_, more)) in self.tenants.iter_mut().zip(other.tenants) {
+            *open = open.map(|it| it + more.unwrap_or(0));
+        }
+        self.fates.iter_mut().zip(other.fates).for_each(|(count, more)| *count += more);
+        self.unsent += other.unsent;
+    }
+
     pub fn report(&self, page: &mut Page) {
         for (name, tenant, usage) in &self.lambdas {
             let labels = [("tenant", &*self.tenants[*tenant].0), ("function", name)];

@@ -184,7 +184,7 @@ impl Table {
 }
 
 impl Usage {
-    fn absorb(&mut self, other: Self) {
+    pub fn absorb(&mut self, other: Self) {
         self.successes += other.successes;
         self.nanos += other.nanos;
         self.cycles += other.cycles;

@@ -20,6 +20,7 @@ fn unwrap(buffer: &mut Vec<u8>, parts: &[&[u8]], send: impl FnOnce(Udp) -> bool)
 
 pub struct UdpPort {
     station: Station,
+    role: Role,
     /// By UDP port. The first is the station's.
     sockets: Vec<(u16, UdpSocket)>,
     poller: Poller,
@@ -30,11 +31,22 @@ pub struct UdpPort {
 
 impl UdpPort {
     pub fn bind(address: SocketAddrV4) -> io::Result<Self> {
-        Self::adopt(bind(address)?)
+        Self::adopt(Role::Alone.bind(address)?, Role::Alone)
     }
 
-    /// Takes over a socket from `offpath_lambda_rpc::socket::bind`.
-    pub fn adopt(socket: UdpSocket) -> io::Result<Self> {
+    /// One for each core. The kernel deals datagrams to them by their addresses.
+    pub fn bind_for(cores: usize, address: SocketAddrV4) -> io::Result<Vec<Self>> {
+        if cores == 1 {
+            return Ok(vec![Self::bind(address)?]);
+        }
+        let mut ports = vec![Self::adopt(Role::First.bind(address)?, Role::First)?];
+        for _ in 1..cores {
+            ports.push(Self::adopt(Role::Later.bind(ports[0].station.address())?, Role::Later)?);
+        }
+        Ok(ports)
+    }
+
+    fn adopt(socket: UdpSocket, role: Role) -> io::Result<Self> {
         let SocketAddr::V4(address) = socket.local_addr()? else {
             return Err(io::Error::other("lambdas are served over IPv4 only"));
         };
@@ -42,6 +54,7 @@ impl UdpPort {
         poller.add(&socket, Token::new(0, address.port().into()), Interest::Input)?;
         Ok(Self {
             station: address.into(),
+            role,
             sockets: vec![(address.port(), socket)],
             poller,
             events: Events::default(),
@@ -65,10 +78,28 @@ impl UdpPort {
     }
 }
 
-fn bind(address: SocketAddrV4) -> io::Result<UdpSocket> {
-    socket::bind(address.into()).map_err(|error| {
-        io::Error::new(error.kind(), format!("cannot listen on UDP {address}: {error}"))
-    })
+/// Among the sockets at one address.
+#[derive(Clone, Copy)]
+enum Role {
+    Alone,
+    First,
+    Later,
+}
+
+impl Role {
+    fn bind(self, address: SocketAddrV4) -> io::Result<UdpSocket> {
+        let bound = match self {
+            Self::Alone => socket::bind(address.into()),
+            // Otherwise it would join those of another runtime, and take some of their calls.
+            Self::First => UdpSocket::bind(address)
+                .and_then(|it| it.local_addr())
+                .and_then(socket::bind_shared),
+            Self::Later => socket::bind_shared(address.into()),
+        };
+        bound.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on UDP {address}: {error}"))
+        })
+    }
 }
 
 impl Port for UdpPort {
@@ -112,7 +143,7 @@ impl Port for UdpPort {
     fn listen(&mut self, udp_ports: &[u16]) -> io::Result<()> {
         let mut added = Vec::new();
         for port in udp_ports.iter().filter(|port| self.sockets.iter().all(|it| it.0 != **port)) {
-            let socket = bind(SocketAddrV4::new(self.station.ip, *port))?;
+            let socket = self.role.bind(SocketAddrV4::new(self.station.ip, *port))?;
             self.poller.add(&socket, Token::new(0, (*port).into()), Interest::Input)?;
             added.push((*port, socket));
         }

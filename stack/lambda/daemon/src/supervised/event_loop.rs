@@ -28,6 +28,8 @@ use offpath_transport::Endpoint;
 use offpath_wire::NodeId;
 
 use super::fabric_calls::FabricCalls;
+use super::with_causes;
+use crate::cores;
 
 /// Classes of poller tokens.
 const CONTROL_SOCKET: u32 = 0;
@@ -35,19 +37,20 @@ const FABRIC: u32 = 1;
 const RUNTIME: u32 = 2;
 const LOADED: u32 = 3;
 const STOP: u32 = 4;
+const OTHER_CORES: u32 = 5;
 
 /// Each program's WebAssembly, by its lambdas' file.
 pub type Programs = BTreeMap<PathBuf, Vec<u8>>;
 
 /// Makes machine code for those of a plan's lambdas that are not running as they are.
-pub type Load = Arc<dyn Fn(&Plan, &Programs, &Versions) -> io::Result<Set> + Send + Sync>;
+pub type Load = Arc<dyn Fn(&Plan, &Programs, &Versions) -> io::Result<Vec<Set>> + Send + Sync>;
 
 /// A reload whose lambdas are being loaded on another thread.
 struct Swap {
     serial: u64,
     /// Readable once the thread has finished.
     _alarm: UnixStream,
-    thread: JoinHandle<io::Result<(Plan, Set)>>,
+    thread: JoinHandle<io::Result<(Plan, Vec<Set>)>>,
 }
 
 struct Daemon {
@@ -62,30 +65,32 @@ struct Daemon {
     swap: Option<Swap>,
 }
 
-/// Serves until the supervisor goes away or `stop` is readable. `start` opens the ports.
+/// Serves until the supervisor goes away or `stop` is readable.
 pub fn run(
     mut control_socket: ControlSocket,
     boot: Boot<Manifest>,
     stop: UnixStream,
     load: Load,
-    start: impl FnOnce(&Plan, Set) -> io::Result<Runtime>,
 ) -> io::Result<()> {
     let mut plan = boot.manifest.plan().map_err(io::Error::other)?;
     if let Some(reloaded) = &boot.reloaded {
         plan = plan.rerouted(reloaded.plan().map_err(io::Error::other)?);
     }
     let programs = blob::open(vec![control_socket.take(InheritedFd::Programs)?])?;
-    let runtime = start(&plan, load(&plan, &programs, &Versions::new())?)?;
+    let (sets, wait) =
+        (load(&plan, &programs, &Versions::new())?, plan.wait(plan.network.wait, boot.cores));
+    let (runtime, others) = cores::start(&plan.runtime, sets, wait).map_err(with_causes)?;
     drop(programs);
     let poller = Poller::new()?;
     let listener = Some(control_socket.take(InheritedFd::FabricListener)?);
-    let fabric =
-        FabricCalls::new(&plan, Endpoint::open(&plan, &boot, listener, poller.clone(), FABRIC)?);
+    poller.add(&*others.alarm, Token::new(OTHER_CORES, 0), Interest::InputEdge)?;
+    let endpoint = Endpoint::open(&plan, &boot, listener, poller.clone(), FABRIC)?;
+    let fabric = FabricCalls::new(&plan, endpoint, others);
     poller.add(&control_socket, Token::new(CONTROL_SOCKET, 0), Interest::Input)?;
     poller.add(&runtime, Token::new(RUNTIME, 0), Interest::Input)?;
     poller.add(&stop, Token::new(STOP, 0), Interest::Input)?;
     let is_on_sockets = fabric.endpoint.transport.is_on_sockets() || plan.runtime.listen.is_some();
-    let pacer = Pacer::new(plan.wait(plan.network.wait, boot.cores), is_on_sockets);
+    let pacer = Pacer::new(wait, is_on_sockets);
     let (node, side) = (boot.node, boot.side());
     Daemon { plan, node, side, poller, control_socket, load, runtime, fabric, swap: None }
         .run(pacer)
@@ -128,6 +133,10 @@ impl Daemon {
                     let tenant = &mut self.plan.tenants[usize::from(directive.tenant)];
                     tenant.weight = directive.weight;
                     self.runtime.set_weight(&tenant.name, directive.weight);
+                    for core in &self.fabric.others.remotes {
+                        let (name, weight) = (tenant.name.clone(), tenant.weight);
+                        core.tell(move |runtime| runtime.set_weight(&name, weight));
+                    }
                     self.fabric.endpoint.transport.set_weight(directive.tenant, directive.weight);
                 }
                 Some((Directive::Reload(serial), blobs)) => {
@@ -156,7 +165,7 @@ impl Daemon {
             let programs = blob::open(Vec::from_iter(blobs.pop()))?;
             let manifest: Manifest = blob::open(blobs)?;
             let plan = running.rerouted(manifest.plan().map_err(io::Error::other)?);
-            load(&plan, &programs, &versions).map(|set| (plan, set))
+            load(&plan, &programs, &versions).map(|sets| (plan, sets))
         })?;
         self.swap = Some(Swap { serial, _alarm: alarm, thread });
         Ok(())
@@ -165,10 +174,13 @@ impl Daemon {
     fn finish_swap(&mut self) -> io::Result<()> {
         let Some(Swap { serial, thread, .. }) = self.swap.take() else { return Ok(()) };
         let loaded = thread.join().unwrap_or_else(|_| Err(io::Error::other("loading panicked")));
-        let swapped = loaded.and_then(|(plan, mut set)| {
+        let swapped = loaded.and_then(|(plan, sets)| {
             // One may have changed meanwhile.
-            set.weights = self.plan.tenants.iter().map(|it| (it.name.clone(), it.weight)).collect();
-            self.runtime.swap(set)?;
+            let weights =
+                || self.plan.tenants.iter().map(|it| (it.name.clone(), it.weight)).collect();
+            let mut sets = sets.into_iter().map(|set| Set { weights: weights(), ..set });
+            self.runtime.swap(sets.next().expect("there is a core"))?;
+            cores::swap(&self.fabric.others.remotes, sets).map_err(with_causes)?;
             self.plan = self.plan.rerouted(plan);
             self.fabric.set_rules(&self.plan);
             Ok(())
@@ -180,7 +192,7 @@ impl Daemon {
     fn measure(&self, pacer: &Pacer) -> Page {
         let mut page = Page::on(self.plan.node_name(self.node));
         page.add(Metric::Busy, &[("role", "lambdas"), ("side", self.side)], seconds(pacer.busy()));
-        self.runtime.report(&mut page);
+        cores::add_counts(&self.fabric.others.remotes, self.runtime.counts()).report(&mut page);
         self.fabric.endpoint.transport.measure(&self.plan, self.node, &mut page);
         page
     }

@@ -9,6 +9,8 @@ use offpath_wire::{
     Address, CallId, Calls, Error, FunctionId, GATEWAY, Header, Kind, NodeId, Status,
 };
 
+use crate::cores::Others;
+
 /// How a function's calls reach its lambda, and where they go if that passes them to the host.
 #[derive(Clone, Copy)]
 struct Rule {
@@ -21,6 +23,8 @@ struct Call {
     header: Header,
     deadline: Nanos,
     rule: Rule,
+    /// The core that has it, where 0 is this one.
+    core: usize,
     /// Held while the lambda has the call, and then used for the reply. So an answer never lacks a
     /// buffer, and a tenant whose lambdas fall behind runs out of credits.
     request: Option<Buffer>,
@@ -28,6 +32,9 @@ struct Call {
 
 pub(super) struct FabricCalls {
     pub endpoint: Endpoint,
+    pub others: Others,
+    /// By core, the calls that it has.
+    loads: Vec<usize>,
     /// By function.
     rules: Vec<Option<Rule>>,
     calls: Calls<Call>,
@@ -35,9 +42,16 @@ pub(super) struct FabricCalls {
 }
 
 impl FabricCalls {
-    pub fn new(plan: &Plan, endpoint: Endpoint) -> Self {
-        let mut this =
-            Self { endpoint, rules: Vec::new(), calls: Calls::default(), deliveries: Vec::new() };
+    pub fn new(plan: &Plan, endpoint: Endpoint, others: Others) -> Self {
+        let loads = vec![0; 1 + others.remotes.len()];
+        let mut this = Self {
+            endpoint,
+            others,
+            loads,
+            rules: Vec::new(),
+            calls: Calls::default(),
+            deliveries: Vec::new(),
+        };
         this.set_rules(plan);
         this
     }
@@ -97,10 +111,19 @@ impl FabricCalls {
     ) -> Status {
         let rule = self.rules.get(usize::from(header.destination.function)).copied().flatten();
         let (rule, deadline) = (rule.ok_or(Error::UnknownFunction)?, now + header.ttl.as_nanos());
-        let call = Call { peer, header, deadline, rule, request: None };
+        let core = (0..self.loads.len()).min_by_key(|it| self.loads[*it]).unwrap_or(0);
+        let call = Call { peer, header, deadline, rule, core, request: None };
         let id = self.calls.open(call, deadline).ok_or(Error::Overloaded)?;
         let is_http = header.source.function == GATEWAY;
-        match runtime.submit(rule.id, &request, is_http, deadline, id.into()) {
+        self.loads[core] += 1;
+        let submitted = match core.checked_sub(1) {
+            None => runtime.submit(rule.id, &request, is_http, deadline, id.into()),
+            Some(other) => {
+                self.others.submit(other, rule.id, &request, is_http, deadline, id.into());
+                Ok(())
+            }
+        };
+        match submitted {
             Ok(()) => self.calls.get(id).expect("just opened").request = Some(request),
             Err(failure) => self.end(id, Err(explain(failure))),
         }
@@ -110,6 +133,9 @@ impl FabricCalls {
     /// Sends what the lambdas have finished, and gives out credits.
     pub fn answer(&mut self, runtime: &mut Runtime, now: Nanos) {
         runtime.completions(|token, outcome| self.on_completion(token as CallId, outcome));
+        while let Ok((token, outcome)) = self.others.completions.try_recv() {
+            self.on_completion(token as CallId, outcome.as_deref().map_err(|it| *it));
+        }
         self.endpoint.flush(now);
     }
 
@@ -140,7 +166,8 @@ impl FabricCalls {
     }
 
     fn end(&mut self, id: CallId, outcome: Result<Option<Buffer>, Error>) {
-        let Some(Call { peer, header, deadline, .. }) = self.calls.close(id) else { return };
+        let Some(Call { peer, header, deadline, core, .. }) = self.calls.close(id) else { return };
+        self.loads[core] -= 1;
         let status = match outcome {
             Ok(Some(reply)) if header.kind == Kind::Request => {
                 let answer = Header::new(Kind::Reply, header.destination, header.source, header.id);

@@ -11,11 +11,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use event_loop::Load;
 use offpath_control::control_socket::ControlSocket;
-use offpath_lambda_runtime::Runtime;
 use offpath_lambda_sandbox::Sandbox;
 use signal_hook::consts::SIGTERM;
 
-use crate::{load, ports};
+use crate::load;
 
 fn with_causes(error: anyhow::Error) -> io::Error {
     io::Error::other(format!("{error:#}"))
@@ -30,13 +29,10 @@ pub fn run() -> Result<()> {
         ControlSocket::open(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     let sandbox = Sandbox::new()?;
     let load: Load = Arc::new(move |plan, programs, running| {
-        let set = load::set(plan, &sandbox, running, |file| {
+        let sets = load::sets(plan, &sandbox, running, |file| {
             programs.get(file).cloned().context("the supervisor has not built it")
         });
-        set.map_err(with_causes)
+        sets.map_err(with_causes)
     });
-    Ok(event_loop::run(control_socket, boot, stop, load, |plan, set| {
-        let (port, host) = ports::open(&plan.runtime).map_err(with_causes)?;
-        Runtime::new(port, host, set)
-    })?)
+    Ok(event_loop::run(control_socket, boot, stop, load)?)
 }

@@ -126,7 +126,7 @@ impl Rig {
     /// The sum of the samples of `offpath_lambda_NAME` whose line has `label` in it.
     pub fn metric(&self, name: &str, label: &str) -> f64 {
         let (mut page, name) = (Page::default(), format!("offpath_lambda_{name}{{"));
-        self.runtime.report(&mut page);
+        self.runtime.counts().report(&mut page);
         let page = page.to_string();
         let lines = page.lines().filter(|line| line.starts_with(&name) && line.contains(label));
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()

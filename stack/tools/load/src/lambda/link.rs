@@ -1,4 +1,6 @@
-//! Datagrams to and from one runtime, on a kernel socket or in frames on a port.
+//! Datagrams to and from one runtime, on kernel sockets or in frames on a port.
+//!
+//! Each flow has a UDP port of its own, by which the runtime gives it to a core.
 
 use std::net::{SocketAddrV4, UdpSocket};
 
@@ -15,7 +17,7 @@ const ARP_INTERVAL: Nanos = 20 * MILLISECOND;
 const SPIN: Nanos = 10_000;
 
 pub enum Link {
-    Socket { socket: UdpSocket, poller: Poller, events: Events, datagram: Vec<u8> },
+    Socket { sockets: Vec<UdpSocket>, poller: Poller, events: Events, datagram: Vec<u8> },
     Port { port: Box<dyn Port>, ours: Station, theirs: Station, heard: Nanos },
 }
 
@@ -42,11 +44,14 @@ fn resolve(port: &mut dyn Port, peer: SocketAddrV4) -> Result<[u8; 6]> {
 }
 
 impl Link {
-    pub fn socket(peer: SocketAddrV4) -> Result<Self> {
-        let (socket, poller) = (socket::connect(peer.into())?, Poller::new()?);
-        poller.add(&socket, Token::new(0, 0), Interest::Input)?;
+    pub fn socket(peer: SocketAddrV4, flows: usize) -> Result<Self> {
+        let (mut sockets, poller) = (Vec::new(), Poller::new()?);
+        for flow in 0..flows {
+            sockets.push(socket::connect(peer.into())?);
+            poller.add(&sockets[flow], Token::new(0, flow), Interest::Input)?;
+        }
         let (events, datagram) = (Events::default(), vec![0; socket::MAX_DATAGRAM]);
-        Ok(Self::Socket { socket, poller, events, datagram })
+        Ok(Self::Socket { sockets, poller, events, datagram })
     }
 
     /// A reflector answers no ARP, and changes no address.
@@ -62,33 +67,41 @@ impl Link {
 
     /// What cannot be sent is lost, as on any network.
     #[inline]
-    pub fn send(&mut self, front: &[u8], back: &[u8]) {
+    pub fn send(&mut self, flow: usize, front: &[u8], back: &[u8]) {
         match self {
-            Self::Socket { socket, .. } => _ = socket::send(socket, None, [front, back]),
+            Self::Socket { sockets, .. } => _ = socket::send(&sockets[flow], None, [front, back]),
             Self::Port { port, ours, theirs, .. } => {
+                let ours = &Station { port: ours.port.wrapping_add(flow as u16), ..*ours };
                 port.send(&[&frame::headers(ours, theirs, front.len() + back.len()), front, back]);
             }
         }
     }
 
-    /// Sends what is queued, and gives `each` a burst with the time at which it came. If there is
+    /// Sends what is queued, and gives `each` a burst, with its flows and the time at which it came. If there is
     /// none, it may wait for one, but not past `due`.
     #[inline]
-    pub fn exchange(&mut self, due: Nanos, mut each: impl FnMut(&[u8], Nanos)) -> Result<()> {
+    pub fn exchange(
+        &mut self,
+        due: Nanos,
+        mut each: impl FnMut(usize, &[u8], Nanos),
+    ) -> Result<()> {
         match self {
-            Self::Socket { socket, poller, events, datagram } => {
+            Self::Socket { sockets, poller, events, datagram } => {
                 poller.wait(events, clock::until(due, clock::now()))?;
-                for _ in 0..BURST {
-                    let Ok(len) = socket.recv(datagram) else { break };
-                    each(&datagram[..len], clock::now());
+                while let Some(flow) = events.pop().map(|it| it.token.index as usize) {
+                    for _ in 0..BURST {
+                        let Ok(len) = sockets[flow].recv(datagram) else { break };
+                        each(flow, &datagram[..len], clock::now());
+                    }
                 }
             }
             Self::Port { port, ours, heard, .. } => {
                 port.flush();
                 let mut came = None;
                 port.receive(&mut |bytes| match frame::parse(bytes) {
-                    Ok(Frame::Udp(udp)) if udp.to.address() == ours.address() => {
-                        each(udp.payload, *came.get_or_insert_with(clock::now));
+                    Ok(Frame::Udp(udp)) if udp.to.ip == ours.ip => {
+                        let flow = udp.to.port.wrapping_sub(ours.port).into();
+                        each(flow, udp.payload, *came.get_or_insert_with(clock::now));
                     }
                     _ => {}
                 });

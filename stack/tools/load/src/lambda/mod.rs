@@ -33,6 +33,10 @@ pub struct Options {
     from: SocketAddrV4,
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     in_flight: u16,
+    /// The UDP ports to call from. A runtime gives each to one of its cores.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    #[arg(conflicts_with_all = ["flood", "loss", "duplicate", "reorder"])]
+    flows: u16,
     #[arg(long, default_value = "1")]
     seconds: Seconds,
     /// Seconds before those, which do not count.
@@ -84,13 +88,18 @@ pub fn client(options: &Options) -> Result<Report> {
         return http::Client::connect(address, &calls, in_flight)?.run(begin());
     }
     let mut link = if options.port.eq_ignore_ascii_case("udp") {
-        Link::socket(address)?
+        Link::socket(address, options.flows.into())?
     } else {
         Link::port(offpath_dpdk::connect(&options.port, options.from)?, address, options.reflected)?
     };
     if options.flood {
         rpc::flood(&mut link, begin(), in_flight, options.reflected)
     } else {
-        rpc::call(&mut link, begin(), rates.map(|rates| (options.seed, rates)))
+        rpc::call(
+            &mut link,
+            begin(),
+            options.flows.into(),
+            rates.map(|rates| (options.seed, rates)),
+        )
     }
 }

@@ -7,37 +7,55 @@ use offpath_lambda_rpc::{FRAGMENT, Failure, Faults, Header, Kind, Rates, Sender}
 use offpath_os::clock::{self, Nanos, SECOND};
 
 use super::link::Link;
-use super::script::{Open, Report, Script};
+use super::script::{Call, Open, Report, Script};
 use crate::run::TIME_LIMIT;
 
-/// `faults` are a seed and rates, for both directions.
-pub fn call(link: &mut Link, mut script: Script, faults: Option<(u64, Rates)>) -> Result<Report> {
+/// `faults` are a seed and rates, for both directions of the one flow.
+pub fn call(
+    link: &mut Link,
+    mut script: Script,
+    flows: usize,
+    faults: Option<(u64, Rates)>,
+) -> Result<Report> {
     let [mut outward, mut inward] =
         [0, u64::MAX].map(|way| faults.map(|(seed, rates)| Faults::new(seed ^ way, rates)));
-    let (mut sender, mut calls) = (Sender::new(), HashMap::new());
+    let (mut senders, mut calls) =
+        (Vec::from_iter((0..flows).map(|_| Sender::new())), HashMap::new());
     while !script.is_over() {
         let now = clock::now();
         script.run.advance(now);
         while let Some(open) = script.issue() {
-            let deadline = now + clock::nanos(TIME_LIMIT);
-            calls.insert(sender.call(open.call.lambda, &open.call.request, false, deadline)?, open);
+            let (deadline, Call { lambda, request, .. }) =
+                (now + clock::nanos(TIME_LIMIT), open.call);
+            let flow = (0..flows).min_by_key(|it| senders[*it].in_flight()).unwrap_or(0);
+            calls.insert((flow, senders[flow].call(*lambda, request, false, deadline)?), open);
         }
-        sender.transmit(now, |header, body| match &mut outward {
-            Some(faults) => faults.pass(&[header, body].concat(), now, |it| link.send(it, &[])),
-            None => link.send(header, body),
-        });
-        ensure!(
-            sender.expired().is_none(),
-            "no reply came in {TIME_LIMIT:?}; is the runtime there?"
-        );
-        outward.iter_mut().for_each(|faults| faults.release(now, |it| link.send(it, &[])));
+        for (flow, sender) in senders.iter_mut().enumerate() {
+            sender.transmit(now, |header, body| match &mut outward {
+                Some(faults) => {
+                    faults.pass(&[header, body].concat(), now, |it| link.send(0, it, &[]))
+                }
+                None => link.send(flow, header, body),
+            });
+            ensure!(
+                sender.expired().is_none(),
+                "no reply came in {TIME_LIMIT:?}; is the runtime there?"
+            );
+        }
+        outward.iter_mut().for_each(|faults| faults.release(now, |it| link.send(0, it, &[])));
 
         let held = outward.iter().chain(&inward).map(Faults::next_due);
-        let due = held.fold(sender.next_due().min(script.run.next_change()), Nanos::min);
+        let due = held
+            .chain(senders.iter().map(Sender::next_due))
+            .fold(script.run.next_change(), Nanos::min);
         let mut verdict = Ok(());
-        let mut take = |datagram: &[u8], now| {
-            let Some((id, outcome)) = sender.receive(datagram, now) else { return };
-            let open: Open = calls.remove(&id).expect("a call ends once");
+        let mut take = |flow: usize, datagram: &[u8], now| {
+            let Some((id, outcome)) =
+                senders.get_mut(flow).and_then(|it| it.receive(datagram, now))
+            else {
+                return;
+            };
+            let open: Open = calls.remove(&(flow, id)).expect("a call ends once");
             script.run.advance(now);
             match outcome {
                 Ok(reply) if verdict.is_ok() => {
@@ -47,17 +65,17 @@ pub fn call(link: &mut Link, mut script: Script, faults: Option<(u64, Rates)>) -
                 Err(failure) => script.run.fail(open.ticket, failure),
             }
         };
-        link.exchange(due.min(now + SECOND), |datagram, now| match &mut inward {
-            Some(faults) => faults.pass(datagram, now, |it| take(it, now)),
-            None => take(datagram, now),
+        link.exchange(due.min(now + SECOND), |flow, datagram, now| match &mut inward {
+            Some(faults) => faults.pass(datagram, now, |it| take(0, it, now)),
+            None => take(flow, datagram, now),
         })?;
         if let Some(faults) = &mut inward {
             let now = clock::now();
-            faults.release(now, |it| take(it, now));
+            faults.release(now, |it| take(0, it, now));
         }
         verdict?;
     }
-    Ok(script.report(sender.retries()))
+    Ok(script.report(senders.iter().map(Sender::retries).sum()))
 }
 
 /// Nothing is sent twice, so a lost packet ends the run.
@@ -82,7 +100,7 @@ pub fn flood(
             let slot = vacant.pop().expect("one for each request in flight");
             serial = serial.wrapping_add(stride);
             let (id, request) = (serial | slot as u64, &open.call.request);
-            link.send(&Header::request(open.call.lambda, id, request.len()).encode(), request);
+            link.send(0, &Header::request(open.call.lambda, id, request.len()).encode(), request);
             slots[slot] = Some((id, open));
         }
         if now - reviewed > SECOND {
@@ -90,7 +108,7 @@ pub fn flood(
             slots.iter().flatten().try_for_each(|it| script.run.check_time_limit(&it.1.ticket))?;
         }
         let mut verdict = Ok(());
-        link.exchange(script.run.next_change().min(now + SECOND), |datagram, now| {
+        link.exchange(script.run.next_change().min(now + SECOND), |_, datagram, now| {
             let Ok((header, body)) = Header::decode(datagram) else { return };
             let slot = (header.call & (stride - 1)) as usize;
             let Some((_, open)) = slots[slot].take_if(|(id, _)| *id == header.call) else { return };
