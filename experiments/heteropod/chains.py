@@ -1,4 +1,4 @@
-"""Chains of functions on a host and a stand-in DPU: the set-up that Figures 9 and 10 share."""
+"""Chains of functions on a host and its DPU: the set-up that Figures 9 and 10 share."""
 
 import itertools
 import json
@@ -8,7 +8,8 @@ from typing import Any
 
 from offpath.base.errors import OffpathError
 from offpath.lab import Lab, namespaces, sockets
-from offpath.lab.namespaces import Namespace
+from offpath.lab.namespaces import Network
+from offpath.lab.worker import Worker
 from offpath.results.estimates import Estimate
 from offpath.results.samples import Samples
 
@@ -30,8 +31,7 @@ SET_UPS = {
     "lines-socket": ("tcp", "socket"),
 }
 LATENCY = ("latency_us", "Latency (µs)")
-NEEDS = [sockets.PROGRAM, *split.NEEDS, "cc", "curl", "node"]
-FIRST_PORT = 8000
+NEEDS = [sockets.PROGRAM, *split.NEEDS, "curl", "node"]
 ON_THE_HOST = "With every function on the host, the one placement that needs no DPU."
 #: Of the warm-up, which is for Node.js to compile its HTTP. Lines make as many calls in less time.
 #: Python compiles nothing, and calls between the sides reach processes that are warm already.
@@ -39,11 +39,10 @@ LINES_SHARE, CONNECTING_SHARE = 0.25, 0.05
 #: However short it is, it has enough messages to bring a connection to shared memory.
 WARM_UP_MESSAGES = 100
 
-METHOD = """\
-The host and the DPU are two network namespaces with a veth between them. They share this \
-machine's cores and nothing slows either, so a placement changes only the path of the messages. \
-The library serves only localhost, so its series run in a pod that hetero-netns splits, which the \
-paper's functions do without. The others cross the bare veth. Every function is a process \
+METHOD = f"""\
+{split.WHERE} Nothing slows it, so a placement then changes only the path of the messages. \
+The library's series run in a pod that hetero-netns splits, which the paper's functions do \
+without. The others cross the bare link between host and DPU. Every function is a process \
 that is started and warmed up anew for each repeat. One message is in flight, connections stay \
 open, and each sample's last result is checked. A quick run's warm-up may end before Node.js has \
 optimised all of its HTTP.
@@ -51,7 +50,8 @@ optimised all of its HTTP.
 HTTP is the language's own client and server, without the frameworks of the paper's baseline. \
 hetero-socket is the same HTTP function, unchanged, under the library. Molecule-style sends each \
 message as a line of JSON through a Unix socket to a relay in C, which stands for the shim, and \
-through another to the function. It never crosses the veth, as Molecule has RDMA there. Two series \
+through another to the function. Molecule's shims have RDMA between them, so a DPU and its host \
+have a relay each, joined by hetero-socket; a namespace needs only the one. Two series \
 that the paper does not have show what leaving HTTP gains: those lines on a TCP connection, \
 without and with the library."""
 
@@ -68,14 +68,20 @@ class Rig:
     """Each step of each chain as a process on each side, with and without hetero-socket."""
 
     def __init__(self, lab: Lab, chains: Mapping[str, Chain]) -> None:
+        self.worker = worker = Worker(lab.target)
         self._target, self._chains = lab.target, chains
-        self._paths = {"kernel": sockets.Kernel(), "socket": split.broker(lab.target)}
-        self._relay = sockets.compiled(lab.target, "relay", workloads.source("relay.c"))
-        self._ports, self._directory = itertools.count(FIRST_PORT), dict[str, dict[str, Any]]()
-        self._machine = split.Machine(lab.target)
-        self._pod = split.Pod(lab.target) if namespaces.is_root(lab.target) else None
-        if self._pod:
-            self._pod.join(self._machine)
+        for it in {worker.host, worker.dpu}:
+            worker.need(it, [*NEEDS, "python3"])
+        self._machine, source = split.Machine(worker), workloads.source("relay.c")
+        self._paths = {"kernel": sockets.Kernel(), "socket": self._machine.broker()}
+        self._relays = {
+            it: sockets.compiled(it, "relay", source) for it in {worker.host, worker.dpu}
+        }
+        self._directory = dict[str, dict[str, Any]]()
+        self._pod = None
+        if namespaces.is_root(worker.host):
+            self._pod = split.Pod(split.Daemons(self._machine), "pod")
+            self._pod.join()
         else:
             lab.missing["Calls between host and DPU"] = f"{split.NO_ROOT}."
         for app in chains:
@@ -85,7 +91,7 @@ class Rig:
         if self._pod:
             self._pod.settle()
 
-    def _space(self, side: str, path: str) -> Namespace:
+    def _space(self, side: str, path: str) -> Network:
         return (self._pod.halves if self._pod and path == "socket" else self._machine.sides)[side]
 
     def _start(self, app: str) -> None:
@@ -95,20 +101,32 @@ class Rig:
             name = self._name(app, stage, side, path)
             self._directory[name] = {
                 "host": split.LOCALHOST if path == "socket" else self._machine.addresses[side],
-                "http": next(self._ports),
-                "tcp": next(self._ports),
-                "socket": f"{name}.sock",
-                "relay": f"{name}.relay",
+                "http": self._machine.new_port(),
+                "tcp": self._machine.new_port(),
+                "socket": f"{target.own_folder}/{name}.sock",
+                "relay": f"{target.own_folder}/{name}.relay",
             }
         file = target.write(f"{app}.json", json.dumps(self._directory))
         function = [*workloads.command(target, chain.script), file]
         for stage, side, path in places:
             own = self._directory[name := self._name(app, stage, side, path)]
             if stage and path == "kernel":
-                target.start(f"{name}-relay", [self._relay, own["relay"], own["socket"]])
-                target.await_output(f"{name}-relay", "(ready)")
+                self._start_relays(name, side)
             command = [*self._paths[path].prefix, *function, name]
             self._space(side, path).start(name, command, [own["http"], own["tcp"]])
+
+    def _start_relays(self, name: str, side: str) -> None:
+        """A caller on either side finds the function's relay at the same path."""
+        own, machine = self._directory[name], self._machine.targets[side]
+        machine.start(f"{name}-relay", [self._relays[machine], own["relay"], own["socket"]])
+        self._target.await_output(f"{name}-relay", "(ready)")
+        if self.worker.model and self._pod:
+            port = self._machine.new_port()
+            for it, half in self._pod.halves.items():
+                ends = [port, own["socket"]] if it == side else [own["relay"], port]
+                relay = [*self._paths["socket"].prefix, self._relays[half.target], *map(str, ends)]
+                half.start(f"{name}-{it}-shim", relay, [port] * (it == side))
+                self._target.await_output(f"{name}-{it}-shim", "(ready)")
 
     @staticmethod
     def _name(app: str, stage: int, side: str, path: str) -> str:

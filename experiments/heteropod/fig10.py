@@ -52,9 +52,11 @@ def measure(lab: Lab) -> Iterator[Sample]:
     placements = rig.warm_up(SIDES, lab.parameters["warm_up"])
     for point in lab.sweep(app=APPS, placement=placements, series=SERIES):
         sides, seconds = SIDES[point["placement"]], lab.parameters["seconds"]
-        yield point | {"latency_us": rig.time(point["app"], sides, point["series"], seconds)}
+        latency = rig.time(point["app"], sides, point["series"], seconds)
+        yield point | {"latency_us": latency, "fidelity": rig.worker.fidelity}
 
 
+@claims.about_time
 def judge(samples: Samples) -> Iterator[Finding]:
     host = samples.where(placement="host")
     for (app, series), paper in STATED.items():
@@ -68,8 +70,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         yield claims.check(text, gain(host.where(app=app), "http", "lines-socket"), note=note)
         if across := samples.where(app=app, placement="across"):
             text = f"{title}: across host and DPU, hetero-socket is faster than HTTP"
-            note = f"The DPU is {split.STAND_IN}."
-            yield claims.check(text, gain(across, "http", "socket"), note=note)
+            yield claims.check(text, gain(across, "http", "socket"), note=split.WHERE)
 
 
 def plot(samples: Samples) -> Figure:
@@ -99,8 +100,15 @@ EXPERIMENT = Experiment(
     link=LINK,
     method=METHOD,
     needs=[*chains.NEEDS, "python3"],
-    stays_here=True,
-    parameters={"seconds": 0.4, "warm_up": 6.0, "repeats": 7},
+    needs_here=["cc"],
+    targets=split.TARGETS,
+    vm_parts=split.VM_PARTS,
+    parameters={
+        "seconds": 0.4,
+        "warm_up": 6.0,
+        "repeats": 7,
+        "emulated": {"seconds": 1.0, "repeats": 2},
+    },
     quick={"seconds": 0.1, "warm_up": 1.0},
     missing={"On a DPU behind CXL": "it needs a CXL memory device."},
     axes={"placement": "Placement", "app": "Application"},
@@ -108,8 +116,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
-    caption="The mean latency of each whole chain, by where its functions run. "
-    f"The DPU is {split.STAND_IN}.",
+    caption=f"The mean latency of each whole chain, by where its functions run. {split.WHERE}",
     tabulate=tabulate,
     revision=2,
 )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from offpath.lab import Experiment, Lab, Table, afresh, sockets
+from offpath.lab.worker import Worker
 from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import Estimate, significant
@@ -11,7 +12,7 @@ from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Target
 
-from . import LINK, PAPER
+from . import LINK, PAPER, split
 
 SERIES = {
     "kernel": "Kernel TCP",
@@ -19,6 +20,12 @@ SERIES = {
     "256KiB": "Reserved 256 KiB",
     "1MiB": "Reserved 1 MiB",
     "16MiB": "Reserved 16 MiB",
+}
+#: With the server on the DPU.
+ACROSS = {
+    "tcp": "To the DPU, kernel TCP",
+    "rdma": "To the DPU, RDMA",
+    "window": "To the DPU, shared memory",
 }
 RESERVED = {"256KiB": 256 << 10, "1MiB": 1 << 20, "16MiB": 16 << 20}
 SIZE = ("size", "Message (bytes)")
@@ -44,50 +51,78 @@ direction, and no arena. Every repeat has new brokers and servers. Every sample 
 connection, warmed up for a quarter of its length. Before that, every page of a reserved buffer is \
 touched, as if it were pinned.
 
+With a DPU, more series have their server there: on kernel TCP, on RDMA, and on a window of memory \
+that both sides map. That window counts as CXL if Linux has it under a CXL root.
+
 Memory is taken once for each series, as it does not vary: so many connections each have 1 MiB \
 echoed and stay open. It is the shared memory that is really held. A page of a reserved buffer \
 counts only once it has been written, where the paper counts all 16 MB as pinned."""
 
 
-def _path(target: Target, series: str, name: str) -> sockets.Broker:
-    if series == "elastic":
-        return sockets.Broker(target, name)
-    return sockets.Broker.reserving(target, name, series)
+def _path(host: Target, series: str, name: str) -> sockets.Broker:
+    fixed = [] if series == "elastic" else ["--record", series, "--arena", "0"]
+    return sockets.Broker(host, name, [*fixed, *sockets.patience(host)])
 
 
-def _memory(lab: Lab, probe: sockets.Probe, series: str) -> float:
-    broker = _path(lab.target, series, name := f"{series}-crowd")
+def _memory(lab: Lab, host: Target, probe: sockets.Probe, series: str) -> float:
+    broker = _path(host, series, name := f"{series}-crowd")
     with probe.crowd(broker, lab.parameters["connections"], sockets.MIB):
         held = broker.status()["memory"]
-    lab.target.stop(name)
+    host.stop(name)
     return held / sockets.MIB
+
+
+def _is_cxl(host: Target, window: str) -> bool:
+    """ACPI0017 is the root of all CXL devices."""
+    script = 'readlink -f "/sys/dev/char/$(stat -Lc %Hr:%Lr "$0")" || true'
+    return "/ACPI0017:" in host.run(["sh", "-c", script, window])
+
+
+def _across(worker: Worker) -> dict[str, sockets.Kernel]:
+    paths, options = {"tcp": sockets.Kernel()}, sockets.patience(worker.target)
+    if sockets.has_rdma(worker):
+        paths["rdma"] = sockets.Pair(worker, "rdma", None, options)
+    if window := worker.target.window():
+        paths["window"] = sockets.Pair(worker, "window", window, options)
+    return paths
 
 
 @afresh
 def _speeds(lab: Lab) -> Iterator[Sample]:
-    target, probe = lab.target, sockets.Probe(lab.target)
-    brokers = {series: _path(target, series, series) for series in SERIES if series != "kernel"}
-    paths = {"kernel": sockets.Kernel(), **brokers}
-    addresses = {series: target.reserve_address() for series in SERIES}
-    near, far = sockets.two_cores(target)
-    for series, address in addresses.items():
-        server = [*far, *paths[series].prefix, *probe.command("serve", address)]
-        target.start(f"{series}-server", server, address)
+    worker = Worker(lab.target)
+    host, window = worker.host, lab.target.window()
+    probes = {it: sockets.Probe(it) for it in {host, worker.dpu}}
+    paths = {it: sockets.Kernel() if it == "kernel" else _path(host, it, it) for it in SERIES}
+    paths |= _across(worker) if worker.model else {}
+    # The claims about a device are about CXL, whatever the DPU is.
+    is_cxl = worker.fidelity != "emulated" and window and _is_cxl(host, window)
+    if worker.fidelity != "emulated":
+        lab.target.fidelity = "hardware" if is_cxl else "software"
+    if is_cxl:
+        lab.missing.pop("CXL", None)
+    (near, far), addresses = sockets.two_cores(host), {}
+    for series, path in paths.items():
+        machine, core = (worker.dpu, []) if series in ACROSS else (host, far)
+        addresses[series] = address = machine.reserve_address()
+        server = [*core, *path.prefix, *probes[machine].command("serve", address)]
+        machine.start(f"{series}-server", server, address)
 
-    for point in lab.sweep(size=lab.parameters["sizes"], series=SERIES):
+    for point in lab.sweep(size=lab.parameters["sizes"], series=paths):
         series, found = point["series"], {}
         lap = RESERVED.get(series, 0)
         order = point["size"], lab.parameters["seconds"], lap
         for mode, (column, _) in {"latency": LATENCY, "throughput": RATE}.items():
-            client = probe.command(mode, addresses[series], *order)
+            client = probes[host].command(mode, addresses[series], *order)
             with paths[series].carrying(2 * lap + point["size"]):
-                found[column] = float(target.run([*near, *paths[series].prefix, *client]))
-        yield point | found
+                found[column] = float(host.run([*near, *paths[series].prefix, *client]))
+        yield point | found | {"fidelity": worker.fidelity}
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
-    probe, connections = sockets.Probe(lab.target), lab.parameters["connections"]
-    memory = {series: _memory(lab, probe, series) for series in SERIES if series != "kernel"}
+    lab = lab.adapted()
+    host = Worker(lab.target, uses_dpu=False).host
+    probe, connections = sockets.Probe(host), lab.parameters["connections"]
+    memory = {series: _memory(lab, host, probe, series) for series in SERIES if series != "kernel"}
     for row in _speeds(lab):
         yield {**row, "connections": connections, "memory_mib": memory.get(row["series"], 0)}
 
@@ -110,7 +145,14 @@ def _latency(samples: Samples) -> Iterator[Finding]:
             note = f"The paper has {paper}×, in the sentence that is scored at its two ends."
             yield claims.check(text, faster(size), note=note)
     text = "A round trip across CXL takes about as long as one within the host"
-    yield claims.needs_hardware(text, "comparable", CXL)
+    if samples.where(series="window"):
+        claim = claims.ratio(text, 1, samples.ratio("rtt_us", "window", "elastic"), tolerance=0.25)
+        yield claims.only_on_hardware(samples, CXL, claim, "a window that is not CXL")
+    else:
+        yield claims.needs_hardware(text, "comparable", CXL)
+    if samples.where(series="rdma"):
+        text = "A round trip to the DPU is faster by RDMA than by kernel TCP"
+        yield claims.check(text, samples.ratio("rtt_us", "tcp", "rdma"))
 
 
 def _throughput(samples: Samples) -> Iterator[Claim]:
@@ -121,8 +163,9 @@ def _throughput(samples: Samples) -> Iterator[Claim]:
             text = f"Throughput with {kind} messages is above the kernel's"
             yield claims.ratio(text, span, own.ratio("gbps", "elastic", "kernel"), note)
     text = "Throughput across CXL is above that of the kernel on one host"
-    claim = claims.ratio(text, (1.4, 4.4), samples.ratio("gbps", "elastic", "kernel"), note)
-    yield claims.stood_in(claim, CXL, "the host's own memory")
+    series = "window" if samples.where(series="window") else "elastic"
+    claim = claims.ratio(text, (1.4, 4.4), samples.ratio("gbps", series, "kernel"), note)
+    yield claims.only_on_hardware(samples, CXL, claim, "the host's own memory")
     if large:
         text = "With large messages, elastic buffers are as fast as a reserved 16 MB"
         yield claims.ratio(text, 1, large.ratio("gbps", "elastic", "16MiB"), note, tolerance=0.1)
@@ -137,8 +180,8 @@ def _held(samples: Samples, series: str) -> float:
 
 
 def judge(samples: Samples) -> Iterator[Finding]:
-    yield from _latency(samples)
-    yield from _throughput(samples)
+    for timed in (_latency, _throughput):
+        yield from claims.about_time(timed)(samples)
     yield claims.ratio(
         "Elastic buffers take less memory than a reserved 16 MB",
         64,
@@ -154,7 +197,7 @@ def plot(samples: Samples) -> Figure:
         [Panel(f"{it} messages", own, SIZE, y, log_y=True) for it, own in halves.items() if own]
         for y in (LATENCY, RATE)
     ]
-    return plots.panel_grid(rows, SERIES)
+    return plots.panel_grid(rows, SERIES | ACROSS)
 
 
 def tabulate(samples: Samples) -> Table:
@@ -166,7 +209,7 @@ def tabulate(samples: Samples) -> Table:
             *(significant(own.where(size=size).mean(column).value) for size, column in cells),
             significant(held) if (held := _held(samples, series)) else "",
         ]
-        for series, label in SERIES.items()
+        for series, label in (SERIES | ACROSS).items()
         if (own := samples.where(series=series))
     ]
     header = [f"{'µs' if column == 'rtt_us' else 'GB/s'} at {size:,} B" for size, column in cells]
@@ -180,13 +223,16 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §6.1.",
     link=LINK,
     method=METHOD,
-    needs=[sockets.PROGRAM, "cc", "taskset"],
-    stays_here=True,
+    needs=[sockets.PROGRAM, "taskset"],
+    needs_here=["cc"],
+    targets=split.TARGETS,
+    vm_parts=split.VM_PARTS,
     parameters={
         "sizes": [16, 128, 512, SMALL, 8 << 10, 64 << 10, LARGE],
         "seconds": 0.2,
         "connections": 1000,
         "repeats": 12,
+        "emulated": {"sizes": [16, LARGE], "seconds": 2.0, "connections": 10, "repeats": 2},
     },
     quick={"sizes": list(FASTER), "seconds": 0.04, "repeats": 10},
     missing={"CXL": f"it needs {CXL}."},
@@ -195,7 +241,7 @@ EXPERIMENT = Experiment(
     measure=measure,
     judge=judge,
     plot=plot,
-    caption="The round trip and the throughput of one connection within the host, by message size.",
+    caption="The round trip and the throughput of one connection, by message size.",
     tabulate=tabulate,
     revision=2,
 )

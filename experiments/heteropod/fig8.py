@@ -1,7 +1,7 @@
 """Figure 8: where a request's time goes in the mesh, for a large and a small application."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from offpath.lab import Experiment, Lab, Table, afresh, sockets
@@ -9,6 +9,7 @@ from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
+from offpath.targets import Target
 
 from . import LINK, PAPER, mesh, split, workloads
 from .mesh import FUNCTIONS, Pod
@@ -28,6 +29,10 @@ PARTS = {
 MESSAGE_BYTES = 64
 #: A connection starts on the kernel. These requests bring it to shared memory, if it can go there.
 WARM_UPS = 300
+#: Below the ports that are intercepted.
+FIRST_ECHO = 7000
+
+Probes = Mapping[Target, sockets.Probe]
 
 METHOD = f"""\
 The paper names no rate, so a client keeps one request in flight to a Python function: a cipher is \
@@ -45,33 +50,35 @@ idled. The paper divides that part between the two proxies.
 {mesh.METHOD}"""
 
 
-def _hops(rig: mesh.Mesh, probe: sockets.Probe, name: str, pod: Pod) -> list[tuple[list[str], str]]:
-    """Starts an echo beside each of the pod's programs. Gives its caller's prefix, and address."""
-    hops, caller, host = [], rig.client.prefix, pod.address
-    for space in pod.spaces:
-        port = next(rig.ports)
-        echo = [*pod.path.prefix, *probe.command("serve", f"0.0.0.0:{port}")]
+def _hops(
+    rig: mesh.Mesh, probes: Probes, name: str, pod: Pod
+) -> list[tuple[Target, list[str], str]]:
+    """Starts an echo beside each of the pod's programs. Gives who calls it, how, and where."""
+    hops, caller, prefix, host = [], rig.client.target, rig.client.prefix, pod.address
+    for port, space in enumerate(pod.spaces, FIRST_ECHO):
+        echo = [*pod.path.prefix, *probes[space.target].command("serve", f"0.0.0.0:{port}")]
         space.start(f"{name}-echo{port}", echo, [port])
-        hops.append((caller, f"{host}:{port}"))
-        caller, host = [*space.prefix, *pod.path.prefix], LOCALHOST
+        hops.append((caller, prefix, f"{host}:{port}"))
+        caller, prefix, host = space.target, [*space.prefix, *pod.path.prefix], LOCALHOST
     return hops
 
 
 def _busy(pod: Pod) -> tuple[int, float]:
-    said = json.loads(pod.spaces[-1].fetch(f"http://{LOCALHOST}:{pod.ports[FUNCTIONS][-1]}/busy"))
+    said = json.loads(pod.spaces[-1].fetch(f"http://{LOCALHOST}:{pod.ports[FUNCTIONS]}/busy"))
     return said["requests"], said["seconds"]
 
 
 @afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    target, seconds = lab.target, lab.parameters["seconds"]
-    rig, probe, broker = mesh.Mesh(lab), sockets.Probe(target), split.broker(target)
-    client = sockets.compiled(target, "caller", workloads.source("caller.c"))
+    rig, seconds = mesh.Mesh(lab), lab.parameters["seconds"]
+    worker, broker = rig.worker, rig.machine.broker()
+    probes = {it: sockets.Probe(it) for it in {worker.host, worker.dpu, worker.caller}}
+    client = sockets.compiled(worker.caller, "caller", workloads.source("caller.c"))
     pods = {
         series: rig.deploy(series, it, broker if series == "socket" else sockets.Kernel())
         for series, it in PLACEMENTS.items()
     }
-    hops = {series: _hops(rig, probe, series, pod) for series, pod in pods.items()}
+    hops = {series: _hops(rig, probes, series, pod) for series, pod in pods.items()}
     rig.settle()
     for route in ROUTES.values():
         rig.check(pods, FUNCTIONS, route)
@@ -79,14 +86,15 @@ def measure(lab: Lab) -> Iterator[Sample]:
     for point in lab.sweep(app=APPS, series=SERIES):
         pod = pods[point["series"]]
         before = _busy(pod)
-        front = pod.address, pod.ports[FUNCTIONS][0]
-        order = *front, "/busy", WARM_UPS, ROUTES[point["app"]], seconds
+        order = pod.address, pod.ports[FUNCTIONS], "/busy", WARM_UPS, ROUTES[point["app"]], seconds
         with pod.path.carrying():
             total = float(rig.client.run([client, *map(str, order)]))
         requests, busy = (now - then for now, then in zip(_busy(pod), before, strict=True))
         cross_node, *in_node = (
-            float(target.run([*caller, *probe.command("latency", at, MESSAGE_BYTES, seconds / 10)]))
-            for caller, at in hops[point["series"]]
+            float(
+                it.run([*prefix, *probes[it].command("latency", at, MESSAGE_BYTES, seconds / 10)])
+            )
+            for it, prefix, at in hops[point["series"]]
         )
         app = 1e6 * busy / requests
         yield point | {
@@ -95,9 +103,11 @@ def measure(lab: Lab) -> Iterator[Sample]:
             "proxies_us": total - app - sum(in_node) - cross_node,
             "in_node_us": sum(in_node),
             "cross_node_us": cross_node,
+            "fidelity": worker.fidelity,
         }
 
 
+@claims.about_time
 def judge(samples: Samples) -> Iterator[Finding]:
     large, small = (partial(samples.where(app=it).ratio, "latency_us") for it in APPS)
     text = "Large: hetero-socket changes a split pod's latency little"
@@ -108,8 +118,8 @@ def judge(samples: Samples) -> Iterator[Finding]:
         small("socket", "host"),
         at_most=1,
         unit="×",
-        note=f"The DPU is {split.STAND_IN}, so the library has only the split's cost in software "
-        "to make up for. Memory is shared here, where a BlueField has RDMA.",
+        note="Where the DPU has the host's cores, the library has only the split's cost in "
+        "software to make up for, and memory is shared. With a BlueField it uses RDMA.",
     )
 
     text = "Large: a split pod is faster than a whole one on the DPU"
@@ -117,10 +127,10 @@ def judge(samples: Samples) -> Iterator[Finding]:
     text = "Small: a split pod is faster than a whole one on the DPU"
     ahead = claims.within(text, "outperforms it", small("dpu", "netns"), at_least=1, unit="×")
     text = "Small: a split pod takes longer than the host, as its waypoint is on the DPU"
-    note = "Here the penalty is that of hetero-netns's path."
+    note = "The penalty includes hetero-netns's path."
     penalty = claims.ratio(text, 1.16, small("netns", "host"), note)
     for claim in (faster, ahead, penalty):
-        yield claims.stood_in(claim, split.DEVICE, split.STAND_IN)
+        yield split.on_a_bluefield(samples, claim)
 
     note = "The paper finds them almost the same. That is scored in Figure 7."
     yield claims.check(
@@ -162,9 +172,11 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §5.1.",
     link=LINK,
     method=METHOD,
-    needs=[*mesh.NEEDS, sockets.PROGRAM, "cc"],
-    stays_here=True,
-    parameters={"seconds": 0.8, "repeats": 16},
+    needs=[*mesh.NEEDS, sockets.PROGRAM],
+    needs_here=["cc"],
+    targets=split.TARGETS,
+    vm_parts=split.VM_PARTS,
+    parameters={"seconds": 0.8, "repeats": 16, "emulated": {"seconds": 2.0, "repeats": 2}},
     quick={"seconds": 0.2, "repeats": 12},
     axes={"app": "Application"},
     measures={"latency_us": "Latency (µs)"} | {it: f"{label} (µs)" for it, label in PARTS.items()},
@@ -172,7 +184,7 @@ EXPERIMENT = Experiment(
     judge=judge,
     plot=plot,
     caption="The mean latency of one client's requests, divided by where the time goes. "
-    f"The DPU is {split.STAND_IN}.",
+    f"{split.WHERE}",
     tabulate=tabulate,
-    revision=2,
+    revision=3,
 )

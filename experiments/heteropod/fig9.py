@@ -33,9 +33,11 @@ def measure(lab: Lab) -> Iterator[Sample]:
     placements = rig.warm_up(SIDES, lab.parameters["warm_up"])
     for point in lab.sweep(placement=placements, series=SERIES):
         sides, seconds = SIDES[point["placement"]], lab.parameters["seconds"]
-        yield point | {"latency_us": rig.time("edge", sides, point["series"], seconds)}
+        latency = rig.time("edge", sides, point["series"], seconds)
+        yield point | {"latency_us": latency, "fidelity": rig.worker.fidelity}
 
 
+@claims.about_time
 def judge(samples: Samples) -> Iterator[Finding]:
     host = samples.where(placement="host-host")
     yield claims.ratio(
@@ -63,7 +65,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
         ("On or to the DPU, Molecule-style is faster than HTTP", "http", "molecule"),
         ("On or to the DPU, hetero-socket is faster than Molecule-style", "molecule", "socket"),
     ]:
-        note = f"The geometric mean over those placements. The DPU is {split.STAND_IN}."
+        note = f"The geometric mean over those placements. {split.WHERE}"
         yield claims.check(text, gain(others, slower, faster), note=note)
 
 
@@ -92,8 +94,15 @@ EXPERIMENT = Experiment(
     link=LINK,
     method=METHOD,
     needs=chains.NEEDS,
-    stays_here=True,
-    parameters={"seconds": 0.4, "warm_up": 3.0, "repeats": 5},
+    needs_here=["cc"],
+    targets=split.TARGETS,
+    vm_parts=split.VM_PARTS,
+    parameters={
+        "seconds": 0.4,
+        "warm_up": 3.0,
+        "repeats": 5,
+        "emulated": {"seconds": 1.0, "repeats": 2},
+    },
     quick={"seconds": 0.08, "warm_up": 0.6},
     axes={"placement": "Placement"},
     measures=dict([LATENCY]),
@@ -101,7 +110,7 @@ EXPERIMENT = Experiment(
     judge=judge,
     plot=plot,
     caption="The mean round trip of a call between two Node.js functions, by where each runs. "
-    f"The DPU is {split.STAND_IN}.",
+    f"{split.WHERE}",
     tabulate=tabulate,
     revision=2,
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from offpath.base.errors import OffpathError
 from offpath.lab import Lab, namespaces, servers, sockets
 from offpath.lab.namespaces import Namespace
+from offpath.lab.worker import Worker
 from offpath.targets import Unsupported
 
 from . import split, workloads
@@ -17,22 +18,37 @@ NEEDS = [*split.NEEDS, "curl", "haproxy", "python3"]
 PLACEMENTS = {
     "host": ("host", "host", "host"),
     "dpu": ("dpu", "dpu", "dpu"),
-    "waypoint": ("host-half", "dpu-half", "host-half"),
-    "both": ("dpu-half", "dpu-half", "host-half"),
+    "waypoint": ("host", "dpu", "host"),
+    "both": ("dpu", "dpu", "host"),
 }
 FUNCTIONS = "functions"
-FIRST_PORT = 8000
-IN_SOFTWARE = f"The DPU is {split.STAND_IN}, so this is only the cost in software."
+#: Those of services, which are intercepted. The waypoint's port for each is `OFFSET` above it.
+PORTS, OFFSET = range(8000, 8100), 100
+#: The tunnel's ports, as Istio numbers them, and the address at which services call one another.
+INBOUND, OUTBOUND, SERVICES = 15006, 15001, "10.96.0.1"
+_REDIRECT = f"""\
+table ip mesh {{
+  chain inbound {{
+    type nat hook prerouting priority -110;
+    iifname "link*" tcp dport {PORTS[0]}-{PORTS[-1]} redirect to :{INBOUND}
+  }}
+  chain outbound {{
+    type nat hook output priority -110;
+    ip daddr {SERVICES} meta l4proto tcp redirect to :{OUTBOUND}
+  }}
+}}"""
+IN_SOFTWARE = "Where the DPU has the host's cores, this is only the cost in software."
 
-METHOD = """\
-The client reaches a service through a tunnel, which is HAProxy passing TCP, and then a waypoint, \
-which is an HTTP proxy: Envoy where it is installed, and otherwise HAProxy. The tunnel does not \
-encrypt. The client, the host and the DPU are network namespaces with veths between them. They \
-share this machine's cores, and nothing slows any of them. All is set up anew for each repeat.
+METHOD = f"""\
+The client calls a service's own port. Its connection is intercepted and given to a tunnel, which \
+is HAProxy passing TCP. That passes it to a waypoint, which is an HTTP proxy: Envoy where it is \
+installed, and otherwise HAProxy. Calls among services are intercepted too. The tunnel does not \
+encrypt. All is set up anew for each repeat.
 
-A split pod is two more namespaces, which hetero-netns joins over the link between host and DPU. \
-Its programs all talk to localhost, and it has its address on the host. They are configured with \
-one another's ports, so nothing is intercepted. Whole pods do not pass through hetero-netns."""
+A whole pod is a network namespace. A split one is two, which hetero-netns joins over the link \
+between host and DPU, and has its address on the host. hetero-netns intercepts for a tunnel on the \
+DPU's half, and nftables for any other. With a DPU, the client is on the second worker and reaches \
+each pod by VXLAN. {split.WHERE} Then veths join everything, and nothing slows either side."""
 
 
 @dataclass(frozen=True)
@@ -41,62 +57,72 @@ class Pod:
     spaces: Sequence[Namespace]
     address: str
     path: sockets.Kernel
-    #: By service, the ports of those three.
-    ports: Mapping[str, Sequence[int]]
+    #: By service.
+    ports: Mapping[str, int]
 
     def url(self, service: str) -> str:
-        return f"http://{self.address}:{self.ports[service][0]}"
+        return f"http://{self.address}:{self.ports[service]}"
 
 
 class Mesh:
     def __init__(self, lab: Lab) -> None:
-        target = self._target = lab.target
-        if not namespaces.is_root(target):
+        worker = self.worker = Worker(lab.target, has_caller=True)
+        if not namespaces.is_root(worker.host):
             raise Unsupported(split.NO_ROOT)
-        self.client, machine = Namespace(target, "client"), split.Machine(target)
-        self._split = split.Pod(target)
-        halves = {f"{side}-half": it for side, it in self._split.halves.items()}
-        self._spaces = machine.sides | halves
-        self._addresses = {
-            name: self.client.link(self._spaces[name], subnet)[1]
-            for subnet, name in enumerate(["host", "dpu", "host-half"], start=1)
-        }
-        self._addresses["dpu-half"] = self._addresses["host-half"]
-        self._split.join(machine)
-        self._functions = workloads.command(target, "service.py")
-        self.ports = itertools.count(FIRST_PORT)
-        self._has_envoy = target.has("envoy")
+        for it in {worker.host, worker.dpu, worker.caller}:
+            worker.need(it, NEEDS)
+        self.client, self.machine = Namespace(worker.caller, "client"), split.Machine(worker)
+        self._daemons, self._subnets = split.Daemons(self.machine), itertools.count(1)
+        self._unsettled: list[Namespace | split.Pod] = []
+        self._functions = workloads.command(lab.target, "service.py")
+        self._has_envoy = worker.host.has("envoy") and worker.dpu.has("envoy")
         if not self._has_envoy:
-            lab.missing["Envoy as the waypoint"] = "it is not on PATH, so HAProxy is."
+            lab.missing["Envoy as the waypoint"] = "it is not on both sides' PATH, so HAProxy is."
+
+    def _network(self, name: str, sides: Sequence[str]) -> tuple[list[Namespace], str]:
+        """A namespace for each of the sides, and the address at which the client calls."""
+        pod = split.Pod(self._daemons, name) if len(set(sides)) > 1 else None
+        spaces = pod.halves if pod else {sides[0]: Namespace(self.machine.targets[sides[0]], name)}
+        home = spaces[sides[-1]]
+        gateway, address = self.client.link(home, next(self._subnets))
+        home.run(["ip", "route", "add", "default", "via", gateway])
+        if sides[0] == sides[-1]:
+            home.run(["nft", _REDIRECT])
+        if pod:
+            # No program has that user, as the proxies only ever call localhost.
+            intercept = f"--intercept=inbound={INBOUND},outbound={OUTBOUND},uid=1337"
+            pod.join(*[intercept] * (sides[0] == "dpu"))
+        self._unsettled.append(pod or home)
+        return [spaces[it] for it in sides], address
 
     def deploy(
         self, name: str, placement: str, path: sockets.Kernel, graph: Sequence[str] = ()
     ) -> Pod:
         """The functions, and any `graph` of Boutique's services, whose calls take both proxies."""
-        spaces = [self._spaces[it] for it in PLACEMENTS[placement]]
-        ports = {it: [next(self.ports) for _ in spaces] for it in [FUNCTIONS, *graph]}
-        at = {it: [f"{LOCALHOST}:{port}" for port in own] for it, own in ports.items()}
+        spaces, address = self._network(name, PLACEMENTS[placement])
+        ports, target = dict(zip([FUNCTIONS, *graph], PORTS, strict=False)), self.worker.target
 
-        def start(layer: int, role: str, command: Sequence[str], services: Sequence[str]) -> None:
-            listened = [ports[it][layer] for it in services]
+        def start(layer: int, role: str, command: Sequence[str], listened: Sequence[int]) -> None:
             spaces[layer].start(f"{name}-{role}", [*path.prefix, *command], listened)
 
-        start(2, FUNCTIONS, [*self._functions, str(ports[FUNCTIONS][2])], [FUNCTIONS])
+        own = [str(ports[FUNCTIONS]), spaces[2].target.own_folder]
+        start(2, FUNCTIONS, [*self._functions, *own], [ports[FUNCTIONS]])
         for service in graph:
-            peers = [f"{it}={at[it][2 if it == service else 0]}" for it in graph]
-            start(2, service, ["offpath-boutique-http", service, *peers], [service])
-        routes = {own[1]: own[2] for own in at.values()}
+            peers = [f"{it}={LOCALHOST if it == service else SERVICES}:{ports[it]}" for it in graph]
+            start(2, service, ["offpath-boutique-http", service, *peers], [ports[service]])
+        routes = {f"{LOCALHOST}:{it + OFFSET}": f"{LOCALHOST}:{it}" for it in ports.values()}
         proxy = servers.envoy_command if self._has_envoy else servers.haproxy_command
-        start(1, "waypoint", proxy(self._target, f"{name}-waypoint", routes), list(ports))
-        routes = {f"0.0.0.0:{ports[it][0]}": own[1] for it, own in at.items()}
-        tunnel = servers.haproxy_command(self._target, f"{name}-tunnel", routes, "tcp")
-        start(0, "tunnel", tunnel, list(ports))
-        return Pod(spaces, self._addresses[PLACEMENTS[placement][0]], path, ports)
+        waypoint = proxy(target, f"{name}-waypoint", routes)
+        start(1, "waypoint", waypoint, [it + OFFSET for it in ports.values()])
+        # HAProxy adds that to the port that the connection was meant for.
+        routes = {f"0.0.0.0:{it}": f"{LOCALHOST}:+{OFFSET}" for it in (INBOUND, OUTBOUND)}
+        tunnel = servers.haproxy_command(target, f"{name}-tunnel", routes, "tcp")
+        start(0, "tunnel", tunnel, [INBOUND, OUTBOUND])
+        return Pod(spaces, address, path, ports)
 
     def settle(self) -> None:
-        for space in self._spaces.values():
-            space.settle()
-        self._split.settle()
+        while self._unsettled:
+            self._unsettled.pop().settle()
 
     def check(self, pods: Mapping[str, Pod], service: str, route: str) -> None:
         """All must answer, and functions alike. Boutique's pages differ from visit to visit."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from offpath.lab import Experiment, Lab, Table, afresh, namespaces, servers, sockets
 from offpath.lab.namespaces import Namespace
+from offpath.lab.worker import Worker
 from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
@@ -31,6 +32,7 @@ FILE, FILE_BYTES = "page.txt", 400_000
 BYPASSED = ("bypassed", "Payload kept off loopback (%)")
 RATE = ("mbps", "Payload (MB/s)")
 GOAL = 99
+NEEDS = [sockets.PROGRAM, *namespaces.NEEDS, *(it for it in PROGRAMS if it != "envoy")]
 
 METHOD = f"""\
 Each program serves a Python client, which has four threads. Each thread keeps one connection, \
@@ -69,7 +71,8 @@ def _commands(target: Target) -> dict[str, list[str]]:
 
 @afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    target = lab.target
+    worker = Worker(lab.target, uses_dpu=False)
+    worker.need(target := worker.host, NEEDS)
     target.write(FILE, random.Random(lab.seed).randbytes(FILE_BYTES // 2).hex())
     commands = {name: it for name, it in _commands(target).items() if target.has(name)}
     if "envoy" not in commands:
@@ -169,8 +172,7 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §6.2.",
     link=LINK,
     method=METHOD,
-    needs=[sockets.PROGRAM, *namespaces.NEEDS, *(it for it in PROGRAMS if it != "envoy")],
-    stays_here=True,
+    needs=NEEDS,
     parameters={"warm_up": 8, "visits": 10, "repeats": 5},
     quick={"visits": 2, "repeats": 4},
     missing={"CNN image, Alexa": "those two functions are not rebuilt; their runtimes are here."},

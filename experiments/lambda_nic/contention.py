@@ -16,14 +16,14 @@ SERIES = {
     "native": backends.SERIES["native"],
 }
 BARE_METAL = {"python-all": "All cores", "python": "One core"}
-NEEDS = [*lambdas.NEEDS, "memcached", "taskset"]
+NEEDS = [it for it in backends.NEEDS if it not in {"haproxy", "runc"}]
 LAMBDAS = ("lambdas", "Distinct lambdas")
 ALONE, TOGETHER = 1, 3
 
 METHOD = f"""\
 Requests go in turn to three web servers with different pages, or all to one, with {PARALLEL} in \
-flight. The paper's bare metal has 56 hardware threads or one. Here it has all of this machine's, \
-shared with the client, or the worker's one. Its three web servers are one Python function, as \
+flight. The paper's bare metal has 56 hardware threads or one. Here it has all of the host's, \
+or one. Its three web servers are one Python function, as \
 are those of the native service, which the paper does not have.
 
 {backends.METHOD}"""
@@ -33,7 +33,7 @@ def reports(lab: Lab) -> Iterator[tuple[dict[str, Any], Report]]:
     work = {f"web{it}": lambdas.web_calls(it) for it in (ALONE, TOGETHER)}
     with backends.Rig(lab, work, webs=TOGETHER) as rig:
         rig.start(SERIES)
-        for point in lab.sweep(series=SERIES):
+        for point in rig.sweep(series=SERIES):
             with rig.turn(point["series"]) as server:
                 # One deployment takes both loads, each first as often, so that drift cancels.
                 for round_ in range(lab.parameters["rounds"]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from offpath.lab import Experiment, Lab, Table, afresh
+from offpath.lab import Experiment, Lab, Table, afresh, lambdas
 from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
@@ -29,10 +29,11 @@ One request is in flight. {backends.METHOD}
 def measure(lab: Lab) -> Iterator[Sample]:
     with backends.Rig(lab, {it: backends.calls(it, lab.seed) for it in WORKLOADS}) as rig:
         rig.start(SERIES)
-        for point in lab.sweep(workload=WORKLOADS, series=SERIES):
+        for point in rig.sweep(workload=WORKLOADS, series=SERIES):
             yield from latency.rows(point, rig.sample(point["series"], point["workload"], 1))
 
 
+@claims.about_time
 def judge(samples: Samples) -> Iterator[Finding]:
     def by_workload(percentile: int) -> dict[str, Samples]:
         own = samples.where(percentile=percentile)
@@ -76,8 +77,10 @@ EXPERIMENT = Experiment(
     revision=2,
     method=METHOD,
     needs=backends.NEEDS,
-    stays_here=True,
-    parameters={"seconds": 1.0, "repeats": 11},
+    needs_here=lambdas.NEEDS,
+    targets=backends.TARGETS,
+    vm_parts=backends.VM_PARTS,
+    parameters={"seconds": 1.0, "repeats": 11, "emulated": backends.EMULATED},
     quick={"seconds": 0.15},
     axes=dict([PERCENTILE, ("workload", "Workload")]),
     measures=dict([LATENCY, MEAN]),

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from offpath.lab import Experiment, Lab, Table, afresh
-from offpath.results import Figure, plots
+from offpath.lab import Experiment, Lab, Table, afresh, lambdas
+from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
@@ -26,11 +26,12 @@ def measure(lab: Lab) -> Iterator[Sample]:
     with backends.Rig(lab, {it: backends.calls(it, lab.seed) for it in WORKLOADS}) as rig:
         rig.start(SERIES)
         loads = lab.parameters["in_flight"]
-        for point in lab.sweep(workload=WORKLOADS, in_flight=loads, series=SERIES):
+        for point in rig.sweep(workload=WORKLOADS, in_flight=loads, series=SERIES):
             report = rig.sample(point["series"], point["workload"], point["in_flight"])
             yield point | {"rps": report.rps}
 
 
+@claims.about_time
 def judge(samples: Samples) -> Iterator[Finding]:
     def parts(workloads: Iterable[str]) -> dict[str, Samples]:
         return {
@@ -79,8 +80,15 @@ EXPERIMENT = Experiment(
     revision=2,
     method=METHOD,
     needs=backends.NEEDS,
-    stays_here=True,
-    parameters={"in_flight": [1, PARALLEL], "seconds": 0.8, "repeats": 9},
+    needs_here=lambdas.NEEDS,
+    targets=backends.TARGETS,
+    vm_parts=backends.VM_PARTS,
+    parameters={
+        "in_flight": [1, PARALLEL],
+        "seconds": 0.8,
+        "repeats": 9,
+        "emulated": backends.EMULATED | {"in_flight": [1, 4]},
+    },
     quick={"seconds": 0.12},
     axes={"in_flight": "Requests in flight", "workload": "Workload"},
     measures=dict([RATE]),

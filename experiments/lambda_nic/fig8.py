@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from offpath.lab import Experiment, Lab, Table, afresh
+from offpath.lab import Experiment, Lab, Table, afresh, lambdas
 from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, contention, gains, latency
+from . import LINK, PAPER, backends, contention, gains, latency
 from .contention import ALONE, BARE_METAL, LAMBDAS, SERIES, TOGETHER
 from .latency import LATENCY, MEAN, PERCENTILE
 
@@ -20,6 +20,7 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield from latency.rows(point, report)
 
 
+@claims.about_time
 def judge(samples: Samples) -> Iterator[Finding]:
     means = samples.where(percentile=50)
     three = means.where(lambdas=TOGETHER)
@@ -58,8 +59,10 @@ EXPERIMENT = Experiment(
     revision=2,
     method=contention.METHOD,
     needs=contention.NEEDS,
-    stays_here=True,
-    parameters={"seconds": 1.0, "rounds": 2, "repeats": 8},
+    needs_here=lambdas.NEEDS,
+    targets=backends.TARGETS,
+    vm_parts=backends.VM_PARTS,
+    parameters={"seconds": 1.0, "rounds": 2, "repeats": 8, "emulated": backends.EMULATED},
     quick={"seconds": 0.3, "rounds": 1, "repeats": 6},
     axes=dict([PERCENTILE, LAMBDAS]),
     measures=dict([LATENCY, MEAN]),

@@ -1,19 +1,19 @@
 """Figure 9: the program's instructions after each of the compiler's passes."""
 
 import itertools
-import json
+import tempfile
 from collections.abc import Iterator
-from functools import cache
+from pathlib import Path
 
-from offpath import installation
 from offpath.base import lambda_compiler
-from offpath.lab import Experiment, Lab, Table
-from offpath.results import Figure, claims, plots
+from offpath.lab import Experiment, Lab, Table, afresh, lambdas, load
+from offpath.lab.worker import Worker
+from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import exact
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER
+from . import LINK, PAPER, backends
 
 #: Each includes those before it.
 SERIES = {
@@ -22,7 +22,7 @@ SERIES = {
     "match-reduction": "Match reduction",
     "stratification": "Memory stratification",
 }
-SOURCES = ["kv_get.c", "kv_set.c", "web.c", "grey.c"]
+SOURCES = ["kv_get", "kv_set", "web", "grey"]
 PROGRAM = {"workloads": "Two key-value clients, a web server and an image transformer"}
 INSTRUCTIONS = ("instructions", "Instructions")
 PAPER_SAVING, PAPER_FINAL = 0.0956, 8050
@@ -32,22 +32,32 @@ One program holds the paper's four lambdas. It is written out after each pass, a
 instructions of all its functions are counted in the binary, where the paper counts a Netronome \
 core's. In the naive program each lambda is optimised by clang and stripped of dead code, but has \
 its own copy of the library functions that it calls and of the parser for all four headers, and \
-is found through a table."""
+is found through a table.
+
+Each step's program also serves its web server to one client, on the DPU if there is one. The mean \
+latency is that of the whole round trip."""
 
 
+@afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    sources = [installation.root() / "examples/lambda" / name for name in SOURCES]
-    command = [
-        lambda_compiler.PROGRAM,
-        *lambda_compiler.arguments(sources, lab.target.write("all.wasm", "")),
-    ]
-
-    @cache
-    def build(repeat: int) -> dict[str, Sample]:
-        return {it.pop("name"): it for it in json.loads(lab.target.run(command))["steps"]}
-
+    target, worker = lab.target, Worker(lab.target, has_caller=True)
+    nic, sources = backends.Nic(worker), [lambdas.source(it) for it in SOURCES]
+    with tempfile.TemporaryDirectory() as folder:
+        report = lambda_compiler.build(sources, Path(folder, "all.wasm"))
+    counts = {it.pop("name"): it for it in report["steps"]}
+    calls = lambdas.write_calls(target, "web", lambdas.web_calls())
     for point in lab.sweep(program=PROGRAM, series=SERIES):
-        yield {**point, **build(point["repeat"])[point["series"]]}
+        series = point["series"]
+        later = [*SERIES][[*SERIES].index(series) + 1 :]
+        code = lambdas.build("-DLAMBDA_TAG=0000", *(f"--skip={it}" for it in later), *sources)
+        web = {
+            "lambda": target.put(f"{series}.wasm", code),
+            "entry": "web_server",
+            "match": {"id": 0},
+        }
+        with nic.serve(series, {"web": web}) as server:
+            latency = nic.load(server, calls, lab.parameters["seconds"], 1).latency_us
+        yield point | counts[series] | {"latency_us": latency, "fidelity": worker.fidelity}
 
 
 def _count(samples: Samples, series: str, column: str = "instructions") -> int:
@@ -64,7 +74,11 @@ def judge(samples: Samples) -> Iterator[Finding]:
         f"{PAPER_SAVING:.2%}. These lambdas are small beside the parser and the "
         "library, of which the naive program has a copy for each.",
     )
-    yield claims.needs_hardware("The passes lower a request's latency", "6.3 µs", "a Netronome NIC")
+    text, times = "The passes lower a request's latency", ("naive", "stratification")
+    pairs = zip(*(samples.where(series=it).by_repeat("latency_us") for it in times), strict=True)
+    saved = estimates.mean([before - after for before, after in pairs])
+    claim = claims.within(text, "by 6.3 µs", saved, at_least=6.3 / claims.SLACK, unit=" µs")
+    yield claims.only_on_hardware(samples, "a SmartNIC", claim, "the runtime on a core of the host")
     for before, after in itertools.pairwise(SERIES):
         removed = _count(samples, before) - _count(samples, after)
         yield claims.check(
@@ -105,11 +119,21 @@ EXPERIMENT = Experiment(
     caption="WebAssembly instructions after each pass, beside the paper's Netronome instructions. "
     "It states the last count, and the saving that gives the first.",
     method=METHOD,
-    needs=[lambda_compiler.PROGRAM, "clang"],
-    stays_here=True,
-    parameters={"repeats": 2},
-    quick={},
-    measures=dict([INSTRUCTIONS, ("functions", "Functions"), ("bytes", "Bytes")]),
+    needs=[lambdas.RUNTIME, load.PROGRAM],
+    needs_here=lambdas.NEEDS,
+    targets=backends.TARGETS,
+    vm_parts=backends.VM_PARTS,
+    parameters={"seconds": 0.5, "repeats": 8, "emulated": backends.EMULATED},
+    quick={"seconds": 0.1, "repeats": 3},
+    revision=2,
+    measures=dict(
+        [
+            INSTRUCTIONS,
+            ("functions", "Functions"),
+            ("bytes", "Bytes"),
+            ("latency_us", "Latency (µs)"),
+        ]
+    ),
     measure=measure,
     judge=judge,
     plot=plot,

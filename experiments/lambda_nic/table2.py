@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from offpath.lab import Experiment, Lab, Table, afresh
+from offpath.lab import Experiment, Lab, Table, afresh, lambdas
 from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import Estimate, significant
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, contention, gains
+from . import LINK, PAPER, backends, contention, gains
 from .contention import ALONE, BARE_METAL, LAMBDAS, SERIES, TOGETHER
 
 RATE = ("rps", "Requests a second")
@@ -24,6 +24,7 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield point | {"rps": report.rps}
 
 
+@claims.about_time
 def judge(samples: Samples) -> Iterator[Finding]:
     def slowdown(*series: str) -> Estimate:
         own = Samples(it for it in samples if it["series"] in series)
@@ -79,8 +80,10 @@ EXPERIMENT = Experiment(
     revision=2,
     method=contention.METHOD,
     needs=contention.NEEDS,
-    stays_here=True,
-    parameters={"seconds": 0.5, "rounds": 6, "repeats": 8},
+    needs_here=lambdas.NEEDS,
+    targets=backends.TARGETS,
+    vm_parts=backends.VM_PARTS,
+    parameters={"seconds": 0.5, "rounds": 6, "repeats": 8, "emulated": backends.EMULATED},
     quick={"seconds": 0.15, "rounds": 4, "repeats": 7},
     axes=dict([LAMBDAS]),
     measures=dict([RATE]),

@@ -114,18 +114,19 @@ def test_a_figure_has_every_series_and_measures_every_claim(run, figure):
 
 
 @pytest.mark.root
-def test_figure_7_offers_every_rate_to_the_cipher_and_the_lowest_to_all(run):
+def test_figure_7_offers_every_rate_to_many_ciphers_and_the_lowest_to_all(run):
     samples = read(run, "heteropod/fig7")[1]
     lowest, *higher = samples.distinct("rate")
-    assert len(samples.where(rate=lowest).split("app", "series")) == 16
+    assert len(samples.where(rate=lowest).split("app", "series")) == 18
+    assert samples.where(app="many").distinct("instances") == [70]
     assert higher
     for rate in higher:
         own = samples.where(rate=rate)
-        assert (own.distinct("app"), own.distinct("series")) == (["cipher"], ["dpu", "waypoint"])
+        assert (own.distinct("app"), own.distinct("series")) == (["many"], ["spread", "waypoint"])
 
 
-def meshed(latency_ms, apps=fig7.APPS):
-    axes = {"app": apps, "rate": [50], "series": fig7.SERIES}
+def meshed(latency_ms, apps=(*fig7.APPS, fig7.MANY)):
+    axes = {"app": apps, "rate": [50], "series": fig7.SERIES, "instances": [1]}
     return invented("latency_ms", lambda it: latency_ms.get(it["series"], 10), **axes)
 
 
@@ -147,7 +148,7 @@ def test_figure_7_scores_what_a_split_costs_and_never_the_stand_in_dpu(split_ms,
 def test_figure_7_is_judged_and_drawn_for_one_application(app):
     samples = Samples({**it, "p99_ms": 20} for it in meshed({}, [app]))
     assert "reproduced" in verdicts(fig7, samples)
-    assert len(fig7.plot(samples).axes) == (3 if app == "cipher" else 1)
+    assert len(fig7.plot(samples).axes) == 1
 
 
 @pytest.mark.parametrize(("socket_us", "expected"), [(95, "reproduced"), (105, "differs")])

@@ -52,7 +52,7 @@ def assert_whole(run, name):
     assert all(claim["measured"] != "not measured" for claim in result["claims"])
     assert result["table"]["rows"]
     assert result["fidelity"] == "software"
-    assert "Lambda on memif" in (run / "lambda-nic" / name / "figure.svg").read_text()
+    assert "Lambda on DPDK" in (run / "lambda-nic" / name / "figure.svg").read_text()
 
 
 @pytest.mark.parametrize("name", AXES)
@@ -130,7 +130,10 @@ def test_the_host_s_share_and_the_nic_s_memory_are_left_to_hardware():
 )
 def test_the_passes_are_one_claim_of_the_paper_s_size(each_pass, verdict):
     def measured(series):
-        return {"instructions": 10_000 - each_pass * list(fig9.SERIES).index(series)}
+        return {
+            "instructions": 10_000 - each_pass * list(fig9.SERIES).index(series),
+            "latency_us": 9,
+        }
 
     assert verdicts(fig9, {"series": fig9.SERIES}, measured) == [verdict, "needs-hardware"]
 

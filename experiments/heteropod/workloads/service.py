@@ -1,5 +1,7 @@
 """Functions in the manner of FunctionBench's, as an HTTP service on the port given.
 
+Its second argument is a folder for temporary files.
+
 GET /NAME runs one. GET /busy gives the requests so far and the seconds spent on them, each from
 its first line having been read until its answer is ready to be sent.
 """
@@ -39,7 +41,7 @@ def template() -> str:
 
 def copy() -> str:
     """As dd does."""
-    with tempfile.TemporaryFile(buffering=0, dir=".") as file:
+    with tempfile.TemporaryFile(buffering=0, dir=sys.argv[2]) as file:
         block = bytes(4096)
         return str(sum(file.write(block) for _ in range(2048)))
 

@@ -40,6 +40,9 @@ def deploy(
         list[str] | None,
         typer.Option(metavar="ARCH=DIR", help="Your own build of the programs."),
     ] = None,
+    workloads: Annotated[
+        bool, typer.Option("--workloads", help="Add what HeteroPod's and λ-NIC's experiments run.")
+    ] = False,
     check: Annotated[bool, typer.Option("--check", help="Only show what would change.")] = False,
 ) -> None:
     """Provision the machines of an inventory over SSH, and start its app."""
@@ -48,6 +51,7 @@ def deploy(
     prerequisites.provide("core")
     has_dpus = bool(Inventory(inventory).with_role("dpu"))
     prerequisites.provide("stack", "netns", "lambdas", "deploy", *["dpu"] * has_dpus)
+    prerequisites.provide(*["dpu-lambdas"] * (has_dpus and workloads))
     outcome = provisioning.deploy(
         inventory,
         app=app,
@@ -56,5 +60,6 @@ def deploy(
         new_host_keys=new_host_key or [],
         programs=_folders(programs or []),
         only_checks=check,
+        has_workloads=workloads,
     )
     print(f"offpath: {outcome}")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from offpath.base import prerequisites
+from offpath.provision.workloads import COMPILERS, DPDK, ON_A_DPU, ON_A_HOST
 
 app = typer.Typer(no_args_is_help=True, help="Build the Debian flavour of the images.")
 
@@ -36,6 +37,9 @@ def build(
         list[str] | None,
         typer.Option("--package", metavar="NAME|DEB|DIR", help="Such as DOCA's; repeatable."),
     ] = None,
+    workloads: Annotated[
+        bool, typer.Option("--workloads", help="Add what HeteroPod's and λ-NIC's experiments run.")
+    ] = False,
     programs: Annotated[Path | None, _path("DIR", "Your own build of offpathd and others.")] = None,
     fstack: Annotated[Path | None, _path("DIR", "Your F-Stack, for the gateway.")] = None,
     k3s: Annotated[Path | None, _path("FILE", "Your k3s binary.")] = None,
@@ -53,13 +57,15 @@ def build(
 
     prerequisites.provide("core", "images")
     cluster = Inventory(inventory) if inventory else None
+    found = roles.find(role, cluster)
+    measured = (ON_A_DPU if found.is_dpu else [*ON_A_HOST, *COMPILERS, *DPDK]) * workloads
     wanted = spec.Spec(
-        role=roles.find(role, cluster),
+        role=found,
         inventory=cluster,
         formats=[it.strip().lower() for it in formats or []],
         append=append.strip(),
         base=base,
-        packages=[it for word in packages or [] for it in spec.packages_in(word)],
+        packages=[it for word in [*(packages or []), *measured] for it in spec.packages_in(word)],
         kernel=kernel or [],
         programs=programs,
         fstack=fstack,

@@ -89,6 +89,7 @@ def afresh(measure: Measure) -> Measure:
                     target, measure(replace(lab, target=target, repeat=repeat))
                 )
             lab.target.fidelity = target.fidelity
+            lab.target.machines |= target.machines
 
     return each_repeat
 
@@ -104,6 +105,10 @@ class Experiment:
     method: str
     #: Programs that the target must have.
     needs: Sequence[str] = ()
+    #: Those that the machine which runs `offpath` must have, such as a compiler.
+    needs_here: Sequence[str] = ()
+    #: The parts of `offpath setup` that it needs on the vm target.
+    vm_parts: Sequence[str] = ()
     #: The names of the targets that it can run on.
     targets: Sequence[str] = ("local", "inventory")
     #: Whether it has no use for an inventory's machines, as one that is `simulated` never has.

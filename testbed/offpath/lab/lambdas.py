@@ -2,6 +2,7 @@
 
 import json
 import random
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from typing import Any
 from offpath import apps, installation
 from offpath.base.errors import OffpathError
 from offpath.lab import load
-from offpath.targets import Target
+from offpath.lab.worker import Worker, interface_to
+from offpath.targets import Local, Target, Unsupported
 
 RUNTIME, COMPILER = "offpath-lambda", "offpath-lambda-build"
 NEEDS = [RUNTIME, COMPILER, load.PROGRAM, "clang", "dpdk-testpmd"]
@@ -21,8 +23,17 @@ STATION = "192.0.2.1:7000"
 HEADERS = 74
 #: A web lambda's ID is its number, so these are above any of those.
 IDS = {"kv_get": 10_001, "kv_set": 10_002, "grey": 10_003}
+#: A DPDK port does not put IP fragments together.
+MTU = 1500
 PAGES = 3
 _TAG = "QQQQ"
+#: Takes a folder, and prints the library if it has built one. DOCA keeps its DPDK under /opt.
+_BUILD_SHIM = """\
+export PKG_CONFIG_PATH="$(echo /opt/mellanox/dpdk/lib/*/pkgconfig)"
+test -d /usr/share/offpath/dpdk && command -v make cc >/dev/null || exit 0
+pkg-config --exists libdpdk 2>/dev/null || exit 0
+make --silent -C /usr/share/offpath/dpdk OUT="$0" CFLAGS='-O3 -w' && echo "$0/liboffpath_dpdk.so"
+"""
 
 Functions = dict[str, dict[str, Any]]
 
@@ -73,11 +84,19 @@ def write_calls(target: Target, name: str, calls: Sequence[Call]) -> str:
     return target.write(f"{name}.json", json.dumps(listed))
 
 
-def _build(target: Target, name: str, *options: str) -> str:
-    program = target.write(f"{name}.wasm", "")
-    source = installation.root() / "examples/lambda" / f"{name}.c"
-    target.run([COMPILER, str(source), "-o", program, *options])
-    return program
+def build(*arguments: object) -> bytes:
+    """A program, made on this machine. `arguments` are the compiler's, but for its output."""
+    with tempfile.TemporaryDirectory() as folder, Local(Path(folder)) as here:
+        here.run([COMPILER, "-o", (program := f"{folder}/it.wasm"), *map(str, arguments)])
+        return Path(program).read_bytes()
+
+
+def source(name: str) -> Path:
+    return installation.root() / "examples/lambda" / f"{name}.c"
+
+
+def _build(target: Target, name: str) -> str:
+    return target.put(f"{name}.wasm", build(source(name)))
 
 
 def _function(program: str, id_: int, **settings: Any) -> dict[str, Any]:
@@ -85,13 +104,11 @@ def _function(program: str, id_: int, **settings: Any) -> dict[str, Any]:
 
 
 def web(target: Target, lambdas: int = 1, **settings: Any) -> Functions:
-    """Each is a program of its own, with its own pages. The target must be this machine."""
-    model = Path(_build(target, "web", "-D", f"LAMBDA_TAG={_TAG}"))
-    functions, code = {}, model.read_bytes()
+    """Each is a program of its own, with its own pages."""
+    functions, code = {}, build(source("web"), "-D", f"LAMBDA_TAG={_TAG}")
     for number in range(lambdas):
-        program = model.with_stem(f"web{number}")
-        program.write_bytes(code.replace(_TAG.encode(), b"%04d" % number))
-        functions[program.stem] = _function(str(program), number, **settings)
+        program = target.put(f"web{number}.wasm", code.replace(_TAG.encode(), b"%04d" % number))
+        functions[f"web{number}"] = _function(program, number, **settings)
     return functions
 
 
@@ -149,23 +166,52 @@ class Server:
 
 
 def memif(target: Target, name: str) -> str:
-    return f"memif:{Path(target.write(f'{name}.toml', '')).with_suffix('.sock')}"
+    return f"memif:{target.own_folder}/{name}.sock"
 
 
-def command(target: Target, name: str, functions: Functions, port: str) -> list[str]:
+def command(
+    target: Target, name: str, functions: Functions, port: str, listen: str = ""
+) -> list[str]:
     manifest = target.write(f"{name}.toml", apps.as_toml({"functions": functions}))
-    listen = "127.0.0.1:0" if port == "udp" else STATION
+    listen = listen or ("127.0.0.1:0" if port == "udp" else STATION)
     return [RUNTIME, "serve", manifest, f"--port={port}", f"--listen={listen}"]
 
 
 @contextmanager
 def runtime(
-    target: Target, name: str, functions: Functions, port: str, prefix: Sequence[str] = ()
+    target: Target,
+    name: str,
+    functions: Functions,
+    port: str,
+    prefix: Sequence[str] = (),
+    *,
+    listen: str = "",
+    cores: int = 1,
 ) -> Iterator[Server]:
     """On a DPDK port it polls, so it should not be up while another series has its turn."""
-    pid = target.start(name, [*prefix, *command(target, name, functions, port)])
+    serve = [*command(target, name, functions, port, listen), f"--cores={cores}"]
+    pid = target.start(name, [*prefix, *serve])
     try:
         ready = json.loads(target.await_output(name, r'(\{.*"ready".*)\n'))
         yield Server(ready["listen"], port, [pid])
     finally:
         target.stop(name)
+
+
+def with_dpdk(machine: Target) -> list[str]:
+    """A prefix for our programs. A machine that can builds their library for its own DPDK."""
+    if isinstance(machine, Local):
+        return []
+    built = machine.run(["sh", "-c", _BUILD_SHIM, f"{machine.own_folder}/lib"]).strip()
+    return ["env", f"OFFPATH_DPDK_LIBRARY={built}"] if built else []
+
+
+def data_port(worker: Worker) -> str:
+    """That of its DPU, as DPDK names it."""
+    interface = interface_to(worker.dpu, worker.host)
+    if (mtu := int(worker.dpu.run(["cat", f"/sys/class/net/{interface}/mtu"]))) < MTU:
+        raise Unsupported(f"lambdas need an MTU of {MTU} on the DPU's {interface}, not {mtu}")
+    if worker.model == "virtual":
+        return f"af_packet:{interface}"
+    device = worker.dpu.run(["readlink", "-e", f"/sys/class/net/{interface}/device"])
+    return f"mlx5:{Path(device.strip()).name}"

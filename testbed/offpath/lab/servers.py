@@ -57,6 +57,12 @@ def proxy_config(name: str, listen: str, upstream: str) -> str:
     return _NGINX.format(name=name, address=listen, upstream=upstream, action=_PROXY)
 
 
+def balancer_config(name: str, listen: str, upstreams: Sequence[str]) -> str:
+    """Gives each request to one of them at random."""
+    servers = "; server ".join(upstreams)
+    return proxy_config(name, listen, servers).replace("upstream next {", "upstream next { random;")
+
+
 def site_config(name: str, listen: str, upstream: str, file: str) -> str:
     """A proxy as it is commonly run: with a master and workers, and a `file` that it sends."""
     action = f"{_PROXY} location = /{file} {{ root .; sendfile on; }}"

@@ -1,14 +1,20 @@
 """hetero-socket's brokers, and two ways to time a TCP connection with or without one."""
 
 import json
+import platform
 import re
-from collections.abc import Iterator, Sequence
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path
 
 from offpath.base.errors import OffpathError
-from offpath.targets import Target
+from offpath.base.processes import POLL_S, TIME_LIMIT_S
+from offpath.lab.worker import Worker
+from offpath.targets import Local, Target, Unsupported
+from offpath.targets.target import PROBE
 
 PROGRAM = "offpath-socket"
 MIB = 1 << 20
@@ -28,10 +34,12 @@ class Kernel:
 
 
 class Broker(Kernel):
-    def __init__(self, target: Target, name: str, options: Sequence[str] = ()) -> None:
+    def __init__(
+        self, target: Target, name: str, options: Sequence[str] = (), socket: str = ""
+    ) -> None:
         self._target, self._name = target, name
         # A path, unlike an abstract name, is the same in every network namespace.
-        self._address = str(PurePath(target.write(f"{name}.broker", "")).with_suffix(".sock"))
+        self._address = f"{target.own_folder}/{socket or name}.sock"
         self.pid = target.start(name, [PROGRAM, "broker", "--listen", self._address, *options])
         target.await_output(name, "(ready)")
         #: Runs the command that follows it under hetero-socket.
@@ -56,6 +64,47 @@ class Broker(Kernel):
             raise OffpathError(f"{self._name} carried only {moved} bytes; the rest took plain TCP")
 
 
+def cluster_key(worker: Worker, name: str) -> str:
+    """The path of a new one on the host and on the DPU, which only root can read."""
+    given, own = (
+        worker.target.write(name, secrets.token_hex(32)),
+        f"{worker.host.own_folder}/{name}.key",
+    )
+    for machine in {worker.host, worker.dpu}:
+        machine.run(["sh", "-c", 'umask 77 && cat "$0" >"$1"', given, own])
+    return own
+
+
+def has_rdma(worker: Worker) -> bool:
+    return all(json.loads(it.run(PROBE))["rdma_device"] for it in (worker.host, worker.dpu))
+
+
+class Pair(Broker):
+    """One on a host and one on its DPU, joined by RDMA or else by that `window`."""
+
+    def __init__(
+        self, worker: Worker, name: str, window: str | None = None, options: Sequence[str] = ()
+    ) -> None:
+        options = [*options, *(["--window", window] if window else ["--rdma"])]
+        options += ["--link", worker.dpu.reserve_address(), "--key-file", cluster_key(worker, name)]
+        far = Broker(worker.dpu, f"{name}-dpu", [*options, "--side", "dpu"], name)
+        super().__init__(worker.host, name, [*options, "--side", "host"])
+        until(f"{name}'s two brokers to meet", lambda: far.status()["partner"])
+
+
+def patience(target: Target) -> list[str]:
+    """A broker's options. An emulated program always seems to have left its input unread."""
+    return ["--stall", "1h"] if target.fidelity == "emulated" else []
+
+
+def until(what: str, is_so: Callable[[], object]) -> None:
+    give_up = time.monotonic() + TIME_LIMIT_S
+    while not is_so():
+        if time.monotonic() > give_up:
+            raise OffpathError(f"it took over {TIME_LIMIT_S:.0f} s for {what}")
+        time.sleep(POLL_S)
+
+
 def two_cores(target: Target) -> tuple[list[str], list[str]]:
     """Prefixes that pin a client and a server, each to a core of its own if there are two."""
     allowed = int(target.run(["sh", "-c", "taskset -p $$"]).split()[-1].replace(",", ""), 16)
@@ -64,10 +113,20 @@ def two_cores(target: Target) -> tuple[list[str], list[str]]:
 
 
 def compiled(target: Target, name: str, source: str) -> str:
-    """Builds a C program on the target, and returns its path."""
-    program = target.write(name, "")
-    target.run(["cc", "-O2", "-pthread", "-o", program, target.write(f"{name}.c", source)])
-    return program
+    """Builds a C program for that machine, there if it has a compiler. Returns its path."""
+    flags = ["-O2", "-pthread", "-o"]
+    if target.has("cc"):
+        program = f"{target.own_folder}/{name}"
+        target.run(["cc", *flags, program, target.write(f"{name}.c", source)])
+        return program
+    architecture = target.run(["uname", "-m"]).strip()
+    compiler = "cc" if architecture == platform.machine() else f"{architecture}-linux-gnu-gcc"
+    with Local(target.logs) as here:
+        if not here.has(compiler):
+            raise Unsupported(f"it needs cc on the machines, or {compiler} here")
+        built = Path(here.own_folder, name)
+        here.run([compiler, *flags, str(built), here.write(f"{name}.c", source)])
+        return target.put(f"{name}-{secrets.token_hex(4)}", built.read_bytes())
 
 
 class Sockperf:

@@ -6,7 +6,7 @@ experiment finds, and whatever holds by construction, is a `Check`, which is not
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -67,6 +67,7 @@ class Check:
 
 
 Finding = Claim | Check
+Judge = Callable[[Samples], Iterable[Finding]]
 
 
 def band(paper: float | Span) -> Span:
@@ -172,9 +173,22 @@ def stood_in(claim: Claim, device: str, by: str = "a stand-in") -> Claim:
 
 def unless_emulated(samples: Samples, device: str, claim: Claim) -> Claim:
     """For a claim about time, which CPU emulation distorts. Samples must name their `fidelity`."""
-    if "emulated" not in samples.distinct("fidelity"):
+    if all(sample.get("fidelity") != "emulated" for sample in samples):
         return claim
     return stood_in(claim, device, "emulated CPUs, whose times mean nothing")
+
+
+def about_time(judge: Judge) -> Judge:
+    """Puts every claim of a judge through `unless_emulated`."""
+
+    def careful(samples: Samples) -> Iterator[Finding]:
+        for it in judge(samples):
+            if isinstance(it, Claim) and it.verdict != "needs-hardware":
+                yield unless_emulated(samples, "real CPUs", it)
+            else:
+                yield it
+
+    return careful
 
 
 def only_on_hardware(samples: Samples, device: str, claim: Claim, by: str = "a stand-in") -> Claim:

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from offpath import installation
 from offpath.base import prerequisites
 from offpath.base.errors import OffpathError, UsageError
 from offpath.base.progress import progress
@@ -56,7 +57,8 @@ def _target_for(experiment: Experiment, target: type[Target]) -> type[Target]:
 def parts_for(experiments: Sequence[Experiment], target: type[Target]) -> list[str]:
     parts = ["stack", "vm"] if target is Vm else ["core"]
     for experiment in experiments:
-        parts += prerequisites.parts_with(experiment.needs)
+        parts += prerequisites.parts_with([*experiment.needs, *experiment.needs_here])
+        parts += experiment.vm_parts if target is Vm else []
         parts += ["guests"] * (_target_for(experiment, target) is Vm)
     return parts
 
@@ -172,8 +174,10 @@ def _run_one(
     try:
         with sources.kept(experiment.files, folder), target(folder / "logs") as session:
             if absent := [program for program in experiment.needs if not session.has(program)]:
-                cure = "run `offpath deploy`" if target.file else "see `offpath doctor`"
+                cure = "run `offpath deploy --workloads`" if target.file else "see `offpath doctor`"
                 raise Unsupported(f"it needs {' and '.join(absent)}; {cure}")
+            if absent := [it for it in experiment.needs_here if not installation.which(it)]:
+                raise Unsupported(f"it needs {' and '.join(absent)} here; see `offpath doctor`")
             parameters, seed = run.manifest["parameters"][experiment.id], run.manifest["seed"]
             with progress(experiment.id) as show:
                 lab = Lab(
@@ -182,6 +186,7 @@ def _run_one(
                 with closing(_streamed(experiment, lab, stream, result)) as taken:
                     datafile.record(folder / store.DATA, taken)
             result["fidelity"] = experiment.fidelity or session.fidelity
+            result["machines"] = sorted(session.machines)
         # A model's results do not depend on how long it took to compute them.
         result["disturbed"] = watch.is_disturbed() and result["fidelity"] != "simulated"
         result["interference"] = watch.shares()
@@ -189,6 +194,9 @@ def _run_one(
         samples = Samples(datafile.read(folder / store.DATA))
         result["samples_taken"] = len(samples)
         result |= analysis.analyse(experiment, samples, folder, analysis.is_custom(run, experiment))
+        lacks_device = any(it["verdict"] == "needs-hardware" for it in result["claims"])
+        if result["fidelity"] == "hardware" and lacks_device:
+            result["fidelity"] = "software"
     except Unsupported as lack:
         return {**result, "status": "skipped", "reason": str(lack)}
     except (Exception, SystemExit) as error:

@@ -31,6 +31,7 @@ class Local(Target):
 
     def __init__(self, logs: Path) -> None:
         super().__init__(logs)
+        self.machines.add(self.name)
         self._cleanup = ExitStack()
         scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-run-"))
         # In groups of their own they are spared Ctrl-C, and then stopped in order.
@@ -62,6 +63,10 @@ class Local(Target):
 
     def write(self, name: str, text: str) -> str:
         return self._processes.write(name, text)
+
+    @property
+    def own_folder(self) -> str:
+        return str(self._processes.scratch)
 
     def start(
         self,

@@ -77,12 +77,16 @@ class Target(ABC):
     has_dpu: bool
     #: Where a proxy in front of an app belongs. `None` is where clients run.
     ingress: Place | None = None
+    #: How many workers have machines of their own.
+    workers: int = 0
     #: The file that describes it.
     file: ClassVar[Path | None] = None
 
     def __init__(self, logs: Path) -> None:
         #: Where each process's output goes, as `NAME.log`.
         self.logs = logs
+        #: The names of those on which the session has run something.
+        self.machines: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -107,6 +111,14 @@ class Target(ABC):
         """Whether its engines and their hosts can use Comch and DMA."""
         return False
 
+    def dpu_model(self) -> str | None:
+        """That of the first worker's DPU, as an inventory names it."""
+        return None
+
+    def window(self) -> str | None:
+        """A devdax device of the first worker and its DPU, whose contents may be overwritten."""
+        return None
+
     @abstractmethod
     def has(self, program: str) -> bool: ...
 
@@ -117,6 +129,18 @@ class Target(ABC):
     @abstractmethod
     def write(self, name: str, text: str) -> str:
         """Makes a scratch file, and returns its path on the target."""
+
+    def put(self, name: str, content: bytes) -> str:
+        """Like `write`, for a program."""
+        file = Path(self.write(name, ""))
+        file.write_bytes(content)
+        file.chmod(0o755)
+        return str(file)
+
+    @property
+    @abstractmethod
+    def own_folder(self) -> str:
+        """For sockets and state. Each machine has a folder of its own at this path."""
 
     @abstractmethod
     def start(

@@ -8,6 +8,7 @@ from pathlib import Path
 from offpath.base import archive
 from offpath.base.inventory import Inventory, Machine, ip_of
 from offpath.installation import Architecture
+from offpath.provision import workloads
 from offpath.provision.deploy import settings
 from offpath.provision.deploy.secrets import secret_file
 from offpath.provision.deploy.survey import Survey
@@ -33,8 +34,8 @@ class Changes:
 
     python: bool
     packages: list[str]
-    #: Whether nginx is new here, and so should not start at boot.
-    quiets_nginx: bool
+    #: The servers among those, which should not start at boot.
+    quieted: list[str]
     #: A tar file of Offpath's own.
     programs: Path | None
     written: dict[str, str]
@@ -88,8 +89,10 @@ class Provisions:
         programs: Mapping[str, Path],
         work: Path,
         remove_app: bool,
+        has_workloads: bool = False,
     ) -> None:
         self._inventory, self._programs, self._work = inventory, programs, work
+        self._has_workloads = has_workloads
         # `None` leaves each machine the app that it has.
         self._app, self._app_digest = work / "app.tar", "" if remove_app else None
         if app:
@@ -126,6 +129,11 @@ class Provisions:
     def _packages(self, machine: Machine, found: Survey) -> list[str]:
         duties = [*machine.roles, *["client"] * (machine is self._inventory.client)]
         wanted = {*PACKAGES, *(name for it in duties for name in PACKAGES_BY_ROLE.get(it, []))}
+        if self._has_workloads and machine.host:
+            wanted |= {*workloads.ON_A_DPU, *workloads.COMPILERS}
+            wanted |= {*workloads.DPDK} if machine.table["model"] == "virtual" else set()
+        elif self._has_workloads and "worker" in machine.roles:
+            wanted |= {*workloads.ON_A_HOST, *workloads.COMPILERS, *workloads.DPDK}
         return [] if found.has("flavour") else sorted(wanted - {*found.every("package")})
 
     def _next_app(self, found: Survey) -> str:
@@ -166,7 +174,11 @@ class Provisions:
         return Changes(
             python=not found.has("python"),
             packages=packages,
-            quiets_nginx="nginx" in packages and "nginx-common" not in found.every("package"),
+            quieted=[
+                it
+                for it in workloads.SERVERS
+                if it in packages and f"{it}-common" not in found.every("package")
+            ],
             programs=None if has_files else files,
             written=written,
             removed=removed,

@@ -78,6 +78,7 @@ def deploy(
     new_host_keys: Sequence[str] = (),
     programs: Mapping[str, Path] = {},
     only_checks: bool = False,
+    has_workloads: bool = False,
 ) -> str:
     """Says what runs now, or what would change."""
     inventory = Inventory(file)
@@ -94,7 +95,7 @@ def deploy(
         ssh.forget_host_key(inventory, machine)
     # A socket's path in it must be short, and TMPDIR may not be.
     with tempfile.TemporaryDirectory(prefix="offpath-deploy-", dir="/tmp") as work:
-        provisions = Provisions(inventory, app, programs, Path(work), remove_app)
+        provisions = Provisions(inventory, app, programs, Path(work), remove_app, has_workloads)
         changes = provisions.changes(_look(inventory, machines))
         if only_checks:
             return _describe(machines, changes)

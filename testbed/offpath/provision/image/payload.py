@@ -13,8 +13,11 @@ UNITS = "usr/lib/systemd/system"
 _EVERYWHERE = ["offpathd", "offpath-load", "offpath-netns", "offpath-socket"]
 _EXAMPLES = ["offpath-boutique", "offpath-boutique-http", "offpath-echo", "offpath-wordcount"]
 _MEASURING = ["offpath-bench-channel", "offpath-shared-qp", "offpath-verbs"]
-#: No function runs on a DPU.
-PROGRAMS = {"amd64": [*_EVERYWHERE, *_MEASURING, *_EXAMPLES], "arm64": _EVERYWHERE}
+#: No function runs on a DPU, but HeteroPod has whole pods there.
+PROGRAMS = {
+    "amd64": [*_EVERYWHERE, *_MEASURING, *_EXAMPLES],
+    "arm64": [*_EVERYWHERE, "offpath-boutique-http"],
+}
 LIBRARIES = {
     "amd64": ["liboffpath_socket.so", "liboffpath.so", "liboffpath_verbs_preload.so"],
     "arm64": ["liboffpath_socket.so"],

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from offpath import installation
 from offpath.base.errors import UsageError
+from offpath.provision import workloads
 from offpath.provision.image import kernel, payload, roles, services, tools
 from offpath.provision.image.kernel import Kernel
 from offpath.provision.image.spec import Spec
@@ -15,7 +16,7 @@ from offpath.provision.image.tree import Tree
 PYTHON = Path("/usr/bin/python3")
 _MASKED = [
     # The experiments start their own.
-    *["haproxy.service", "nginx.service"],
+    *(f"{it}.service" for it in workloads.SERVERS),
     # Timers would disturb a measurement, and servers need no database of keyboards and mice.
     *["apt-daily.timer", "apt-daily-upgrade.timer", "systemd-hwdb-update.service"],
     # They only slow the boot: there is no screen, and no program in a foreign format.
@@ -128,6 +129,9 @@ def _build_with_fstack(prefix: Path) -> Path:
 
 def _install_offpath(tree: Tree, spec: Spec) -> None:
     payload.stage(spec.role.architecture, tree.root)
+    shim = installation.binaries("arm64").with_name("lib") / "liboffpath_dpdk.so"
+    if spec.role.is_dpu and shim.is_file():
+        tree.copy(shim, "usr/lib/")
     own = {"offpathd": _build_with_fstack(spec.fstack)} if spec.fstack else spec.own_programs()
     _check_libraries(tree, own)
     for name, program in own.items():

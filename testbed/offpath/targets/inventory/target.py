@@ -19,7 +19,7 @@ from offpath.base.inventory import Inventory, Machine, host_and_port, machines_i
 from offpath.base.ssh import Unreachable
 from offpath.targets.inventory import serve
 from offpath.targets.inventory.deployment import Deployment
-from offpath.targets.inventory.link import Job
+from offpath.targets.inventory.link import Job, Link
 from offpath.targets.inventory.session import Session, machines_for_experiments
 from offpath.targets.jobs import await_output
 from offpath.targets.target import (
@@ -58,6 +58,7 @@ class Remote(Target):
         self.ingress, self.fabric = Place(0, "ingress"), cluster["fabric"]
         if self.fabric == "doca" and cluster["engines"] == "host":
             self.fabric = "verbs"
+        self.workers = len(self._workers)
         dpus = [inventory.dpu_of(worker) for worker in self._workers[:2]]
         self.has_dpu = cluster["engines"] == "auto" and all(
             dpu and (dpu.table["model"] == "virtual") != (self.fabric == "doca") for dpu in dpus
@@ -153,6 +154,19 @@ class Remote(Target):
     def has_doca(self) -> bool:
         return self.has_dpu and self.fabric == "doca" and not self._lacking_doca
 
+    def _first_dpu(self) -> Machine | None:
+        dpu = self.inventory.dpu_of(self._workers[0])
+        return dpu if dpu in self._session.machines else None
+
+    def dpu_model(self) -> str | None:
+        return dpu.table["model"] if (dpu := self._first_dpu()) else None
+
+    def window(self) -> str | None:
+        dpu = self._first_dpu()
+        # A deployed app may have its pools in any of them.
+        is_free = dpu and not self._session.serving() and not self._session.taken
+        return next(iter(dpu.table["windows"]), None) if dpu and is_free else None
+
     def has(self, program: str) -> bool:
         return any(self._session.call_all("has", program).values())
 
@@ -167,6 +181,20 @@ class Remote(Target):
             self._written[name] = text
         return f"{self._session.scratch}/{name}"
 
+    def put(self, name: str, content: bytes) -> str:
+        path = f"{self._session.scratch}/{name}"
+        ssh.on_all(self._session.machines, lambda it: self._session[it].upload(name, content))
+        self._session.call_all("run", ["chmod", "755", path])
+        return path
+
+    @property
+    def own_folder(self) -> str:
+        return self._session.scratch
+
+    def _link(self, place: Place | None) -> Link:
+        self.machines.add(self._at(place).name)
+        return self._session[self._at(place)]
+
     def start(
         self,
         name: str,
@@ -174,7 +202,7 @@ class Remote(Target):
         listens_on: str | None = None,
         place: Place | None = None,
     ) -> int:
-        link = self._session[self._at(place)]
+        link = self._link(place)
         job = self._jobs[name] = link.start(command, self.logs / f"{name}.log", listens_on)
         return self._id(job.machine, job.pid)
 
@@ -184,7 +212,7 @@ class Remote(Target):
         interrupt_after: float | None = None,
         place: Place | None = None,
     ) -> str:
-        return str(self._session[self._at(place)].call("run", command, interrupt_after))
+        return str(self._link(place).call("run", command, interrupt_after))
 
     def _prepare(self, name: str, manifest: apps.Manifest, **cluster: object) -> Deployment:
         """With the folders that its functions run in."""
@@ -230,6 +258,7 @@ class Remote(Target):
             app.listen_on(self._address(self._inner_ip(machine) if is_inner else app.metrics_ip))
         app.start()
         app.await_ready()
+        self.machines.update(job.machine for job in app.jobs)
         if self.fidelity == "software" and self._uses_hardware(app):
             self.fidelity = "hardware"
         pids = {"supervisor": [self._id(job.machine, job.pid) for job in app.jobs]}

@@ -102,6 +102,8 @@ class Cluster:
             cable = self._cables[place.node][is_dpu]
             nics.append(Nic("pcie", _mac(2, place), link_address(place), cable))
         folders = {installation.store() or installation.binaries(system.architecture)}
+        shim = installation.binaries(system.architecture).with_name("lib")
+        folders |= {shim} if shim.is_dir() else set()
         if not is_dpu:
             nics.append(Nic("outside", _mac(3, place), OUTSIDE_ADDRESS, None))
             folders |= {installation.root(), *self._shape.folders}

@@ -45,7 +45,8 @@ share guest /run/guest cache=none
 for folder in bin lib lib64 sbin share; do ln -s "/image/usr/$folder" /usr; done
 ln -s usr/bin usr/lib usr/lib64 usr/sbin /
 ln -s /image/etc/libibverbs.d /etc
-echo 'root:x:0:0::/root:/busybox/sh' >/etc/passwd
+printf '%s\n' root:x:0:0::/root:/busybox/sh nobody:x:65534:65534::/:/busybox/false >/etc/passwd
+printf '%s\n' root:x:0: nogroup:x:65534: >/etc/group
 echo '127.0.0.1 localhost' >/etc/hosts
 ip link set lo up
 # shellcheck source=/dev/null

@@ -53,7 +53,9 @@ class Job(jobs.Job):
             # Only a service needs it again. Elsewhere, functions must not find it.
             lines += ["exec <<END", "$(cat secret)", "END", "" if is_service else "rm secret"]
         lines += ["echo $$ >pid", f"cd {shlex.quote(str(directory))} || exit"]
-        lines.append(f"exec {shlex.join(command)}\n")
+        # BusyBox's shell would take its own `ip` before the one on PATH.
+        program = shlex.quote(command[0])
+        lines.append(f'exec "$(which {program} || echo {program})" {shlex.join(command[1:])}\n')
         (self._folder / "run").write_text("\n".join(lines), encoding="utf-8")
         log.write_bytes(b"")
         guest.shell(f"/launch {self._inside}")

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -31,12 +32,15 @@ class Vm(Target):
     fidelity = "emulated"
     fabric = "verbs"
     has_dpu = True
+    workers = len(SHAPE.windows)
+    own_folder = "/tmp"
 
     def __init__(self, logs: Path) -> None:
         super().__init__(logs)
         self.cluster = Cluster(SHAPE, logs)
         self.apps: dict[str, Deployment] = {}
         self._outside = Local(logs)
+        self.machines |= self._outside.machines
         self._jobs: dict[str, Job] = {}
         self._numbered: list[Guest] = []
         self._runs = itertools.count()
@@ -66,6 +70,14 @@ class Vm(Target):
         }
         return {**Local.machine(), "emulation": emulation}
 
+    def dpu_model(self) -> str:
+        return "virtual"
+
+    def remove_windows(self) -> None:
+        """Leaves a host and its DPU no memory in common. Guests that have booted are ended."""
+        self.cluster.close()
+        self.cluster = Cluster(replace(SHAPE, windows=[[]] * self.workers), self.logs)
+
     def has(self, program: str) -> bool:
         return self._outside.has(program)
 
@@ -82,6 +94,7 @@ class Vm(Target):
     def _id(self, guest: Guest, pid: int) -> int:
         if guest not in self._numbered:
             self._numbered.append(guest)
+            self.machines.add(guest.name)
         return (self._numbered.index(guest) + 1) << PID_BITS | pid
 
     def start(
@@ -111,6 +124,7 @@ class Vm(Target):
         if place is None:
             return self._outside.run(command, interrupt_after)
         guest, name = self.cluster.guest(place), Path(command[0]).name
+        self.machines.add(guest.name)
         log = self.cluster.logs / f"{name}-{next(self._runs)}@{guest.name}.log"
         job = Job(guest, command, log, directory=self.cluster.scratch)
         if interrupt_after is not None and job.pid and job.wait(interrupt_after) is None:

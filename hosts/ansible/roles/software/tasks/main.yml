@@ -19,11 +19,11 @@
     policy_rc_d: 101
   when: offpath_packages | length > 0
 
-- name: Keep that nginx from serving port 80 after a reboot
+- name: Keep those servers from starting at boot
   ansible.builtin.systemd_service:
-    name: nginx.service
+    name: "{{ item }}.service"
     enabled: false
-  when: offpath_quiets_nginx
+  loop: "{{ offpath_quieted }}"
 
 - name: Install Offpath's programs
   when: offpath_programs is not none
