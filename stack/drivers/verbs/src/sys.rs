@@ -86,7 +86,7 @@ structures! {
         alloc_parent_domain: Make<ParentDomainInitAttr>,
         _before_queue: [usize; 10],
         create_cq_ex: Make<CqInitAttrEx>,
-        _before_size: [usize; 11],
+        _before_size: [usize; 13],
         sz: usize,
     }
     ParentDomainInitAttr = "ibv_parent_domain_init_attr" {

@@ -23,13 +23,17 @@ pub struct Shares {
     reports: Arc<Mutex<Vec<Report>>>,
     core: usize,
     last: Nanos,
+    /// By tenant, what rounding has left over. Without it, shares would stop short of fair.
+    remainders: HashMap<String, f64>,
 }
 
 impl Shares {
     /// One for each core.
     pub fn among(cores: usize) -> Vec<Self> {
         let reports = Arc::new(Mutex::new(vec![Report::default(); cores]));
-        (0..cores).map(|core| Self { reports: reports.clone(), core, last: 0 }).collect()
+        let one =
+            |core| Self { reports: reports.clone(), core, last: 0, remainders: HashMap::new() };
+        (0..cores).map(one).collect()
     }
 
     #[inline]
@@ -49,7 +53,10 @@ impl Shares {
             let own = *own;
             let fresh = reports.iter().filter(|it| it.0 + SILENCE > now);
             let all: f64 = fresh.filter_map(|it| it.1.get(*name)).sum();
-            if all > 0.0 { ((f64::from(PARTS) * own / all).round() as u32).max(1) } else { PARTS }
+            let remainder = self.remainders.entry((*name).into()).or_default();
+            let exact = f64::from(PARTS) * if all > 0.0 { own / all } else { 1.0 } + *remainder;
+            *remainder = exact - exact.round();
+            (exact.round() as u32).max(1)
         });
         Some(parts.collect())
     }

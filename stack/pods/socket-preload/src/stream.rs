@@ -169,10 +169,12 @@ impl Stream {
         true
     }
 
-    /// Over RDMA, shared memory may be behind what the kernel has just said.
+    /// Over RDMA, shared memory may be behind what the kernel has just said. A peer that has sealed
+    /// its output and taken all its input has no more to say, however long its backlog takes to read.
     #[cold]
     fn catch_up(&self) {
-        if self.endpoint.is_mirrored() {
+        let it = &self.endpoint;
+        if it.is_mirrored() && !(it.peer_signs().sealed.is_raised() && it.unread_by_peer() == 0) {
             let give_up = clock::now() + BROKERS_SILENCE;
             let has_hope = || clock::now() < give_up && broker::is_there();
             self.endpoint.catch_up(|| self.ring_peer(), has_hope);
