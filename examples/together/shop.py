@@ -13,6 +13,8 @@ function = Function()
 
 async def order(request: Request) -> Response:
     item, _, count = request.http().query.partition("=")
+    if not item:
+        return Response("We have tea, coffee and cake.\n", headers=TEXT)
     if not (cents := bytes(await function.call("price", f"{item} {count}"))):
         return Response(f"we have no {item}\n", status=404, headers=TEXT)
     return Response(f"{int(count)} {item}: {int(cents)} cents\n", headers=TEXT)

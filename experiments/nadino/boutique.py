@@ -46,6 +46,7 @@ PATHS = {"home": "/", "cart": "/cart", "product": "/product/KETTLE"}
 SHOPPER = {"Cookie": "shop_session-id=experiment"}
 CART = ["product_id=MUG&quantity=2", "product_id=LAMP&quantity=1"]
 FULL_CART = b"Cart (3)"
+WARM_CLIENTS = 60
 
 #: On TCP, FUYAO-style cannot run, and the engine would be the same as SPRIGHT-style.
 NO_RDMA = "The comparison would need RDMA, and this fabric is TCP."
@@ -103,14 +104,30 @@ def _http_services(target: Target, shop: apps.Manifest) -> Service:
     return servers.behind_nginx(target, "http-ingress", services)
 
 
-def deploy(lab: Lab, rig: fstack.Rig) -> dict[str, Service]:
-    """Every series at once, so that they can take turns. An idle one uses no CPU."""
-    target, shop = lab.target, apps.check(installation.example("boutique"))
+def _across_workers(lab: Lab, shop: apps.Manifest) -> dict[str, apps.Manifest]:
     planes = {name: _with(shop, network) for name, network in NETWORKS.items()}
-    if target.fabric == "tcp":
+    if lab.target.fabric == "tcp":
         for name in ("spright", "fuyao"):
             lab.missing[SERIES[name]] = NO_RDMA
             del planes[name]
+    return planes
+
+
+def deploy_planes(lab: Lab, shop: apps.Manifest) -> dict[str, Service]:
+    """Only those behind our gateway, each with a full cart."""
+    planes = _across_workers(lab, shop) | {"nightcore": _nightcore(shop)}
+    services = {name: lab.target.deploy_on_hosts(name, it) for name, it in planes.items()}
+    if lab.target.has_dpu:
+        services[ON_DPU] = lab.target.deploy(ON_DPU, shop)
+    for series, service in services.items():
+        _warm_up(lab, series, service)
+    return services
+
+
+def deploy(lab: Lab, rig: fstack.Rig) -> dict[str, Service]:
+    """Every series at once, so that they can take turns. An idle one uses no CPU."""
+    target, shop = lab.target, apps.check(installation.example("boutique"))
+    planes = _across_workers(lab, shop)
     origins = {
         name: ingress.ends_http_on_worker(rig, f"{name}-origin", it) for name, it in planes.items()
     }
@@ -146,7 +163,7 @@ def _warm_up(lab: Lab, series: str, service: Service) -> None:
         if FULL_CART not in page.body:
             raise OffpathError(f"{series} gave a wrong page for {path}, with status {page.status}")
     # The first use of each page of a pool is a fault, and all chains share the pools.
-    clients, seconds = max(lab.parameters["clients"]), lab.parameters["warm_up"]
+    clients, seconds = max(lab.parameters.get("clients", [WARM_CLIENTS])), lab.parameters["warm_up"]
     wrk.load(lab.target, service, PATHS["product"], clients, seconds, SHOPPER)
 
 

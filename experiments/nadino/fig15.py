@@ -8,7 +8,7 @@ from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Claim, Finding
 from offpath.results.estimates import Estimate
 from offpath.results.plots import Panel, Published
-from offpath.results.samples import Sample, Samples
+from offpath.results.samples import Sample, Samples, titles
 
 from . import LINK, PAPER, echo, tenants
 from .tenants import Tenant
@@ -46,15 +46,17 @@ judged."""
 
 @afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    apps = {scheduler: tenants.deploy(lab, scheduler, TENANTS) for scheduler in SCHEDULERS}
-    for point in lab.sweep(scheduler=SCHEDULERS):
+    apps = {it: tenants.deploy(lab, it, TENANTS) for it in lab.parameters["schedulers"]}
+    for point in lab.sweep(scheduler=apps):
         yield from (
             {**point, **row} for row in tenants.play(lab, apps[point["scheduler"]], TENANTS)
         )
 
 
 def _rates(samples: Samples, scheduler: str, period: tuple[int, int]) -> Samples:
-    settled = tenants.between(samples.where(scheduler=scheduler), *period, SETTLE_S[scheduler])
+    settled = tenants.between(
+        samples.where(scheduler=scheduler), *period, SETTLE_S.get(scheduler, SETTLE_S["fcfs"])
+    )
     return settled.combined("rps", fmean, keeping=["series"])
 
 
@@ -106,7 +108,7 @@ def plot(samples: Samples) -> Figure:
                 "time",
                 paper=paper.get((scheduler, measure), ()),
             )
-            for scheduler, title in SCHEDULERS.items()
+            for scheduler, title in titles(samples, "scheduler", SCHEDULERS).items()
         ]
         for measure in (echo.RATE, tenants.SHARE)
     ]
@@ -122,7 +124,7 @@ def tabulate(samples: Samples) -> Table:
             else "absent"
             for name, tenant in TENANTS.items()
         ]
-        for scheduler, title in SCHEDULERS.items()
+        for scheduler, title in titles(samples, "scheduler", SCHEDULERS).items()
         for period in (TWO, THREE)
     ]
     return Table("Shares of the link", ["", *LABELS.values()], rows)
@@ -139,6 +141,7 @@ EXPERIMENT = Experiment(
     targets=echo.TARGETS,
     needs=["offpath-load"],
     parameters={
+        "schedulers": list(SCHEDULERS),
         "size": 8192,
         "in_flight": 1024,
         "seconds": 6,

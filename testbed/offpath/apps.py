@@ -3,8 +3,9 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,7 +20,10 @@ _notes: list[dict[Path, bytes]] = []
 
 
 def _offpathd(*arguments: str, state: Path | None) -> bytes:
-    environment = installation.environment()
+    is_about_programs = arguments[0] == "check"
+    environment = (
+        installation.users_environment() if is_about_programs else installation.environment()
+    )
     if state:
         environment["OFFPATH_STATE_DIR"] = str(state)
     command = [installation.offpathd(), *arguments]
@@ -67,8 +71,43 @@ def set_weight(tenant: str, weight: int, state: Path | None = None) -> None:
     _offpathd("weight", "--", tenant, str(weight), state=state)
 
 
-def reload(state: Path | None = None) -> None:
-    _offpathd("reload", state=state)
+def reload(state: Path | None = None, functions: Sequence[str] = ()) -> None:
+    _offpathd("reload", "--", *functions, state=state)
+
+
+def by_machine(*arguments: str, state: Path | None = None) -> dict[str, Any]:
+    """What `traces` or `logs` gives on each machine of the running app."""
+    answer = json.loads(_offpathd(*arguments, state=state))
+    return dict(answer["parts"]) if "parts" in answer else {"local": answer}
+
+
+def changed(manifest: Manifest, settings: Mapping[str, Any]) -> Manifest:
+    """A copy with these values, by keys such as `network.scheduler` or `functions.*.replicas`."""
+    manifest = deepcopy(manifest)
+    for key, value in settings.items():
+        *path, last = key.split(".")
+        tables = [manifest]
+        for depth, name in enumerate(path):
+            if (
+                depth == 1
+                and path[0] in {"functions", "tenants"}
+                and name not in {"*", "default", *tables[0]}
+            ):
+                raise UsageError(f"--set {key}: the app's {path[0]} are {', '.join(tables[0])}")
+            tables = [it for table in tables for it in _children(table, name, key)]
+        for table in tables:
+            table[last] = value
+    return manifest
+
+
+def _children(table: Any, name: str, key: str) -> list[Any]:
+    if name == "*" and isinstance(table, dict | list):
+        found = list(table.values() if isinstance(table, dict) else table)
+    else:
+        found = [table.setdefault(name, {})] if isinstance(table, dict) else [None]
+    if not all(isinstance(it, dict) or name == "routes" for it in found):
+        raise UsageError(f"--set {key}: `{name}` is no table of the manifest")
+    return found
 
 
 def describe_workers(gateway: dict[str, Any]) -> str:
@@ -100,4 +139,4 @@ def become_supervisor(file: Path, listen: str | None) -> NoReturn:
     """Replaces this process, so that signals sent to `offpath up` reach the supervisor itself."""
     options = [f"--listen={listen}"] if listen else []
     arguments = ["offpathd", "up", *options, *announcing("app"), "--", str(file)]
-    os.execve(installation.offpathd(), arguments, installation.environment())
+    os.execve(installation.offpathd(), arguments, installation.users_environment())

@@ -1,14 +1,19 @@
 """Where this installation keeps its files: in a checkout, in the wheel, or as Nix says."""
 
+import hashlib
 import os
 import shutil
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from offpath.base.errors import OffpathError
 
 Architecture = Literal["amd64", "arm64"]
+#: The files of this package that functions import.
+LIBRARY = ["__init__.py", "function/*.py", "verbs/*.py"]
 _BUNDLE = Path(__file__).resolve().with_name("bundled")
 
 
@@ -26,8 +31,7 @@ def build_root() -> Path:
     """Where `ci/setup` has its `target/`. An installed folder may not be the user's to write."""
     if not is_wheel() and not store():
         return root()
-    cache = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (cache if cache.is_absolute() else Path.home() / ".cache") / "offpath"
+    return cache()
 
 
 def tools() -> Path:
@@ -64,6 +68,49 @@ def search_path() -> str:
     ours = [binaries(), Path(sys.executable).parent, tools() / "bin"]
     # Debian keeps nginx and haproxy in sbin, which is not on an ordinary user's PATH.
     return os.pathsep.join([*map(str, ours), os.environ.get("PATH", os.defpath), "/usr/sbin"])
+
+
+def cache() -> Path:
+    given = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (given if given.is_absolute() else Path.home() / ".cache") / "offpath"
+
+
+def _library() -> Path:
+    """A folder with the function library, and none of the packages beside an installed one."""
+    if not is_wheel() and not store():
+        return python_path()
+    sources = [it for name in LIBRARY for it in sorted(Path(__file__).parent.glob(name))]
+    folder = (
+        cache()
+        / "library"
+        / hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]
+    )
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as new:
+            for source in sources:
+                copy = Path(new, "all", source.relative_to(python_path()))
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, copy)
+            # Another process may have been quicker.
+            with suppress(OSError):
+                Path(new, "all").rename(folder)
+    return folder
+
+
+def users_environment() -> dict[str, str]:
+    """For the user's functions. Their `python3` can import the library.
+
+    It is that of an active environment. Failing one, it is that of the environment which Offpath is
+    installed in, or for a checkout the one on PATH.
+    """
+    ours = environment()
+    active = [f"{it}/bin" for it in map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")) if it]
+    if not active and (is_wheel() or store()):
+        return ours
+    path = [str(binaries()), *active, os.environ.get("PATH", os.defpath), ours["PATH"]]
+    modules = filter(None, [os.environ.get("PYTHONPATH"), str(_library())])
+    return ours | {"PATH": os.pathsep.join(path), "PYTHONPATH": os.pathsep.join(modules)}
 
 
 def environment() -> dict[str, str]:

@@ -42,7 +42,7 @@ def test_list():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["run", "nadino/fig99"], "nadino/fig6, nadino/fig9"),
+        (["run", "nadino/fig99"], "did you mean nadino/fig9"),
         (["run", "nadino/fig9", "--target", "vm"], "only on local"),
         (["run", "all", "--target", "moon"], "no target 'moon'"),
         (["bench", "nothing"], "no benchmark 'nothing'"),

@@ -20,7 +20,9 @@ def scrape(app):
 
 @pytest.mark.parametrize("gateway", ["ingress", "a"])
 def test_requests_calls_and_bytes_are_counted_on_every_path(stage, up, gateway):
-    app = up(stage.probes(FUNCTIONS, nodes=["a", "b"], gateway={"node": gateway}))
+    app = up(
+        stage.probes(FUNCTIONS, nodes=["a", "b"], gateway={"node": gateway, "max_body": 39_999})
+    )
     for _ in range(7):
         assert app.request("/front/relay?side,back", "x" * 999).status == 200
     assert app.request("/front/raise").status == 502

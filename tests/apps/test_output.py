@@ -103,8 +103,8 @@ def test_failed_requests_leave_their_cause_once_a_second(stage, up):
     manifest["routes"].append({"path": "/brief/*", "function": "f", "deadline": "50ms"})
     app = up(manifest)
     assert [app.request(it).status for it in ("/f/raw", "/brief/sleep?0.2")] == [502, 504]
-    eventually(lambda: "offpath: 504 for /brief/*: the deadline passed\n" in app.log)
-    assert "offpath: 502 for /f/*: the function's reply is not an HTTP response\n" in app.log
+    eventually(lambda: "offpath: 504 for /brief/*: the deadline passed, at function f" in app.log)
+    assert "offpath: 502 for /f/*: the function's reply is not an HTTP response" in app.log
 
     def counted():
         assert app.request("/not-shown").status == 404

@@ -125,8 +125,8 @@ def test_without_grafana_the_rest_starts_and_a_second_dashboard_is_refused(tmp_p
     ):
         (tmp_path / "bin" / Path(program).name).symlink_to(program)
     with Dashboard(tmp_path, env={"PATH": str(tmp_path / "bin")}) as dashboard:
-        assert list(dashboard.urls) == ["Prometheus"]
-        assert "grafana.com/grafana/download" in dashboard.log
+        assert list(dashboard.urls) == ["Prometheus", "Report"]
+        assert "sudo apt-get install grafana" in dashboard.log
         second = offpath("dashboard", *Dashboard.ANY_PORTS, env=Dashboard.environment(tmp_path))
         assert second.returncode == 1
         assert "already running" in second.stderr

@@ -105,6 +105,7 @@ def apps(dashboard, stage, tmp_path_factory):
         broken = target.deploy(
             "broken",
             {
+                "gateway": {"trace": 1},
                 "functions": {"flaky": {"command": [sys.executable, "-c", FLAKY]}},
                 "routes": [{"path": "/", "function": "flaky"}],
             },
@@ -127,6 +128,7 @@ def apps(dashboard, stage, tmp_path_factory):
             target.fetch(f"{together.url}/order?tea=1")
             target.fetch(f"{together.url}/summary", form="1 2 3")
             time.sleep(0.05)
+        eventually(lambda: dashboard.prometheus.now("rate(offpath_hop_seconds_total[30s]) > 0"))
         # Panels that show the present are then asked about this instant.
         yield dashboard.prometheus.at(time.time())
 

@@ -168,11 +168,17 @@ def test_other_functions_wake_one_and_its_messages_are_finished(stage, serve):
 
 
 def test_held_requests_are_bounded_and_end_at_their_deadline(stage, up):
-    app = stage.probes({"caller": {}}, tenants={"t": {"buffers": 256}})
-    app["functions"]["f"] = {"command": ["sleep", "60"], "scale": {"min": 0}}
-    app = up(app)
-    outcomes = app.json("/caller/call", [["f", "", 0.5]] * 135)
-    assert outcomes == ["DEADLINE"] * 128 + ["OVERLOADED"] * 7
+    app = up(
+        {
+            "gateway": {"node": "worker"},
+            "tenants": {"t": {"buffers": 256}},
+            "functions": {"f": {"command": ["sleep", "60"], "scale": {"min": 0}}},
+            "routes": [{"path": "/", "function": "f", "deadline": "2s"}],
+        }
+    )
+    with ThreadPoolExecutor(135) as clients:
+        statuses = clients.map(lambda _: app.request("/").status, range(135))
+    assert sorted(statuses) == [503] * 7 + [504] * 128
     app.assert_idle()
 
 

@@ -267,3 +267,14 @@ def test_a_reload_takes_up_new_files_and_refuses_bad_ones(stage, up):
     if app.tap:
         app.tap.plug()
     assert statuses() == [401, 200]
+
+
+def test_a_preflight_needs_no_token_and_nothing_else_passes_for_one(app):
+    asking = {"Origin": "https://shop.test", "Access-Control-Request-Method": "POST"}
+    response = app.request("/private/echo", headers=asking, method="OPTIONS")
+    assert response.status == 204
+    assert "authorization" in response.headers["Access-Control-Allow-Headers"]
+    assert "Access-Control-Allow-Credentials" not in response.headers
+    assert app.request("/private/echo", method="OPTIONS").status == 401
+    assert app.request("/private/echo", "body", asking, "OPTIONS").status == 401
+    assert app.request("/private/echo", headers=asking).status == 401

@@ -14,6 +14,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import tomli_w
@@ -440,6 +441,24 @@ def test_up_serves_answers_and_leaves_nothing_after_ctrl_c(idle, tmp_path):
         os.killpg(up.pid, signal.SIGINT)
         assert up.wait() == 0
     assert not idle.leftovers()
+
+
+@pytest.mark.full
+def test_a_service_brings_its_packages_and_is_traced_and_reloaded_across_machines(idle, tmp_path):
+    code = Path(shutil.copy(ROOT / "tests/support/functions/on_fastapi.py", tmp_path))
+    functions = {it: {"asgi": "on_fastapi:app", "node": it} for it in ("worker1", "worker2")}
+    routes = [{"path": "/*", "function": "worker1"}]
+    app = {"nodes": list(functions), "functions": functions, "routes": routes}
+    (tmp_path / "app.toml").write_text(tomli_w.dumps(app))
+    with serving(idle, tmp_path / "app.toml"):
+        assert json.loads(idle.get(f"{GATEWAY}/items/a?count=1"))["name"] == "a"
+        assert len(idle.get(f"{GATEWAY}/zeros?mib=2")) == 2 << 20
+        [trace] = json.loads(idle.offpath("trace", "/broken", "--json").stdout)
+        assert {it["machine"] for it in trace["hops"]} == {"ingress", "worker1-dpu", "worker1"}
+        assert "a secret" in idle.offpath("logs", "worker1").stdout
+        code.write_text(code.read_text().replace('"name": name', '"name": 2 * name'))
+        assert idle.offpath("reload").returncode == 0
+        assert json.loads(idle.get(f"{GATEWAY}/items/a?count=1"))["name"] == "aa"
 
 
 def test_up_answers_an_open_request_before_it_stops(idle):

@@ -129,7 +129,7 @@ def test_an_engine_is_on_a_bluefield_only_with_doca(write, cluster, network, dpu
     found = place(BOUTIQUE, write(tomli_w.dumps(nadino(**cluster))))
     assert (found["network"]["fabric"], found["network"]["channel"]) == network
     assert (found["nodes"]["worker2"]["dpu"], found["nodes"]["worker2"]["fabric"]) == (dpu, address)
-    assert found["gateway"] == {"machine": "ingress", "listen": "203.0.113.13:8080"}
+    assert found["gateway"] == {"machine": "ingress", "listen": "203.0.113.13:8080", "trace": 0}
 
 
 def test_a_host_and_its_engine_meet_on_their_data_ports():

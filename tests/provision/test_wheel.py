@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import NOBODY, ROOT
+from pages import assert_runs_as_shown
 
 pytestmark = [pytest.mark.full, pytest.mark.lambdas]
 
@@ -40,7 +41,14 @@ def installed(request, stage):
         python = (stage.path / "python3").resolve()
         subprocess.run([python, "-m", "venv", "--without-pip", folder], check=True, umask=0o022)
         constraints = f"--constraint={ROOT}/ci/constraints.txt"
-        pip("--python", folder / "bin/python", "install", constraints, request.param(folder))
+        pip(
+            "--python",
+            folder / "bin/python",
+            "install",
+            constraints,
+            "fastapi",
+            request.param(folder),
+        )
         proxies = {
             key: value for key, value in os.environ.items() if key.lower().endswith("_proxy")
         }
@@ -54,18 +62,21 @@ def installed(request, stage):
             assert done.returncode == status, done.stderr
             return done
 
-        yield home, run
+        yield home, run, env | {"VIRTUAL_ENV": name, "PATH": f"{folder}/bin:{os.defpath}"}
 
 
 @pytest.mark.timeout(2400)
 def test_it_has_its_binaries_experiments_and_dashboards(installed):
-    home, offpath = installed
-    assert len(json.loads(offpath("list", "--json").stdout)) == 42
+    home, offpath, activated = installed
+    assert len(json.loads(offpath("list", "--json").stdout)) == 47
 
     report = home / offpath("run", "nadino/fig16", "--quick").stdout.strip()
     result = json.loads((report.parent / "nadino/fig16/result.json").read_text())
     assert (result["status"], result["fidelity"]) == ("ok", "software")
     assert any("×" in it["measured"] for it in result["claims"])
+
+    assert_runs_as_shown("docs/tutorial.md", home, activated, **NOBODY)
+    assert (home / "study/first/study/latency/figure.pdf").read_bytes().startswith(b"%PDF")
 
     offpath("dashboard", "--export", "boards")
     assert {"overview.json", "paper-swift.json"} <= {it.name for it in (home / "boards").iterdir()}

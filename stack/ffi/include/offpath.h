@@ -77,13 +77,17 @@ struct offpath_event {
    */
   uint32_t time_left_ms;
   /*
-   Of the request.
+   Of the request. For a call that has failed, the function to blame, or else UINT16_MAX.
    */
   uint16_t caller;
   /*
    0 for a message, whose reply is discarded.
    */
   uint8_t wants_reply;
+  /*
+   For the library's own bindings.
+   */
+  uint8_t flags;
 };
 
 struct offpath_http_request {

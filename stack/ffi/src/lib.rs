@@ -7,6 +7,8 @@
 
 mod forks;
 /// cbindgen:ignore
+mod python;
+/// cbindgen:ignore
 mod rdma;
 
 use std::cell::RefCell;
@@ -36,10 +38,12 @@ pub struct CEvent {
     status: i32,
     /// Of the request. Pass it on to nested calls.
     time_left_ms: u32,
-    /// Of the request.
+    /// Of the request. For a call that has failed, the function to blame, or else UINT16_MAX.
     caller: u16,
     /// 0 for a message, whose reply is discarded.
     wants_reply: u8,
+    /// For the library's own bindings.
+    flags: u8,
 }
 
 /// Bytes inside a buffer, not terminated.
@@ -282,6 +286,7 @@ pub extern "C" fn offpath_recv(
         Event::Request(request, responder) => CEvent {
             time_left_ms: request.time_left().as_micros().div_ceil(1000) as u32,
             caller: request.caller.0,
+            flags: python::flags(&request, &responder),
             wants_reply: responder.wants_reply().into(),
             payload: Some(Box::new(request.payload)),
             responder: Some(Box::new(responder)),
@@ -290,6 +295,11 @@ pub extern "C" fn offpath_recv(
         Event::Finished { tag, result } => CEvent {
             tag,
             status: status(&result),
+            caller: result
+                .as_ref()
+                .err()
+                .and_then(|it| function.culprit_of(*it))
+                .map_or(u16::MAX, |it| it.0),
             payload: result.ok().map(Box::new),
             ..CEvent::default()
         },

@@ -19,7 +19,7 @@ use offpath_os::fork::Pid;
 use offpath_os::poll::Poller;
 use offpath_os::socket::Connection;
 use offpath_pool::{Holder, Pool};
-use offpath_wire::{FunctionId, InstanceId};
+use offpath_wire::{FunctionId, GATEWAY, InstanceId};
 
 use crate::endpoint::Endpoint;
 use crate::links::Links;
@@ -142,7 +142,11 @@ impl Function {
         if welcome.ticket.replica == STANDBY {
             links.join(replica());
         }
-        let endpoint = Endpoint::new(links, holder.clone(), replica(), welcome.wait, on_sockets);
+        let mut endpoint =
+            Endpoint::new(links, holder.clone(), replica(), welcome.wait, on_sockets);
+        if welcome.ticket.function == GATEWAY {
+            endpoint.never_hold();
+        }
         let endpoint = RefCell::new(endpoint);
         let (names, target) = (welcome.functions, Target(welcome.ticket.function));
         Ok(Self(Rc::new(Shared { endpoint, holder, poller, names, target })))

@@ -104,13 +104,23 @@ impl<F: Future<Output = Result<Buffer>>> Tasks<'_, F> {
     fn poll(&mut self, index: usize) {
         let task = &mut self.all[index];
         let Some(future) = task.future.as_mut().as_pin_mut() else { return };
-        self.function.endpoint().inherited = task.deadline;
+        {
+            let (endpoint, mark) =
+                (&mut *self.function.endpoint(), task.responder.as_ref().and_then(|it| it.mark));
+            (endpoint.inherited, endpoint.traces.current, endpoint.failure) =
+                (task.deadline, mark, None);
+        }
         let mut context = Context::from_waker(&task.waker);
         let polled = catch_unwind(AssertUnwindSafe(|| future.poll(&mut context)));
         self.function.endpoint().inherited = None;
         if let Poll::Ready(result) = polled.unwrap_or(Poll::Ready(Err(Error::Failed))) {
             task.future.set(None);
-            task.responder.take().expect("set with the future").reply(result);
+            let responder = task.responder.take().expect("set with the future");
+            match result.map_err(|error| (error, self.function.culprit_of(error))) {
+                Ok(reply) => responder.reply(Ok(reply)),
+                Err((error, Some(culprit))) => responder.fail_because_of(error, culprit),
+                Err((error, None)) => responder.reply(Err(error)),
+            }
             self.idle.push(index);
         }
         // Slow handlers must not sit on each other's replies, or hide how long requests have
@@ -124,6 +134,7 @@ impl<F: Future<Output = Result<Buffer>>> Tasks<'_, F> {
 
     fn run(&mut self, handler: impl Fn(Request) -> F) -> Result<()> {
         let (function, ready) = (self.function, self.ready.clone());
+        function.endpoint().serve();
         loop {
             function.endpoint().check_attached()?;
             let mut worked = function.endpoint().pump();

@@ -28,6 +28,10 @@ impl Handling {
         Self { holder, open: Rc::default(), until: None }
     }
 
+    pub fn count(&self) -> u32 {
+        Rc::strong_count(&self.open) as u32 - 1
+    }
+
     /// The handler runs for as long as the result lives.
     #[inline]
     pub fn begin(&mut self, deadline: Nanos) -> Rc<()> {

@@ -29,6 +29,7 @@ mod handling;
 pub mod http;
 mod links;
 mod request;
+mod traces;
 mod usage;
 
 use std::cell::{RefCell, RefMut};
@@ -43,8 +44,8 @@ use offpath_os::clock::{self, NEVER};
 use offpath_os::poll::Poller;
 pub use offpath_pool::Buffer;
 use offpath_pool::Holder;
-pub use offpath_wire::Error;
-use offpath_wire::{FunctionId, GATEWAY, Kind};
+pub use offpath_wire::{Error, Mark};
+use offpath_wire::{FunctionId, GATEWAY, Kind, Pin};
 pub use request::{Request, Responder};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -111,6 +112,11 @@ impl Function {
         self.0.holder.alloc()
     }
 
+    /// The most that a payload can have.
+    pub fn buffer_size(&self) -> usize {
+        self.0.holder.pool().layout().buffer_size as usize
+    }
+
     /// Takes a buffer and copies `bytes` into it.
     #[inline]
     pub fn buffer_with(&self, bytes: &[u8]) -> Result<Buffer> {
@@ -167,6 +173,7 @@ impl Function {
     /// Blocks until a request or message arrives.
     #[inline]
     pub fn recv(&self) -> Result<(Request, Responder)> {
+        self.endpoint().serve();
         let incoming = self.endpoint().block_until(NEVER, Endpoint::next_request)?;
         Ok(request::open(self, incoming))
     }
@@ -175,6 +182,7 @@ impl Function {
     /// `timeout`, which may be zero.
     pub fn next_event(&self, timeout: Option<Duration>) -> Result<Event> {
         let limit = timeout.map_or(NEVER, |it| clock::now().saturating_add(clock::nanos(it)));
+        self.endpoint().serve();
         let outcome = self.endpoint().block_until(limit, Endpoint::next_outcome)?;
         Ok(match outcome {
             Outcome::Finished(tag, result) => Event::Finished { tag, result },
@@ -183,6 +191,33 @@ impl Function {
                 Event::Request(request, responder)
             }
         })
+    }
+
+    /// Where down the chain the last call that failed did so, if that was with `error`.
+    pub fn culprit_of(&self, error: Error) -> Option<Target> {
+        let failure = self.endpoint().failure.filter(|it| it.0 == error && it.1 != GATEWAY);
+        failure.map(|it| Target(it.1))
+    }
+
+    /// Makes the calls that follow part of a request's trace, or of none. They are otherwise part
+    /// of the request that was taken last, or in [`serve`](Self::serve) of the handler's own.
+    pub fn follow(&self, mark: Option<Mark>) {
+        self.endpoint().traces.current = mark;
+    }
+
+    /// Says that this instance speaks [the protocol of long bodies](offpath_http::stream), and
+    /// returns its name there. Without this, the library refuses them.
+    #[doc(hidden)]
+    pub fn take_pieces(&self) -> Pin {
+        self.endpoint().takes_pieces = true;
+        self.0.holder.id() as Pin
+    }
+
+    /// The gateway's side of that protocol.
+    #[doc(hidden)]
+    pub fn call_pinned(&self, target: Target, pin: Pin, payload: Buffer) -> Call {
+        let id = self.endpoint().start_piece(target.0, pin, payload);
+        Call::new(self.clone(), id)
     }
 
     /// From now on sends wake nobody until the next wait or [`flush`](Self::flush), so that a burst

@@ -12,7 +12,7 @@ use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use offpath_os::socket::Connection;
 use offpath_pool::{ENGINE, Holder, State};
-use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, Liveness};
+use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, Liveness, Pin};
 
 const LINK: u32 = 0;
 const AGENT: Token = Token::new(1, 0);
@@ -38,6 +38,19 @@ pub(crate) struct Link {
     /// `None` for the engine, which speaks for any function.
     pub function: Option<FunctionId>,
     pub liveness: Liveness,
+    /// It has heard that this instance is leaving, and has sent its last request.
+    has_let_go: bool,
+}
+
+/// Whether this instance is to be given requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// Only if its function has no other.
+    Starting,
+    Serving,
+    Leaving,
+    /// And it has told its agent that it is idle.
+    Gone,
 }
 
 impl Link {
@@ -48,6 +61,8 @@ impl Link {
             Kind::Reply | Kind::Done => self.liveness.answered(),
             Kind::Alive => self.liveness.heard(),
             Kind::Probe => self.tell(Kind::Alive),
+            Kind::Serving => self.liveness.is_serving = true,
+            Kind::Left => self.has_let_go = true,
             _ => {}
         }
     }
@@ -77,6 +92,7 @@ pub(crate) struct Links {
     pub report_at: Nanos,
     /// The deployment has ended, or the engine has turned this instance out.
     pub detached: bool,
+    pub standing: Standing,
 }
 
 impl Links {
@@ -102,6 +118,7 @@ impl Links {
             retry_at: NEVER,
             report_at: NEVER,
             detached: false,
+            standing: Standing::Starting,
         };
         links.open(ENGINE_PLACE, ENGINE, None, engine)?;
         Ok(links)
@@ -117,9 +134,53 @@ impl Links {
         let channel = end.open(&self.poller, Token::new(LINK, place))?;
         self.serial = self.serial.wrapping_add(1);
         let id = LinkId { place: place as u32, serial: self.serial };
-        self.all[place] =
-            Some(Link { id, channel, owner, function, liveness: Liveness::default() });
+        let link = self.all[place].insert(Link {
+            id,
+            channel,
+            owner,
+            function,
+            liveness: Liveness::default(),
+            has_let_go: false,
+        });
+        match self.standing {
+            Standing::Starting => {}
+            Standing::Serving => link.tell(Kind::Serving),
+            Standing::Leaving | Standing::Gone => link.tell(Kind::Leaving),
+        }
         Ok(())
+    }
+
+    #[cold]
+    pub fn begin_serving(&mut self) {
+        if !self.holder.is_inherited() {
+            self.standing = Standing::Serving;
+            self.iter_mut().for_each(|link| link.tell(Kind::Serving));
+            let _ = self.agent.try_send(&FunctionReport::Serving, &[]);
+        }
+    }
+
+    /// Gives a sibling that is leaving no more requests, and tells it so.
+    #[cold]
+    pub fn let_go(&mut self, id: LinkId) {
+        self.by_function.iter_mut().for_each(|it| it.retain(|place| *place != id.place as usize));
+        self.get(id).into_iter().for_each(|link| link.tell(Kind::Left));
+    }
+
+    /// For an instance that is leaving and idle.
+    #[cold]
+    pub fn report_if_drained(&mut self) {
+        if self.iter_mut().all(|link| link.has_let_go)
+            && self.agent.try_send(&FunctionReport::Drained, &[]).is_ok()
+        {
+            self.standing = Standing::Gone;
+        }
+    }
+
+    /// The way to one certain instance of `function`.
+    pub fn toward_pin(&mut self, function: FunctionId, pin: Pin) -> Option<&mut Link> {
+        let is_it = |link: &Link| link.function == Some(function) && link.owner as Pin == pin;
+        let place = self.all.iter().position(|link| link.as_ref().is_some_and(is_it));
+        self.all[place.unwrap_or(ENGINE_PLACE)].as_mut()
     }
 
     /// Ends a standby. Should the engine have changed meanwhile, the ticket will tell the new one.
@@ -246,6 +307,10 @@ impl Links {
             match self.agent.try_recv() {
                 Ok(Some((Answer::Sibling { function, instance, channel: handle }, fds))) => {
                     self.add_sibling(function, instance, End { handle, fds });
+                }
+                Ok(Some((Answer::Leave, _))) => {
+                    self.standing = Standing::Leaving;
+                    self.iter_mut().for_each(|link| link.tell(Kind::Leaving));
                 }
                 Ok(_) => return,
                 Err(_) => return self.detached = true,

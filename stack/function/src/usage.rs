@@ -31,10 +31,17 @@ impl Tally {
         }
     }
 
+    /// For when a traced call has passed.
+    #[cold]
+    pub fn hasten(&mut self, now: Nanos) {
+        self.report_at = self.report_at.min(now + INTERVAL / 100);
+    }
+
     /// What a busy or restarting agent does not take now, it gets next time.
     #[cold]
     pub fn report(&mut self, agent: &Connection, now: Nanos) {
         self.report_at = NEVER;
+        crate::traces::report(agent);
         for (callee, calls) in (0..).zip(&mut self.calls).filter(|it| !it.1.latency.is_empty()) {
             let usage = FunctionReport::Usage { callee, calls: calls.clone().into() };
             if agent.try_send(&usage, &[]).is_err() {

@@ -69,7 +69,7 @@ impl Node {
 
     /// The next descriptor that the instance has sent.
     fn sent(&mut self) -> Option<Descriptor> {
-        self.engine.recv().unwrap()
+        std::iter::from_fn(|| self.engine.recv().unwrap()).find(|it| it.kind != Kind::Serving)
     }
 
     fn deliver(&mut self, kind: Kind, id: CallId, payload: &[u8], time_left: Duration) {

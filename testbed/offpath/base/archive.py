@@ -6,6 +6,7 @@ import tarfile
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from offpath.base import packages
 from offpath.base.errors import UsageError
 
 MAX_BYTES = 256 << 20
@@ -16,7 +17,8 @@ LEFT_OUT = {".git", "__pycache__"}
 def _walk(folder: Path) -> Iterator[Path]:
     with os.scandir(folder) as entries:
         found = sorted(Path(it) for it in entries if it.name not in LEFT_OUT)
-    for path in found:
+    # A virtual environment is of no use on another machine.
+    for path in (it for it in found if not os.path.exists(it / "pyvenv.cfg")):  # noqa: PTH110
         yield path
         if path.is_dir() and not path.is_symlink():
             yield from _walk(path)
@@ -59,6 +61,28 @@ def pack(files: Mapping[str, Path]) -> bytes:
     return packed.getvalue()
 
 
-def app(manifest: Path, without: Collection[Path]) -> bytes:
+def folder(path: Path, without: Collection[Path], pythons: Collection[str]) -> dict[str, Path]:
+    """Its `listing`, and the packages that it needs on those versions of Python."""
+    files = listing(path, without)
+    return files | packages.gather(files, pythons)
+
+
+def app(manifest: Path, without: Collection[Path], pythons: Collection[str] = ()) -> bytes:
     """The manifest's folder, with the manifest itself as `app.toml`."""
-    return pack(listing(manifest.parent, without) | {"app.toml": manifest.resolve()})
+    return pack(folder(manifest.parent, without, pythons) | {"app.toml": manifest.resolve()})
+
+
+def difference(old: bytes, new: bytes) -> bytes:
+    """What one tar file has that is not in the other, so that no other file seems to change."""
+    packed = io.BytesIO()
+    with (
+        tarfile.open(fileobj=io.BytesIO(old)) as before,
+        tarfile.open(fileobj=io.BytesIO(new)) as after,
+        tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as tar,
+    ):
+        known = {it.tobuf(): old[it.offset_data : it.offset_data + it.size] for it in before}
+        for entry in after:
+            content = new[entry.offset_data : entry.offset_data + entry.size]
+            if known.get(entry.tobuf()) != content:
+                tar.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()

@@ -57,6 +57,18 @@ def announcement(name: str) -> Path | None:
     return None
 
 
+def announce_run(directory: Path) -> None:
+    with suppress(OffpathError, OSError):
+        link = folder() / f"run.{os.getpid()}"
+        link.symlink_to(directory.absolute())
+        link.replace(folder() / "run")
+
+
+def latest_run() -> Path | None:
+    """The folder of the run that this user has started last."""
+    return path.resolve() if (path := folder() / "run").exists() else None
+
+
 @contextmanager
 def publish(url: str) -> Iterator[None]:
     """Has runs send their samples to `url`, while this process lives."""

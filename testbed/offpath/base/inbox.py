@@ -42,7 +42,7 @@ def scrape_job(port: int = PORT) -> dict[str, Any]:
     }
 
 
-def _owner(connection: socket.socket) -> int | None:
+def owner(connection: socket.socket) -> int | None:
     """The user whose socket is at the other end."""
     ends = [
         f"{int.from_bytes(socket.inet_aton(ip), sys.byteorder):08X}:{port:04X}"
@@ -89,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def handle(self) -> None:
         """Prometheus asks again on a connection only if it has read the last answer in time."""
-        self._user, self._unconfirmed = _owner(self.connection), b""
+        self._user, self._unconfirmed = owner(self.connection), b""
         with suppress(OSError):
             super().handle()
         if self._unconfirmed:

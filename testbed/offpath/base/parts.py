@@ -72,6 +72,15 @@ def status(parts: Mapping[str, Ask], label: str) -> dict[str, Any]:
     }
 
 
+def gather(parts: Mapping[str, Ask], *arguments: str) -> dict[str, Any]:
+    """The JSON of each part that answers."""
+    return {
+        name: json.loads(text)
+        for name, (code, text) in ask_all(parts, *arguments).items()
+        if code == 0
+    }
+
+
 def set_weight(parts: Mapping[str, Ask], tenant: str, weight: int) -> None:
     answers = ask_all(parts, "weight", "--", tenant, str(weight))
     for code, text in answers.values():
@@ -82,9 +91,12 @@ def set_weight(parts: Mapping[str, Ask], tenant: str, weight: int) -> None:
             raise OffpathError(f"{name} kept the old weight ({text}); try again")
 
 
-def reload(parts: Mapping[str, Ask], undo: Callable[[], None]) -> None:
+def reload(
+    parts: Mapping[str, Ask], undo: Callable[[], None], functions: Sequence[str] = ()
+) -> None:
     """Has each part read its manifest again. If one refuses, `undo` puts the old manifest back."""
-    if failures := [answer for answer in ask_all(parts, "reload").values() if answer[0] != 0]:
+    answers = ask_all(parts, "reload", "--", *functions).values()
+    if failures := [answer for answer in answers if answer[0] != 0]:
         undo()
         ask_all(parts, "reload")
         code, cause = failures[0]

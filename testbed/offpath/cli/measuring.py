@@ -19,11 +19,19 @@ from offpath.cli.conventions import (
 )
 
 
+def _ids(incomplete: str) -> list[str]:
+    from offpath.runner import catalogue
+
+    ids = [it.id for it in catalogue.everything()]
+    names = ["all", *dict.fromkeys(it.partition("/")[0] for it in ids), *ids]
+    return [it for it in names if it.startswith(incomplete)]
+
+
 def list_experiments(as_json: AsJson = False) -> None:
     """List the experiments."""
     from offpath.runner import catalogue
 
-    found = catalogue.select(["all"])
+    found = catalogue.everything()
     if as_json:
         fields = ["id", "title", "needs", "targets"]
         print_json([{field: getattr(it, field) for field in fields} for it in found])
@@ -34,7 +42,8 @@ def list_experiments(as_json: AsJson = False) -> None:
 
 def run(
     ids: Annotated[
-        list[str] | None, typer.Argument(help="Such as nadino/fig16, nadino, all or mine.py.")
+        list[str] | None,
+        typer.Argument(help="Such as nadino/fig16, nadino, all or mine.py.", autocompletion=_ids),
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer points, shorter samples.")] = False,
     target: TargetName = "auto",
@@ -44,7 +53,10 @@ def run(
         bool, typer.Option("--resume", help="Finish the run in --out, or else the latest.")
     ] = False,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter.")
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change a parameter, or a key of the manifest."
+        ),
     ] = None,
 ) -> None:
     """Run experiments, and print the path of their report."""
@@ -74,7 +86,7 @@ def report(
     from offpath.runner import analysis, catalogue, live
 
     store.Run.open(directory)
-    known = catalogue.select(["all", *map(str, files or [])])
+    known = catalogue.everything(files or [])
     with store.lock(directory):
         print(analysis.redraw(store.Run.open(directory), known))
     live.replay(directory)
@@ -111,14 +123,18 @@ def compare(
 def sim(
     scenario: Annotated[Path | None, typer.Argument(help="A scenario.", readable=False)] = None,
     kernel: Annotated[str | None, typer.Option(help="A C file or a built-in, run alone.")] = None,
-    pcap: Annotated[str | None, typer.Option(metavar="FILE", help="Packets to replay.")] = None,
+    pcap: Annotated[str | None, typer.Option(metavar="FILE", help="A capture or a trace.")] = None,
     trace: Annotated[str | None, typer.Option(metavar="FILE", help="Write for Perfetto.")] = None,
+    packets: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write each packet's times as CSV.")
+    ] = None,
     dump: Annotated[str | None, typer.Option(metavar="DIR", help="Write tenants' memory.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="In place of the scenario's.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Simulate an on-path SmartNIC that runs tenants' C kernels."""
-    options = {"kernel": kernel, "pcap": pcap, "trace": trace, "dump": dump, "seed": seed}
+    options = {"kernel": kernel, "pcap": pcap, "seed": seed}
+    options |= {"trace": trace, "packets": packets, "dump": dump}
     given = [f"--{name}={value}" for name, value in options.items() if value is not None]
     given += ["--json"] * as_json + (["--", str(scenario)] if scenario else [])
     become("offpath-sim", ["run", *given])
@@ -132,7 +148,7 @@ def bench(
     """Measure Offpath beside its peers.
 
     The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, connections, nginx,
-    redis, memcached, postgres, node, lambdas and starts.
+    redis, memcached, postgres, node, lambdas, cores and starts.
     """
     from offpath import bench
 
@@ -160,7 +176,7 @@ def dashboard(
         typer.Option(metavar="HOST:PORT", help="Also read a daemon's or a broker's --metrics."),
     ] = None,
 ) -> None:
-    """Serve Prometheus and Grafana on loopback until SIGINT or SIGTERM."""
+    """Serve Prometheus and Grafana, or else the live report, on loopback until it is stopped."""
     from offpath.dashboard import provisioning, serve
 
     if export and runs:

@@ -1,5 +1,8 @@
 """The commands that run an app or a program, and speak to a running app."""
 
+import os
+import select
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
     from offpath.provision.deploy.service import Service
 
 
-def _deployed(target: str) -> "Service | None":
+def deployed(target: str) -> "Service | None":
     """The deployed app, if `target` names an inventory."""
     from offpath import targets
     from offpath.provision.deploy.service import Service
@@ -94,7 +97,7 @@ def check(
 
 def status(as_json: AsJson = False, target: Deployed = "auto") -> None:
     """Show the running app's processes and pools."""
-    service = _deployed(target)
+    service = deployed(target)
     found = service.status() if service else apps.status()
     if as_json:
         print_json(found)
@@ -121,13 +124,25 @@ def weight(
     target: Deployed = "auto",
 ) -> None:
     """Change a tenant's share of each link while the app runs."""
-    if service := _deployed(target):
+    if service := deployed(target):
         service.set_weight(tenant, weight)
     else:
         apps.set_weight(tenant, weight)
 
 
-def reload() -> None:
-    """Read the running app's manifest again, and change its routes while it serves."""
+def reload(
+    functions: Annotated[
+        list[str] | None, typer.Argument(help="Start these anew even if their code seems the same.")
+    ] = None,
+) -> None:
+    """Have the running app take up its new routes and code while it serves."""
     prerequisites.provide("core")
-    apps.reload()
+    apps.reload(functions=functions or [])
+
+
+def down() -> None:
+    """Stop the running app, once its open requests have their answers."""
+    prerequisites.provide("core")
+    process = os.pidfd_open(apps.status()["pid"])
+    signal.pidfd_send_signal(process, signal.SIGTERM)
+    select.select([process], [], [])

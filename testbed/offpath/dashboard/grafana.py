@@ -12,10 +12,16 @@ from offpath.base.errors import OffpathError
 from offpath.dashboard import provisioning
 from offpath.dashboard.servers import LOOPBACK, Server
 
-CURE = (
-    "install it from https://grafana.com/grafana/download so that `grafana` is on PATH, "
-    "or use `nix run .#dashboard`"
-)
+CURE = """\
+`nix run .#dashboard` brings it. On Debian or Ubuntu, these install it:
+
+  sudo mkdir -p /etc/apt/keyrings
+  sudo wget -O /etc/apt/keyrings/grafana.asc https://apt.grafana.com/gpg.key
+  echo 'deb [signed-by=/etc/apt/keyrings/grafana.asc] https://apt.grafana.com stable main' |
+    sudo tee /etc/apt/sources.list.d/grafana.list
+  sudo apt-get update && sudo apt-get install grafana
+
+Elsewhere, unpack it from https://grafana.com/grafana/download and put its bin/ on PATH."""
 #: Where Grafana's deb and rpm move the plugins that it comes with, such as that for Prometheus.
 _PACKAGED_PLUGINS = Path("/var/lib/grafana/plugins-bundled")
 

@@ -33,7 +33,7 @@ def export(folder: Path, experiment_files: Sequence[Path] = ()) -> None:
     """Writes every dashboard's JSON into a new or empty `folder`."""
     if wrong := [file for file in experiment_files if file.suffix != ".py"]:
         raise UsageError(f"{wrong[0]} is not an experiment file: its name should end in .py")
-    found = dashboards(catalogue.select(["all", *map(str, experiment_files)]))
+    found = dashboards(catalogue.everything(experiment_files))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is not an empty folder; name a new one")
     folder.mkdir(parents=True, exist_ok=True)

@@ -9,19 +9,23 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from http.server import HTTPServer
 from pathlib import Path
+from typing import TypeVar
 
 from offpath.base import discovery
 from offpath.base.errors import OffpathError, UsageError
 from offpath.base.inbox import Inbox
 from offpath.base.processes import POLL_S
-from offpath.dashboard import prometheus, provisioning
+from offpath.dashboard import hops, prometheus, provisioning
 from offpath.dashboard.grafana import Grafana
+from offpath.dashboard.live_report import LiveReport
 from offpath.dashboard.servers import Servers
 from offpath.results.store import Run
 from offpath.runner import live
 
 WATCH_S = 1.0
+Served = TypeVar("Served", bound=HTTPServer)
 
 
 def _say(text: str) -> None:
@@ -49,18 +53,18 @@ def _find_grafana() -> Grafana | None:
     try:
         return Grafana.find()
     except OffpathError as error:
-        _say(f"starting Prometheus alone: {error}")
+        _say(f"serving the live report, as {error}")
         return None
 
 
 @contextmanager
-def _inbox() -> Iterator[Inbox]:
-    with Inbox(0) as inbox:
-        threading.Thread(target=inbox.serve_forever, args=[0.05], daemon=True).start()
+def _serving(server: Served) -> Iterator[Served]:
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            yield inbox
+            yield server
         finally:
-            inbox.shutdown()
+            server.shutdown()
 
 
 def _replay(runs: Sequence[Path], inbox: Inbox, servers: Servers) -> None:
@@ -102,21 +106,25 @@ def serve(
         Run.open(directory)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), _alone(), _inbox() as inbox, Servers() as servers:
+    with suppress(KeyboardInterrupt), _alone(), _serving(Inbox(0)) as inbox, Servers() as servers:
         dashboards = servers.folder / "dashboards"
         provisioning.export(dashboards, experiment_files)
         prometheus_port = servers.reserve(prometheus_port, "--prometheus-port")
         source = prometheus.server(servers.folder, prometheus_port, inbox.server_port, scraped)
-        wanted = [source]
+        wanted, port = [source], servers.reserve(port, "--port")
         if grafana := _find_grafana():
-            port = servers.reserve(port, "--port")
             wanted.append(grafana.server(servers.folder, port, dashboards, source.url))
+        urls = {it.name: it.url for it in wanted}
+        if not grafana:
+            page = LiveReport(port, servers.folder, runs[-1] if runs else None)
+            urls["Report"] = servers.enter_context(_serving(page)).url
         for server in wanted:
             servers.start(server)
+        threading.Thread(target=hops.feed, args=[inbox], daemon=True).start()
         with discovery.publish(inbox.url):
             _replay(runs, inbox, servers)
             stop = _stop_requests()
-            print("\n".join(f"{it.name}: {it.url}" for it in wanted), flush=True)
+            print("\n".join(f"{name}: {url}" for name, url in urls.items()), flush=True)
             while not select.select([stop], [], [], WATCH_S)[0]:
                 discovery.prune()
                 servers.check()

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 VERSION = 1
+#: The number of the gateway as a caller, and the flags of an event.
+GATEWAY, IS_PIECE, IS_TRACED = 0xFFFF, 1, 2
 
 
 class Status(IntEnum):
@@ -30,8 +32,8 @@ class Status(IntEnum):
 class CallError(Exception):
     """One that escapes a handler ends that handler's request with the same status."""
 
-    def __init__(self, status: int, subject: str = "") -> None:
-        self.status = Status(status)
+    def __init__(self, status: int, subject: str = "", culprit: int = GATEWAY) -> None:
+        self.status, self._culprit = Status(status), culprit
         cause = library().offpath_strerror(status).decode()
         super().__init__(f"{subject}: {cause}" if subject else cause)
 
@@ -50,6 +52,7 @@ class Event(ctypes.Structure):
         ("time_left_ms", ctypes.c_uint32),
         ("caller", c_uint16),
         ("wants_reply", ctypes.c_uint8),
+        ("flags", ctypes.c_uint8),
     )
 
 
@@ -84,6 +87,12 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "recv": (c_int, c_void_p, POINTER(Event), c_int64),
     "reply": (None, c_void_p, c_void_p),
     "fail": (None, c_void_p, c_int),
+    "fail_because_of": (None, c_void_p, c_int, c_uint16),
+    "take_pieces": (c_uint16, c_void_p),
+    "buffer_size": (c_size_t, c_void_p),
+    "stay": (c_void_p, c_void_p),
+    "take_mark": (c_uint64, c_void_p, c_void_p),
+    "follow": (None, c_void_p, c_uint64),
     "fd": (c_int, c_void_p),
     "arm": (c_int64, c_void_p),
     "notify": (None, c_void_p),

@@ -4,10 +4,15 @@ import ctypes
 import io
 import sys
 import time
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
-from offpath.function.abi import Event, Status, check, library
+from offpath.function.abi import IS_PIECE, IS_TRACED, Event, Status, check, library
 from offpath.function.buffer import Buffer, Bytes, Handle, Home
 from offpath.function.http import HttpRequest, Response
+
+if TYPE_CHECKING:
+    from offpath.function.streams import Exchange
 
 Payload = Buffer | Bytes
 Answer = Payload | Response | None
@@ -19,19 +24,44 @@ def print_by_lines() -> None:
         sys.stdout.reconfigure(line_buffering=True)
 
 
+class Terms:
+    """What a request's calls inherit. It may outlive the request, so it holds no buffer."""
+
+    __slots__ = ("deadline", "mark")
+
+    def __init__(self, deadline: float, mark: int = 0) -> None:
+        self.deadline, self.mark = deadline, mark
+
+
 class Request:
     """A request or a message. Dropping a request unanswered fails its call."""
+
+    _is_piece = False
+    _exchange: "Exchange | None" = None
 
     def __init__(self, function: "Attachment", event: Event) -> None:
         self._function, self._caller = function, event.caller
         self.payload = Buffer(function._home, event.payload)
         self.wants_reply = bool(event.wants_reply)
-        #: On the clock of `time.monotonic`.
-        self.deadline: float = time.monotonic() + event.time_left_ms / 1000
+        self._terms = Terms(time.monotonic() + event.time_left_ms / 1000)
         fail, gone = library().offpath_fail, "this request has already been answered"
         self._responder = Handle(
             function._home, event.responder, lambda it: fail(it, Status.FAILED), gone
         )
+        if event.flags:
+            self._is_piece = bool(event.flags & IS_PIECE)
+            if event.flags & IS_TRACED:
+                handle = function._handle.get()
+                self._terms.mark = library().offpath_take_mark(handle, event.responder)
+
+    @property
+    def deadline(self) -> float:
+        """On the clock of `time.monotonic`."""
+        return self._terms.deadline
+
+    @deadline.setter
+    def deadline(self, deadline: float) -> None:
+        self._terms.deadline = deadline
 
     @property
     def caller(self) -> str:
@@ -42,12 +72,21 @@ class Request:
         return max(self.deadline - time.monotonic(), 0)
 
     def http(self) -> HttpRequest:
-        return HttpRequest.parse(self.payload)
+        return self._exchange.http if self._exchange else HttpRequest.parse(self.payload)
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        """The body of an HTTP request as it arrives, under `serve(handler, stream=True)`."""
+        if body := self.http().body:
+            yield body
+        while self._exchange and (piece := await self._exchange.read()):
+            yield piece
 
     def reply(self, answer: Answer = None) -> None:
         self._responder.get()
         buffer = self._function._buffer
         if isinstance(answer, Response):
+            if not isinstance(answer.body, Buffer | Bytes):
+                raise TypeError("only a handler under `serve` can return a body piece by piece")
             answer = answer.seal(buffer(answer.body))
         payload = None if answer is None else buffer(answer).give_up()
         library().offpath_reply(self._responder.take(), payload)

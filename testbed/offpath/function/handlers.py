@@ -4,7 +4,7 @@ import json
 import sys
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -74,6 +74,8 @@ class Outcome(NamedTuple):
 def _outcome_of(result: object) -> Outcome:
     if isinstance(result, Response):
         headers = result.headers.items() if isinstance(result.headers, Mapping) else result.headers
+        if isinstance(result.body, Iterator | AsyncIterable):
+            raise TypeError("a `handler` returns its body whole; use `asgi` or `wsgi` to stream")
         body = result.body.encode() if isinstance(result.body, str) else bytes(result.body)
         return Outcome(body, [(f"{name}", f"{it}") for name, it in headers], int(result.status))
     if result is None or isinstance(result, bytes | bytearray | memoryview):

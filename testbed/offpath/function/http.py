@@ -1,7 +1,7 @@
 """Requests that came through the gateway, and responses for it."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -42,11 +42,21 @@ class HttpRequest:
 
 @dataclass(frozen=True)
 class Response:
-    """What a handler returns for an HTTP request. The gateway adds the length and the date."""
+    """What a handler returns for an HTTP request. The gateway adds the length and the date.
 
-    body: Buffer | Bytes = b""
+    Under `serve`, a body may be longer than a buffer, or an iterator that gives it piece by piece.
+    """
+
+    body: Buffer | Bytes | Iterator[Bytes] | AsyncIterable[Bytes] = b""
     status: int = 200
     headers: Mapping[str, str] | Sequence[tuple[str, str]] = ()
+
+    def header_lines(self) -> bytes:
+        pairs = self.headers.items() if isinstance(self.headers, Mapping) else self.headers
+        lines = [f"{name}: {value}" for name, value in pairs]
+        if any("\r" in it or "\n" in it for it in lines):
+            raise ValueError(f"a header is not valid in {self.headers!r}")
+        return "".join(f"{it}\r\n" for it in lines).encode()
 
     def seal(self, body: Buffer) -> Buffer:
         """Turns a buffer that holds the body into the response."""

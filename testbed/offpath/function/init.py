@@ -33,6 +33,8 @@ def main() -> str:
     handler = Handler(sys.argv[1])
     if handler.fault:
         print("offpath:", handler.fault.body.decode(), end="", file=sys.stderr)
+        if "OFFPATH_ON_TRIAL" in os.environ:
+            return "offpath: so the handler's new code cannot serve"
     in_child = None
     try:
         in_child = forks.prepare_own(pool is not None) if start == "fork" else None

@@ -2,37 +2,27 @@
 
 import asyncio
 import ctypes
-import inspect
 import itertools
 import math
-import sys
 import time
-import traceback
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Iterable
-from contextvars import ContextVar
+from collections.abc import Generator, Iterable
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 from offpath.function import forks
-from offpath.function.abi import CallError, Status, check, library
+from offpath.function.abi import GATEWAY, CallError, check, library
 from offpath.function.attachment import Answer, Attachment, Payload, Request, attach, print_by_lines
 from offpath.function.buffer import Buffer
+from offpath.function.serving import LONGEST_S, Handler, Server, inherited
+from offpath.function.streams import Streams
 
 __all__ = ["Answer", "Call", "Function", "Handler", "Payload", "Request"]
-
-Handler = Callable[["Request"], Answer | Awaitable[Answer]]
 
 #: Python runs signal handlers only between calls into the library, so none blocks for longer.
 _SLICE_MS = 200
 #: Events taken in one turn, before asyncio's other work gets its own.
 _BATCH = 256
-_LONGEST_S = 3600
-#: How long a handler may go on beyond its deadline, as the agent has it for one that blocks.
-_GRACE_S = 2
-
-#: The deadline of the request whose handler is running.
-_inherited: ContextVar[float | None] = ContextVar("offpath deadline", default=None)
 
 
 class Call:
@@ -41,10 +31,10 @@ class Call:
     def __init__(self, function: "Function", name: str) -> None:
         self._function, self._name = function, name
         self._outcome: Buffer | int | None = None
-        self._ended = asyncio.Event()
+        self._ended, self._culprit = asyncio.Event(), GATEWAY
 
-    def _end(self, outcome: Buffer | int) -> None:
-        self._outcome = outcome
+    def _end(self, outcome: Buffer | int, culprit: int = GATEWAY) -> None:
+        self._outcome, self._culprit = outcome, culprit
         self._ended.set()
 
     def wait(self) -> Buffer:
@@ -53,7 +43,7 @@ class Call:
             self._function._step(_SLICE_MS)
             self._function._turn_soon()
         if isinstance(self._outcome, int):
-            raise CallError(self._outcome, self._name)
+            raise CallError(self._outcome, self._name, self._culprit)
         return self._outcome
 
     def __await__(self) -> Generator[Any, None, Buffer]:
@@ -78,6 +68,9 @@ class Function(Attachment):
         self._loop: asyncio.AbstractEventLoop | None = None
         self._next_turn: asyncio.Handle | None = None
         self._is_turn_due = False
+        self._streams: Streams | None = None
+        #: That of the request which `recv` gave last.
+        self._mark = 0
         print_by_lines()
         # Last, so that no forked replica has to do the rest.
         super().__init__(forks.serve() if forks.is_due() else attach())
@@ -101,10 +94,16 @@ class Function(Attachment):
             encoded = name.encode().replace(b"\0", b"?")
             check(library().offpath_resolve(handle, encoded, ctypes.byref(target)), name)
             self._targets[name] = target.value
-        if (deadline := _inherited.get()) is not None:
-            timeout = min(deadline - time.monotonic(), math.inf if timeout is None else timeout)
-        limit = -1 if timeout is None else math.ceil(min(max(timeout, 0), _LONGEST_S) * 1000)
-        started = start(handle, self._targets[name], self._buffer(payload).give_up(), limit)
+        if (terms := inherited.get()) and terms.deadline < math.inf:
+            left = terms.deadline - time.monotonic()
+            timeout = left if timeout is None else min(left, timeout)
+        limit = -1 if timeout is None else math.ceil(min(max(timeout, 0), LONGEST_S) * 1000)
+        pointer, mark = self._buffer(payload).give_up(), terms.mark if terms else self._mark
+        if mark:
+            library().offpath_follow(handle, mark)
+        started = start(handle, self._targets[name], pointer, limit)
+        if mark:
+            library().offpath_follow(handle, 0)
         tag = next(self._tags)
         call = self._calls[tag] = Call(self, name)
         library().offpath_detach_call(started, tag)
@@ -123,6 +122,7 @@ class Function(Attachment):
             left_ms = math.ceil(min(max(give_up - time.monotonic(), 0) * 1000, _SLICE_MS))
             if not self._step(left_ms) and time.monotonic() >= give_up:
                 raise TimeoutError("no request arrived")
+        self._mark = self._requests[0]._terms.mark
         return self._requests.popleft()
 
     def _step(self, timeout_ms: int) -> bool:
@@ -130,12 +130,14 @@ class Function(Attachment):
         if (event := self._next_event(timeout_ms)) is None:
             return False
         if event.responder:
-            self._requests.append(Request(self, event))
-            self._arrived.set()
+            request = Request(self, event)
+            if not (request._is_piece and self._streams and self._streams.hear(request)):
+                self._requests.append(request)
+                self._arrived.set()
         else:
             outcome = event.status or Buffer(self._home, event.payload)
             if call := self._calls.pop(event.tag, None):
-                call._end(outcome)
+                call._end(outcome, event.caller)
         return True
 
     def _join_loop(self) -> None:
@@ -171,70 +173,22 @@ class Function(Attachment):
         if (wait_ms := library().offpath_arm(self._handle.get())) >= 0:
             self._next_turn = self._loop.call_later(wait_ms / 1000, self._turn_soon)
 
-    def serve(self, handler: Handler) -> NoReturn:
+    def serve(self, handler: Handler, *, stream: bool = False) -> NoReturn:
         """Replies to every request with what `handler` returns. An `async` one runs many at once.
 
         A handler that raises fails its own request only. Ends with `CallError` once detached.
+        With `stream`, it starts before a long body has arrived, and reads `Request.pieces`.
         """
-        asyncio.run(self.serve_async(handler))
+        asyncio.run(self.serve_async(handler, stream=stream))
 
-    async def serve_async(self, handler: Handler) -> NoReturn:
+    async def serve_async(self, handler: Handler, *, stream: bool = False) -> NoReturn:
         """`serve`, on a loop that is already running."""
         self._join_loop()
-        running = _Running()
+        self._streams = self._streams or Streams(self)
+        server = Server(handler, self._streams, stream)
         while not self._stopped:
             self._arrived.clear()
             while self._requests:
-                running.start(handler, self._requests.popleft())
+                server.start(self._requests.popleft())
             await self._arrived.wait()
         raise self._stopped
-
-
-class _Running:
-    """Handlers' tasks. One that waits for ever would keep its buffer, so it is cancelled."""
-
-    def __init__(self) -> None:
-        self._limits: dict[asyncio.Task[None], float] = {}
-        self._is_watching = False
-
-    def start(self, handler: Handler, request: Request) -> None:
-        task = asyncio.create_task(_handle(handler, request))
-        self._limits[task] = request.deadline + (_GRACE_S if request.wants_reply else _LONGEST_S)
-        task.add_done_callback(self._limits.pop)
-        if not self._is_watching:
-            self._watch()
-
-    def _watch(self) -> None:
-        now = time.monotonic()
-        for task in [task for task, limit in self._limits.items() if limit < now]:
-            self._limits[task] = math.inf
-            print("offpath: cancelling a handler that is beyond its deadline", file=sys.stderr)
-            task.cancel()
-        self._is_watching = bool(self._limits)
-        if self._is_watching:
-            asyncio.get_running_loop().call_later(_GRACE_S / 4, self._watch)
-
-
-async def _handle(handler: Handler, request: Request) -> None:
-    _inherited.set(request.deadline if request.wants_reply else None)
-    try:
-        if request.wants_reply and request.time_left == 0:
-            raise CallError(Status.DEADLINE)
-        answer = handler(request)
-        answer = await answer if inspect.isawaitable(answer) else answer
-        if request._responder:
-            request.reply(answer)
-    except Exception as error:
-        if not isinstance(error, CallError):
-            traceback.print_exc()
-        if request._responder:
-            request.fail(error.status if isinstance(error, CallError) else Status.FAILED)
-        # Its frames may hold buffers, which should not wait for the garbage collector.
-        traceback.clear_frames(error.__traceback__)
-    except asyncio.CancelledError as error:
-        traceback.clear_frames(error.__traceback__)
-        request.payload.free()
-        raise
-    finally:
-        request._responder.close()
-        request._function._turn_soon()

@@ -73,6 +73,12 @@ class Lab:
 Measure = Callable[[Lab], Iterable[Sample]]
 
 
+def numbered(samples: Iterable[Sample], repeat: int) -> Iterator[Sample]:
+    """Gives those that have no `repeat` this one."""
+    for sample in samples:
+        yield sample if "repeat" in sample else {**sample, "repeat": repeat}
+
+
 def afresh(measure: Measure) -> Measure:
     """Makes `measure` set everything up anew for each repeat, in a session of its own.
 
@@ -82,14 +88,13 @@ def afresh(measure: Measure) -> Measure:
 
     def each_repeat(lab: Lab) -> Iterator[Sample]:
         lab = lab.adapted()
+        if lab.repeat is not None:
+            yield from measure(lab)
+            return
         for repeat in range(lab.parameters["repeats"]):
-            logs = lab.target.logs / f"repeat-{repeat}"
-            with type(lab.target)(logs) as target:
-                yield from lab.watch.over(
-                    target, measure(replace(lab, target=target, repeat=repeat))
-                )
-            lab.target.fidelity = target.fidelity
-            lab.target.machines |= target.machines
+            with lab.target.afresh(lab.target.logs / f"repeat-{repeat}") as target:
+                samples = measure(replace(lab, target=target, repeat=repeat))
+                yield from lab.watch.over(target, numbered(samples, repeat))
 
     return each_repeat
 
@@ -98,11 +103,11 @@ def afresh(measure: Measure) -> Measure:
 class Experiment:
     #: `paper/figure`.
     id: str
-    title: str
+    title: str = ""
     #: The paper, as a published work, and the section.
-    source: str
+    source: str = ""
     #: How it is measured here, for the report.
-    method: str
+    method: str = ""
     #: Programs that the target must have.
     needs: Sequence[str] = ()
     #: Those that the machine which runs `offpath` must have, such as a compiler.
@@ -115,9 +120,10 @@ class Experiment:
     stays_here: bool = False
     #: In place of the target's, for one that measures a model.
     fidelity: Fidelity | None = None
-    parameters: Mapping[str, Any]
+    #: It has five `repeats` unless these say otherwise.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
     #: What `--quick` changes in `parameters`.
-    quick: Mapping[str, Any]
+    quick: Mapping[str, Any] = field(default_factory=dict)
     #: The paper's series that are not measured, each with the reason.
     missing: Mapping[str, str] = field(default_factory=dict)
     #: For dashboards and `compare`, with their labels: the columns that say where a sample was
@@ -126,8 +132,9 @@ class Experiment:
     #: Likewise what was measured, the headline first. If none is named, every other number.
     measures: Mapping[str, str] = field(default_factory=dict)
     measure: Measure
-    judge: Callable[[Samples], Iterable[Finding]]
-    plot: Callable[[Samples], Figure]
+    judge: Callable[[Samples], Iterable[Finding]] = lambda _: ()
+    #: With none, the figure and the table follow from its axes and measures.
+    plot: Callable[[Samples], Figure] | None = None
     #: What the figure shows. `plots` and `curves` add what their points and bars are.
     caption: str = ""
     #: Where the paper can be read.
@@ -140,4 +147,5 @@ class Experiment:
     tabulate: Callable[[Samples], Table] | None = None
 
     def parameters_for(self, quick: bool) -> dict[str, Any]:
-        return {**self.parameters, **(self.quick if quick else {})}
+        usual = {} if "repeats" in self.parameters else {"repeats": 2 if quick else 5}
+        return {**self.parameters, **usual, **(self.quick if quick else {})}

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from offpath.base.errors import OffpathError
+from offpath.lab.wrk import pinned
 from offpath.targets import Place, Service, Target
 
 
@@ -89,11 +90,12 @@ def load(
     place: Place | None = None,
     trace: Sequence[float] | None = None,
     patience: float | None = None,
+    cpus: Sequence[int] = (),
 ) -> Report:
     """Offers a service, or an `IP:PORT`, `rate` requests a second for `seconds`.
 
     In place of a rate, `trace` gives the second at which each request is due. `prefix` goes before
-    the command, to enter a namespace or to preload a library.
+    the command, to enter a namespace or to preload a library. `cpus` are the cores that it may use.
     """
 
     def scratch(text: str) -> str:
@@ -115,6 +117,8 @@ def load(
     words = [f"--{name}={value}" for name, value in options.items() if value is not None]
     words += [f"--header={name}: {value}" for name, value in headers.items()]
     address = server.address if isinstance(server, Service) else server
-    output = target.run([*prefix, "offpath-load", "open-loop", address, *words], place=place)
+    output = target.run(
+        [*pinned(cpus), *prefix, "offpath-load", "open-loop", address, *words], place=place
+    )
     report, _ = json.JSONDecoder().raw_decode(output.rpartition("report: ")[2])
     return Report(**report)

@@ -55,12 +55,15 @@ class Broker(Kernel):
         status: dict[str, int] = json.loads(self._target.run(command))
         return status
 
+    def _carried(self) -> int:
+        return self.status()["bytes"] or 0
+
     @contextmanager
     def carrying(self, at_least: float = 1) -> Iterator[None]:
         """Fails unless so many bytes take the fast path meanwhile, as falling back is silent."""
-        before = self.status()["bytes"]
+        before = self._carried()
         yield
-        if (moved := self.status()["bytes"] - before) < at_least:
+        if (moved := self._carried() - before) < at_least:
             raise OffpathError(f"{self._name} carried only {moved} bytes; the rest took plain TCP")
 
 
@@ -87,9 +90,12 @@ class Pair(Broker):
     ) -> None:
         options = [*options, *(["--window", window] if window else ["--rdma"])]
         options += ["--link", worker.dpu.reserve_address(), "--key-file", cluster_key(worker, name)]
-        far = Broker(worker.dpu, f"{name}-dpu", [*options, "--side", "dpu"], name)
+        self._far = Broker(worker.dpu, f"{name}-dpu", [*options, "--side", "dpu"], name)
         super().__init__(worker.host, name, [*options, "--side", "host"])
-        until(f"{name}'s two brokers to meet", lambda: far.status()["partner"])
+        until(f"{name}'s two brokers to meet", lambda: self._far.status()["partner"])
+
+    def _carried(self) -> int:
+        return super()._carried() + self._far._carried()
 
 
 def patience(target: Target) -> list[str]:

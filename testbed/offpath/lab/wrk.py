@@ -18,6 +18,11 @@ LONGEST_RETRY_S = 3.0
 LONGEST_TIMEOUT_S = 60
 
 
+def pinned(cpus: Sequence[int]) -> list[str]:
+    """A prefix that keeps a command to those cores, if there are any."""
+    return ["taskset", "--cpu-list", ",".join(map(str, cpus))] * bool(cpus)
+
+
 def _percentile(histogram: Sequence[Sequence[float]], percent: int) -> float:
     times, counts = zip(*sorted(map(tuple, histogram)), strict=True)
     totals = list(itertools.accumulate(counts))
@@ -56,6 +61,7 @@ def load(
     headers: Mapping[str, str] = {},
     may_redirect: bool = True,
     prefix: Sequence[str] = (),
+    cpus: Sequence[int] = (),
 ) -> dict[str, float]:
     """One sample. Socket errors and responses other than 2xx count as `errors`, never as `rps`.
 
@@ -63,8 +69,10 @@ def load(
 
     Looking for redirects costs wrk CPU time, so say if a path is known to have none.
 
-    CPU is in percent of one core, over the length of the run. `prefix` goes before wrk's command.
+    CPU is in percent of one core, over the length of the run. `prefix` goes before wrk's command,
+    and `cpus` are the cores that wrk may use.
     """
+    prefix = [*pinned(cpus), *prefix]
     script = target.write("wrk.lua", files(__package__).joinpath("wrk.lua").read_text())
     # wrk's own limit is the later one, so that the SIGINT never meets it on its way out.
     limit = math.ceil(seconds) + 1

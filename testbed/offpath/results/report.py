@@ -20,7 +20,7 @@ FIDELITIES = {
 }
 
 
-def _embed(file: Path, media_type: str) -> str | None:
+def embed(file: Path, media_type: str) -> str | None:
     if not file.exists():
         return None
     return f"data:{media_type};base64,{base64.b64encode(file.read_bytes()).decode()}"
@@ -36,8 +36,8 @@ def _section(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
         "tally": Counter(claim["verdict"] for claim in result["claims"]),
         "has_earlier_rule": store.has_earlier_rule(result),
         "disturbance": result.get("disturbed") and interference.describe(result["interference"]),
-        "figure": _embed(folder / "figure.svg", "image/svg+xml"),
-        "data": _embed(folder / store.DATA, "text/csv"),
+        "figure": embed(folder / "figure.svg", "image/svg+xml"),
+        "data": embed(folder / store.DATA, "text/csv"),
     }
 
 
@@ -62,9 +62,12 @@ def contents(run: store.Run) -> dict[str, Any]:
         name: _paper([it for it in run.ids if it.startswith(f"{name}/")], sections)
         for name in names
     }
+    # Those of ours, and of a user's, that make no claim.
+    unscored = [name for name, it in papers.items() if not it["tally"] and not it["link"]]
     return {
         "run": run.manifest,
-        "papers": papers,
+        "papers": {name: it for name, it in papers.items() if name not in unscored},
+        "unscored": {id_: it for name in unscored for id_, it in papers[name]["figures"].items()},
         "results": list(sections.values()),
         "tally": sum((it["tally"] for it in papers.values()), Counter[str]()),
         "meanings": claims.MEANINGS,
@@ -72,7 +75,12 @@ def contents(run: store.Run) -> dict[str, Any]:
     }
 
 
-def write(run: store.Run) -> Path:
+def page(run: store.Run, **live: object) -> str:
+    """`live` has `refresh`, in seconds, and the `under_way` experiment's section."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    store.write_text(run.directory / FILE, templates.get_template(FILE).render(contents(run)))
+    return templates.get_template(FILE).render(contents(run) | live)
+
+
+def write(run: store.Run) -> Path:
+    store.write_text(run.directory / FILE, page(run))
     return run.directory / FILE

@@ -93,3 +93,9 @@ class Samples:
         """The `max` or `min` of `ratio` over the points of those axes, for a paper's "up to"."""
         points = [it.ratios(column, top, bottom, by) for it in self.split(*over)]
         return estimates.extreme(pick, points)
+
+
+def titles(samples: Samples, column: str, known: Mapping[str, str]) -> dict[str, str]:
+    """A label for each value that the column has: the `known` in their order, then a user's own."""
+    found = samples.distinct(column)
+    return {it: known.get(it, it) for it in [*known, *found] if it in found}

@@ -23,6 +23,8 @@ from offpath.results.samples import Samples
 FORMAT_VERSION = 1
 RUNS = Path("runs")
 MANIFEST, RESULT, DATA = "manifest.json", "result.json", "data.csv"
+#: What is known of a result while its samples are being taken.
+UNDER_WAY = ".under-way.json"
 #: An id is also a path within the run.
 ID = re.compile(r"\w[\w-]*/\w[\w.-]*", re.ASCII)
 _REQUIRED = {"started": str, "target": str, "machine": dict, "parameters": dict}

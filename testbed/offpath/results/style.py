@@ -1,7 +1,7 @@
 """One style for figures: sized for a two-column page, clear in grey and to the colour-blind."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -102,12 +102,12 @@ def finish(figure: "Figure", order: Sequence[str] = ()) -> "Figure":
     return figure
 
 
-def save(draw: Callable[[], "Figure"], stem: Path) -> str:
-    """Draws a figure, and saves it in each of `FORMATS`. Returns what it has to `explain`."""
+def save(draw: Callable[[], "Figure"], stem: Path, formats: Iterable[str] = FORMATS) -> str:
+    """Draws a figure, and saves it in each format. Returns what it has to `explain`."""
     import matplotlib
 
     with matplotlib.rc_context(_SETTINGS):
         figure = draw()
-        for suffix, options in FORMATS.items():
-            figure.savefig(stem.with_suffix(f".{suffix}"), **options)
+        for suffix in formats:
+            figure.savefig(stem.with_suffix(f".{suffix}"), **FORMATS[suffix])
     return str(figure.get_label())

@@ -2,25 +2,34 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from offpath.lab.experiment import Experiment
-from offpath.results import claims, published, report, store, style
+from offpath.results import claims, defaults, published, report, store, style
 from offpath.results.claims import Check, Claim, Finding
+from offpath.results.columns import Columns
 from offpath.results.samples import Samples
+from offpath.runner import variants
 
 
 def analyse(
-    experiment: Experiment, samples: Samples, folder: Path, is_custom: bool
+    experiment: Experiment, samples: Samples, run: store.Run, columns: Columns
 ) -> dict[str, Any]:
     """Draws the figure, and returns the rest of the result.
 
     Parameters that the user chose may leave out the very points that a claim or a table is about.
     """
+    folder, parameters = run.directory / experiment.id, run.manifest["parameters"][experiment.id]
+    is_custom = not parameters.keys().isdisjoint(run.manifest.get("settings", {}))
+    # Its own claims and figure know nothing of series that `--set` has added.
+    if variants.compared(parameters):
+        experiment = replace(experiment, judge=lambda _: (), plot=None, tabulate=None, caption="")
+    view = defaults.View(samples, columns, {**experiment.axes, **experiment.measures})
+    plot = experiment.plot or (lambda _: view.plot())
     found: list[Finding] = []
-    table = None
+    table = None if experiment.plot else view.table()
     try:
         found.extend(experiment.judge(samples))
     except (ArithmeticError, LookupError, ValueError):
@@ -29,13 +38,13 @@ def analyse(
         reason = "They are about points that these parameters leave out."
         found.append(claims.not_measured("The paper's other claims", "", reason))
     try:
-        table = asdict(experiment.tabulate(samples)) if experiment.tabulate else None
+        table = asdict(experiment.tabulate(samples)) if experiment.tabulate else table
     except (ArithmeticError, LookupError, ValueError):
         if not is_custom:
             raise
     judged = [it for it in found if isinstance(it, Claim)]
     drawn = style.save(
-        lambda: published.add_ratios(experiment.plot(samples), judged),
+        lambda: published.add_ratios(plot(samples), judged),
         store.partial(folder / "figure"),
     )
     for suffix in style.FORMATS:
@@ -51,10 +60,6 @@ def analyse(
     }
 
 
-def is_custom(run: store.Run, experiment: Experiment) -> bool:
-    return not experiment.parameters.keys().isdisjoint(run.manifest.get("settings", {}))
-
-
 def _judge_again(run: store.Run, experiment: Experiment, samples: Samples) -> str | None:
     """Returns why it could not, if so."""
     result, folder, why = run.result(experiment.id) or {}, run.directory / experiment.id, None
@@ -63,7 +68,7 @@ def _judge_again(run: store.Run, experiment: Experiment, samples: Samples) -> st
         why = "the experiment has changed what it measures"
     else:
         try:
-            result |= analyse(experiment, samples, folder, is_custom(run, experiment))
+            result |= analyse(experiment, samples, run, run.columns(experiment.id, samples))
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             why = f"its samples do not fit today's definition ({error!r})"
     result |= {"link": experiment.link, "redefined": bool(why)}

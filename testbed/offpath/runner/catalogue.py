@@ -1,5 +1,6 @@
 """Finds the experiments: every module with an `EXPERIMENT`, in the packages that register."""
 
+import difflib
 import importlib
 import pkgutil
 import re
@@ -17,6 +18,9 @@ from offpath.base.errors import UsageError
 from offpath.lab.experiment import Experiment
 from offpath.results.store import ID
 from offpath.runner import sources
+
+#: The experiments that no paper has.
+OURS = "offpath"
 
 
 def _discover() -> Iterator[Experiment]:
@@ -59,6 +63,16 @@ def _load(file: Path, known: Sequence[Experiment]) -> Experiment:
     return replace(experiment, files=sources.read(file.absolute()) | manifests)
 
 
+def _names(experiment: Experiment) -> set[str]:
+    """`all` is the papers' figures."""
+    group = experiment.id.partition("/")[0]
+    return {experiment.id, group, group if group == OURS else "all"}
+
+
+def everything(files: Sequence[Path] = ()) -> list[Experiment]:
+    return select(["all", OURS, *map(str, files)])
+
+
 def select(names: Sequence[str]) -> list[Experiment]:
     """The experiments that `names` stand for. Each is an id, a paper, `all` or a `.py` file."""
     known = sorted(_discover(), key=lambda experiment: _natural(experiment.id))
@@ -69,9 +83,13 @@ def select(names: Sequence[str]) -> list[Experiment]:
             chosen[experiment.id] = experiment
             continue
         wanted = name.strip().rstrip("/").lower()
-        matches = {it.id: it for it in known if wanted in {"all", it.id, it.id.split("/")[0]}}
+        matches = {it.id: it for it in known if wanted in _names(it)}
         if not matches:
-            ids = ", ".join(experiment.id for experiment in known)
-            raise UsageError(f"there is no experiment {name!r}; there are {ids}")
+            near = difflib.get_close_matches(
+                wanted, {word for it in known for word in _names(it)}, 1
+            )
+            near = [it.id for it in known if it.id.endswith(f"/{wanted}")] or near
+            cure = f"did you mean {' or '.join(near)}?" if near else "`offpath list` shows them"
+            raise UsageError(f"there is no experiment {name!r}; {cure}")
         chosen |= matches
     return list(chosen.values())

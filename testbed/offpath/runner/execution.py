@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from offpath import installation
-from offpath.base import prerequisites
+from offpath.base import discovery, prerequisites
 from offpath.base.errors import OffpathError, UsageError
 from offpath.base.progress import progress
 from offpath.lab.disturbance import Watch
@@ -19,7 +19,7 @@ from offpath.results import datafile, interference, report, store
 from offpath.results.columns import Columns
 from offpath.results.samples import Sample, Samples
 from offpath.results.store import Run
-from offpath.runner import analysis, catalogue, live, provenance, settings, sources
+from offpath.runner import analysis, catalogue, live, provenance, settings, sources, variants
 from offpath.targets import Local, Target, Unsupported, Vm
 
 _DISK_IS_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
@@ -113,11 +113,13 @@ def _run_all(
     run: Run, experiments: Sequence[Experiment], target: type[Target]
 ) -> tuple[Path, bool]:
     cure = f"finished experiments are kept, and `--out {run.directory} --resume` runs the rest"
+    discovery.announce_run(run.directory)
     try:
         with closing(live.Stream(run)) as stream:
             for experiment in experiments:
                 result = _run_one(experiment, target, run, stream)
                 store.write_json(run.directory / experiment.id / store.RESULT, result)
+                (run.directory / experiment.id / store.UNDER_WAY).unlink(missing_ok=True)
                 stream.result(result)
                 _summarise(result)
                 report.write(run)
@@ -133,10 +135,14 @@ def _streamed(
     experiment: Experiment, lab: Lab, stream: live.Stream, result: dict[str, Any]
 ) -> Generator[Sample, None, None]:
     columns = None
-    for sample in lab.watch.over(lab.target, experiment.measure(lab)):
+    for sample in lab.watch.over(lab.target, variants.measure(experiment, lab)):
         if columns is None:
             columns = Columns.of(sample, [*experiment.axes, *lab.swept], experiment.measures)
             result |= {"columns": list(sample), "axes": columns.axes, "measures": columns.measures}
+            labels = {**experiment.axes, **experiment.measures}
+            store.write_json(
+                lab.target.logs.with_name(store.UNDER_WAY), result | {"labels": labels}
+            )
         yield sample
         stream.sample(experiment.id, columns, sample)
 
@@ -173,6 +179,7 @@ def _run_one(
     watch = Watch()
     try:
         with sources.kept(experiment.files, folder), target(folder / "logs") as session:
+            session.is_users = bool(experiment.files)
             if absent := [program for program in experiment.needs if not session.has(program)]:
                 cure = "run `offpath deploy --workloads`" if target.file else "see `offpath doctor`"
                 raise Unsupported(f"it needs {' and '.join(absent)}; {cure}")
@@ -193,7 +200,9 @@ def _run_one(
         # From the stored samples, so that all that is shown can be derived from them again.
         samples = Samples(datafile.read(folder / store.DATA))
         result["samples_taken"] = len(samples)
-        result |= analysis.analyse(experiment, samples, folder, analysis.is_custom(run, experiment))
+        result |= analysis.analyse(
+            experiment, samples, run, Columns(result["axes"], result["measures"])
+        )
         lacks_device = any(it["verdict"] == "needs-hardware" for it in result["claims"])
         if result["fidelity"] == "hardware" and lacks_device:
             result["fidelity"] = "software"

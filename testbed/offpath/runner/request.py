@@ -75,7 +75,7 @@ class Request:
 
 def _unfinished(run: Run) -> list[str]:
     """A run never decides which of a user's files is executed."""
-    known = {experiment.id for experiment in catalogue.select(["all"])}
+    known = {experiment.id for experiment in catalogue.everything()}
     if own := [id_ for id_ in run.ids if id_ not in known and not run.is_ok(id_)]:
         raise UsageError(f"{own[0]} came from a file; name that again, with any others to resume")
     return [id_ for id_ in run.ids if id_ in known]

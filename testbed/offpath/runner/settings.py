@@ -7,6 +7,7 @@ from typing import Any
 
 from offpath.base.errors import UsageError
 from offpath.lab.experiment import Experiment
+from offpath.runner import variants
 
 
 def _parse(text: str) -> Any:
@@ -45,19 +46,26 @@ def apply(experiment: Experiment, quick: bool, settings: Mapping[str, Any]) -> d
     own = {key: _fit(key, it, parameters[key]) for key, it in settings.items() if key in parameters}
     if "emulated" in parameters:
         parameters["emulated"] = {**parameters["emulated"], **own}
-    return parameters | own
+    return parameters | own | variants.of(settings)
 
 
 def parse(assignments: Sequence[str], experiments: Sequence[Experiment]) -> dict[str, Any]:
-    """Each key must be a parameter of at least one of `experiments`."""
-    known = {key.lower(): key for it in experiments for key in [*it.parameters, *it.quick]}
+    """Each key must be a manifest's, or a parameter of at least one of `experiments`."""
+    known = {key.lower(): key for it in experiments for key in [*it.parameters_for(quick=True)]}
     settings = {}
     for assignment in assignments:
         key, sign, text = (part.strip() for part in assignment.partition("="))
         if not (key and sign and text):
             raise UsageError(f"--set takes KEY=VALUE, such as clients=1,20,60, not {assignment!r}")
+        if variants.is_manifest_key(key.lower()):
+            # Commas make series, and brackets one value that is a list.
+            value = _parse(text)
+            is_one = not isinstance(value, list) or (text.startswith("[") and text.count("[") == 1)
+            settings[key.lower()] = [value] if is_one else value
+            continue
         if key.lower() not in known:
             names = ", ".join(sorted(known.values()))
-            raise UsageError(f"no chosen experiment has the parameter {key!r}; they have {names}")
+            cure = f"they have {names}, and a manifest's keys are written as network.scheduler"
+            raise UsageError(f"no chosen experiment has the parameter {key!r}; {cure}")
         settings[known[key.lower()]] = _parse(text)
     return settings

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from offpath import installation
-from offpath.base import processes
+from offpath.base import parts, processes
 from offpath.base.errors import OffpathError, UsageError
 
 if TYPE_CHECKING:
@@ -48,14 +48,22 @@ class AdminSocket:
             return
         request = json.loads(self._read())
         try:
+            gathered = None
             match request:
+                case "Traces":
+                    gathered = parts.gather(app.askers, "traces")
+                case {"Logs": first}:
+                    gathered = parts.gather(app.askers, "logs", str(first))
+                case {"Restart": functions}:
+                    app.reload(self._manifest, functions)
                 case {"Weigh": {"tenant": tenant, "weight": weight}}:
                     app.set_weight(tenant, weight)
                 case "Reload":
                     app.reload(self._manifest)
                 case "Metrics":
                     raise UsageError("each machine has its own metrics; see `offpath dashboard`")
-            outcome: object = {"Ok": {"pid": os.getpid(), **app.status()}}
+            status = {"pid": os.getpid(), **app.status()} if gathered is None else None
+            outcome: object = {"Ok": status or {"parts": gathered}}
         except OffpathError as error:
             outcome = {
                 "Err": {"Refused" if isinstance(error, UsageError) else "Failed": str(error)}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from offpath import apps, installation
-from offpath.base import machine
+from offpath.base import machine, traces
 from offpath.base.errors import OffpathError
 from offpath.base.processes import Processes
 from offpath.targets.target import Place, Reply, Service, Target
@@ -35,8 +35,11 @@ class Local(Target):
         self._cleanup = ExitStack()
         scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="offpath-run-"))
         # In groups of their own they are spared Ctrl-C, and then stopped in order.
-        self._processes = Processes(Path(scratch), logs, installation.environment, process_group=0)
+        self._processes = Processes(Path(scratch), logs, self._environment, process_group=0)
         self._cleanup.enter_context(closing(self._processes))
+
+    def _environment(self) -> dict[str, str]:
+        return installation.users_environment() if self.is_users else installation.environment()
 
     def close(self) -> None:
         self._cleanup.close()
@@ -88,7 +91,7 @@ class Local(Target):
         return self._processes.run(command, interrupt_after)
 
     def deploy(self, name: str, manifest: apps.Manifest, listen: str | None = None) -> Service:
-        file = self.write(f"{name}.toml", apps.as_toml(manifest))
+        file = self.write(f"{name}.toml", apps.as_toml(self._with_settings(manifest)))
         options = ["--listen", listen or f"{LOOPBACK}:0", *apps.announcing(name)]
         supervisor = self.start(name, ["offpathd", "up", file, *options])
         self.await_output(name, r"offpath: (serving|running)")
@@ -100,6 +103,9 @@ class Local(Target):
 
     def set_weight(self, name: str, tenant: str, weight: int) -> None:
         apps.set_weight(tenant, weight, self._processes.state(name))
+
+    def traces(self, name: str) -> list[traces.Trace]:
+        return traces.assemble(apps.by_machine("traces", state=self._processes.state(name)))
 
     def await_output(self, name: str, pattern: str) -> str:
         def search() -> re.Match[str] | None:

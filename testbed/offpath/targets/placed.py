@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from offpath.apps import Manifest
+from offpath.base import traces
 from offpath.targets.target import Place, Reply, Service, Target
 
 
@@ -74,6 +75,9 @@ class Placed(Target):
 
     def set_weight(self, name: str, tenant: str, weight: int) -> None:
         self._whole.set_weight(name, tenant, weight)
+
+    def traces(self, name: str) -> list[traces.Trace]:
+        return self._whole.traces(name)
 
     def await_output(self, name: str, pattern: str) -> str:
         return self._whole.await_output(name, pattern)

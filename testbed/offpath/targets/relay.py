@@ -2,14 +2,17 @@
 
 import json
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from offpath.base import discovery
 from offpath.base.errors import OffpathError
+from offpath.base.hop_metrics import HopTotals
 from offpath.base.parts import Ask
+from offpath.base.traces import Trace
 from offpath.targets.local import LOOPBACK
 
 #: Each scrape starts a process, perhaps under emulation.
@@ -17,8 +20,17 @@ INTERVAL_S = 5
 
 
 class Relay:
-    def __init__(self, app: str, parts: Mapping[str, Ask]) -> None:
-        """`parts` are by machine, and each is served at `/MACHINE`."""
+    def __init__(
+        self, app: str, parts: Mapping[str, Ask], traces: Callable[[], list[Trace]] | None = None
+    ) -> None:
+        """`parts` are by machine, and each is served at `/MACHINE`. So are the hops of `traces`."""
+        totals = HopTotals(app)
+
+        def hops(_: object) -> tuple[int, str]:
+            totals.update(traces() if traces else ())
+            return 0, "".join(totals.lines(time.time_ns() // 1_000_000))
+
+        parts = {**parts, **({"_hops": hops} if traces else {})}
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self) -> None:

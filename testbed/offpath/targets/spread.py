@@ -6,10 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from offpath.apps import Manifest
 from offpath.base import parts
 from offpath.base.errors import OffpathError
+from offpath.base.traces import Trace, assemble
 from offpath.targets.admin_socket import AdminSocket
 from offpath.targets.jobs import Job, await_jobs
+from offpath.targets.relay import Relay
 
 READY = ("offpath: serving", "offpath: running")
 #: How often the machines' output is passed on.
@@ -31,7 +34,7 @@ class SpreadApp(ABC):
     def start(self) -> None: ...
 
     @abstractmethod
-    def reload(self, file: Path) -> None:
+    def reload(self, file: Path, functions: Sequence[str] = ()) -> None:
         """Changes to the routes of that manifest, or raises with the old ones in place."""
 
     @property
@@ -48,10 +51,17 @@ class SpreadApp(ABC):
     def status(self) -> dict[str, Any]:
         return parts.status(self.askers, self.label) | {"url": self.url}
 
+    def traces(self) -> list[Trace]:
+        return assemble(parts.gather(self.askers, "traces"))
+
+    def relay(self, manifest: Manifest) -> Relay:
+        is_traced = (manifest.get("gateway") or {}).get("trace")
+        return Relay(self.name, self.askers, self.traces if is_traced else None)
+
     def set_weight(self, tenant: str, weight: int) -> None:
         parts.set_weight(self.askers, tenant, weight)
 
-    def _relay(self) -> None:
+    def _pass_output_on(self) -> None:
         for job in self.jobs:
             for line in job.new_lines():
                 # The addresses in a part's own announcement may be good only on its machine.
@@ -61,13 +71,13 @@ class SpreadApp(ABC):
     def attend(self, admin: AdminSocket) -> None:
         """Starts it, passes its output on and answers for it, until a part ends."""
         self.start()
-        self.await_ready(meanwhile=self._relay)
+        self.await_ready(meanwhile=self._pass_output_on)
         admin.open()
         state = f"serving {self.url}" if self.url else "running; the app has no routes"
         print(f"offpath: {state}", flush=True)
         while True:
             admin.answer(self, within=RELAY_S)
             ended = [job.machine for job in self.jobs if job.poll() is not None]
-            self._relay()
+            self._pass_output_on()
             if ended:
                 raise OffpathError(f"the app's part on {ended[0]} has ended; its output is above")

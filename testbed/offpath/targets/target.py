@@ -1,14 +1,17 @@
 """What every target can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
+from offpath import apps
 from offpath.apps import Manifest
 from offpath.base import machine
 from offpath.base.errors import OffpathError
+from offpath.base.traces import Trace
 
 Fidelity = Literal["hardware", "software", "emulated", "simulated"]
 
@@ -87,6 +90,25 @@ class Target(ABC):
         self.logs = logs
         #: The names of those on which the session has run something.
         self.machines: set[str] = set()
+        #: What `--set` changes in each app that is deployed, and whether one has been.
+        self.settings: Mapping[str, Any] = {}
+        self.has_deployed = False
+        #: Whether `python3` is the user's, as it is for an experiment of their own.
+        self.is_users = False
+
+    @contextmanager
+    def afresh(self, logs: Path) -> Iterator[Self]:
+        """Another session like this one, which then takes on what that has run."""
+        with type(self)(logs) as other:
+            other.settings, other.is_users = self.settings, self.is_users
+            yield other
+        self.fidelity = other.fidelity
+        self.machines |= other.machines
+        self.has_deployed |= other.has_deployed
+
+    def _with_settings(self, manifest: Manifest) -> Manifest:
+        self.has_deployed = True
+        return apps.changed(manifest, self.settings)
 
     def __enter__(self) -> Self:
         return self
@@ -177,6 +199,10 @@ class Target(ABC):
     @abstractmethod
     def set_weight(self, name: str, tenant: str, weight: int) -> None:
         """Changes a tenant's weight in the running app `name`."""
+
+    @abstractmethod
+    def traces(self, name: str) -> list[Trace]:
+        """The latest traced requests of the running app `name`."""
 
     @abstractmethod
     def await_output(self, name: str, pattern: str) -> str:

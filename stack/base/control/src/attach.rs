@@ -41,15 +41,28 @@ pub enum Answer {
     Export(TenantId, Vec<u8>),
     /// With the channel that the caller came for. Between kernels, the connection becomes it.
     Channel(Handle),
+    /// To a function, at any time: finish what is under way, as a successor has taken over.
+    Leave,
 }
 
 /// All that an attached function says to its agent.
 #[derive(Serialize, Deserialize)]
 pub enum FunctionReport {
     /// Its calls to one other since it last spoke.
-    Usage { callee: FunctionId, calls: Box<offpath_metrics::Calls> },
+    Usage {
+        callee: FunctionId,
+        calls: Box<offpath_metrics::Calls>,
+    },
     /// A sibling has left a probe unanswered for this long.
-    Silent { instance: InstanceId, seconds: u16 },
+    Silent {
+        instance: InstanceId,
+        seconds: u16,
+    },
+    /// It has begun to take requests.
+    Serving,
+    /// It has been told to leave, and will get no more requests and has none open.
+    Drained,
+    Points(Vec<crate::trace::Point>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::assignment::{Assignment, Load, WorkerId};
 use crate::attach::only_fd;
 use crate::elastic::{Notice, ReplicaId};
+use crate::trace::{self, Point};
 use crate::{ClusterKey, blob};
 
 /// All that a daemon is told at start. `M` is the manifest.
@@ -105,6 +106,10 @@ pub enum Directive {
     Drain,
     /// Asks for [`Report::Alive`].
     Probe,
+    /// Asks for [`Report::Points`] with this serial number.
+    Trace(u64),
+    /// To an agent: have this replica finish its work, and say when it is [`Notice::Drained`].
+    Retire(FunctionId, ReplicaId),
 }
 
 /// A tenant's new share of each link.
@@ -125,6 +130,8 @@ pub enum Report {
     /// An agent passes on what its engine has said.
     Notice(FunctionId, Notice),
     Alive,
+    /// With them as a blob, from which the supervisor fills the list in.
+    Points(u64, Vec<Point>),
     /// An agent has found that this replica hangs.
     Hung(FunctionId, ReplicaId, Hang),
     /// If it failed, nothing has changed.
@@ -220,6 +227,12 @@ impl ControlSocket {
             // A daemon that is out of descriptors goes without its metrics, and lives.
             Some((Directive::Measure(serial), _)) => (serial, blob::pack(&measure()).ok()),
             Some((Directive::Probe, _)) => return self.report(&Report::Alive).map(|()| None),
+            Some((Directive::Trace(serial), _)) => {
+                let blob = blob::pack(&trace::all()).ok();
+                let (report, fds) =
+                    (Report::Points(serial, Vec::new()), blob.as_ref().map(AsFd::as_fd));
+                return self.connection.send(&report, fds.as_slice()).map(|()| None);
+            }
             other => return Ok(other),
         };
         let fds = blob.as_ref().map(AsFd::as_fd);

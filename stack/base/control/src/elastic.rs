@@ -19,8 +19,13 @@ pub const NO_REPLICA: ReplicaId = 0;
 /// Of an instance that INIT keeps ready for its next child. It gets no requests before its `Join`.
 pub const STANDBY: ReplicaId = ReplicaId::MAX;
 
+/// The bits of a [`ReplicaId`] below those that count its function's rollouts.
+pub const SERIAL_BITS: u32 = 24;
+
 /// The variable that holds a process's [`ReplicaId`].
 pub const REPLICA_VARIABLE: &str = "OFFPATH_REPLICA";
+/// Set while new code is on trial. One that knows that it cannot serve should then exit.
+pub const TRIAL_VARIABLE: &str = "OFFPATH_ON_TRIAL";
 /// Set for a program that is to become INIT. Its standard input then leads to the supervisor.
 pub const INIT_VARIABLE: &str = "OFFPATH_INIT";
 
@@ -34,6 +39,8 @@ pub enum Notice {
     Left(ReplicaId),
     /// It has finished its work and will get no more, so it should be ended.
     Drained(ReplicaId),
+    /// Its program has got as far as asking for a request. Only an agent says so.
+    Serving(ReplicaId),
 }
 
 impl Notice {
@@ -43,6 +50,7 @@ impl Notice {
             Self::Joined(replica) => (Kind::Join, replica),
             Self::Left(replica) => (Kind::Leave, replica),
             Self::Drained(replica) => (Kind::Retire, replica),
+            Self::Serving(replica) => (Kind::Serving, replica),
         };
         Descriptor { id, peer: function, ..Descriptor::new(kind) }
     }

@@ -17,6 +17,7 @@ pub mod elastic;
 mod hello;
 mod key;
 pub mod peer;
+pub mod trace;
 
 pub use acceptor::Acceptor;
 pub use key::{ClusterKey, Proof, STORE_KEY_VARIABLE, Ticket, Token};

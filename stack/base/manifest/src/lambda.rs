@@ -33,6 +33,8 @@ pub struct Lambdas {
     /// Each has its own queue of the port, and its own copy of every lambda's globals.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<u16>,
+    #[serde(default, skip_serializing_if = "crate::Cpus::is_empty")]
+    pub cpus: crate::Cpus,
 }
 
 impl Lambdas {
@@ -60,7 +62,7 @@ impl Lambdas {
     /// Whether a runtime that was started with `other` can serve this.
     pub fn has_ports_of(&self, other: &Self) -> bool {
         (self.listen, self.device(), &self.host) == (other.listen, other.device(), &other.host)
-            && self.cores() == other.cores()
+            && (self.cores(), &self.cpus) == (other.cores(), &other.cpus)
     }
 
     fn check(&self) -> Result<(), Problem> {
@@ -170,6 +172,10 @@ impl Function {
             ("volumes", !self.volumes.is_empty()),
             ("handler", self.handler.is_some()),
             ("rdma", self.rdma.is_some()),
+            ("asgi", self.asgi.is_some()),
+            ("wsgi", self.wsgi.is_some()),
+            ("protocol", !self.protocol.is_default()),
+            ("cpus", !self.cpus.is_empty()),
         ];
         let of_lambdas = [
             ("entry", self.entry.is_some()),

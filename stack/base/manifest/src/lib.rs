@@ -18,6 +18,7 @@
 
 mod access;
 mod case_blind;
+mod cpus;
 mod diagnostic;
 mod document;
 mod elastic;
@@ -31,10 +32,12 @@ mod read;
 mod resolve;
 mod schema;
 mod units;
+mod web;
 mod workers;
 
 pub use access::{FStack, RateLimit, Tls};
 pub use case_blind::CaseBlind;
+pub use cpus::Cpus;
 pub use diagnostic::{Diagnostic, Problem};
 pub use document::Document;
 pub use elastic::{Scaling, Start};
@@ -46,4 +49,5 @@ pub use plan::{Class, FunctionPlan, MAX_INSTANCES, Plan, RoutePlan, TenantPlan};
 pub use read::{load, load_part, load_placed, parse};
 pub use schema::{Function, Gateway, Manifest, Route, Tenant};
 pub use units::{Bytes, Span};
+pub use web::Protocol;
 pub use workers::Workers;

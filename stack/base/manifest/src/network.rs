@@ -5,8 +5,8 @@ use offpath_wire::ChannelKind;
 use offpath_wire::Pci;
 use serde::{Deserialize, Serialize};
 
-use crate::Problem;
 use crate::resolve::within;
+use crate::{Cpus, Problem};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +19,9 @@ pub struct Network {
     pub scheduler: Policy,
     pub local_calls: LocalCalls,
     pub wait: WaitPolicy,
+    /// Those of each node's engine.
+    #[serde(default, skip_serializing_if = "Cpus::is_empty")]
+    pub cpus: Cpus,
     /// The RDMA device. Empty means whichever has a usable port.
     pub device: String,
     /// Connected ahead of time, for each tenant and peer.
@@ -44,6 +47,7 @@ impl Default for Network {
             scheduler: Policy::default(),
             local_calls: LocalCalls::default(),
             wait: WaitPolicy::default(),
+            cpus: Cpus::default(),
             device: String::new(),
             queue_pairs: 2,
             active_queue_pairs: 64,

@@ -65,7 +65,8 @@ impl Manifest {
                 function.node.clone_from(&self.nodes[0]);
             }
             if function.command.is_empty() && function.lambda.is_none() {
-                function.command = function.handler_command().unwrap_or_default();
+                function.command =
+                    function.handler_command().or(function.web_command()).unwrap_or_default();
             }
             function.scale.iter_mut().for_each(|scale| scale.max = Some(scale.most()));
             function.rdma.iter_mut().for_each(|rdma| rdma.spare = Some(rdma.spare()));

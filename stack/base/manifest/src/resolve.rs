@@ -92,6 +92,8 @@ impl Manifest {
         Gateway::check_listen(listen)
             .map_err(|cause| Problem::at(&["gateway", "listen"], cause))?;
         within(&["gateway", "max_head"], *max_head, Bytes(1 << 10)..=Bytes(32 << 10))?;
+        within(&["gateway", "trace"], self.gateway.trace, 0.0..=1.0)?;
+        within(&["gateway", "max_body"], self.gateway.max_body, Bytes(0)..=Bytes(1 << 50))?;
         within(&["gateway", "client_timeout"], *client_timeout, TIMES)?;
         within(&["gateway", "idle_timeout"], *idle_timeout, TIMES)?;
         let nodes = self.nodes.iter().map(String::as_str).chain([Gateway::OWN_NODE]);
@@ -127,7 +129,7 @@ impl Manifest {
         check_name(&["functions", name], name)?;
         spec.check_kind(name)?;
         if spec.lambda.is_none() && spec.command.first().is_none_or(String::is_empty) {
-            let cause = "must name a program, unless the function has `handler` or `lambda`";
+            let cause = "must name a program, unless the function has `asgi`, `wsgi`, `handler` or `lambda`";
             return Err(Problem::at(&at("command"), cause));
         }
         if spec.command.iter().any(|word| word.contains('\0')) {
@@ -142,6 +144,7 @@ impl Manifest {
         let tenant = find(&at("tenant"), "tenant", &spec.tenant, self.tenants.keys())?;
         let node = find(&at("node"), "node", &spec.node, self.nodes.iter())?;
         spec.check_elastic(name)?;
+        spec.check_web(name, self.tenants.len() > 1 && !self.tenants_trust_each_other)?;
         spec.check_handler(name, &self.tenants[&spec.tenant])?;
         Ok(FunctionPlan {
             name: name.into(),

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::case_blind::names;
 use crate::{
-    Bytes, FStack, Lambdas, Match, Network, RateLimit, Rdma, Scaling, Span, Start, Tls, WaitPolicy,
-    Workers,
+    Bytes, Cpus, FStack, Lambdas, Match, Network, Protocol, RateLimit, Rdma, Scaling, Span, Start,
+    Tls, WaitPolicy, Workers,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +63,11 @@ pub struct Gateway {
     #[serde(deserialize_with = "names")]
     pub node: String,
     pub max_head: Bytes,
+    pub max_body: Bytes,
+    /// The share of requests that are traced unasked.
+    pub trace: f64,
+    #[serde(default, skip_serializing_if = "Cpus::is_empty")]
+    pub cpus: Cpus,
     pub client_timeout: Span,
     pub idle_timeout: Span,
     /// Clients that are believed when they say whom they forward for.
@@ -85,6 +90,9 @@ impl Default for Gateway {
             listen: "127.0.0.1:8080".into(),
             node: Self::OWN_NODE.into(),
             max_head: Bytes(16 << 10),
+            max_body: Bytes(16 << 30),
+            trace: 0.0,
+            cpus: Cpus::default(),
             client_timeout: Span(Duration::from_secs(10)),
             idle_timeout: Span(Duration::from_secs(60)),
             proxies: Vec::new(),
@@ -152,6 +160,15 @@ pub struct Function {
     /// `MODULE.NAME` in Python, in place of `command`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handler: Option<String>,
+    /// `MODULE:OBJECT` in Python, in place of `command`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asgi: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wsgi: Option<String>,
+    #[serde(default, skip_serializing_if = "Protocol::is_default")]
+    pub protocol: Protocol,
+    #[serde(default, skip_serializing_if = "Cpus::is_empty")]
+    pub cpus: Cpus,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rdma: Option<Rdma>,
     /// The network's, unless given.

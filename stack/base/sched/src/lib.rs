@@ -22,11 +22,13 @@
 #![forbid(unsafe_code)]
 
 mod dwrr;
+mod edf;
 mod fcfs;
 mod wlbvt;
 mod wrr;
 
 pub use dwrr::Dwrr;
+pub use edf::Edf;
 pub use fcfs::Fcfs;
 use serde::{Deserialize, Serialize};
 pub use wlbvt::Wlbvt;
@@ -37,9 +39,22 @@ pub type Flow = usize;
 /// In any unit, as long as it never goes back.
 pub type Time = u64;
 
+/// What is known of a job as it arrives.
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    /// What it will be charged.
+    pub size: u64,
+    pub deadline: Time,
+}
+
 pub trait Scheduler {
     /// One more job waits in `flow`.
     fn arrive(&mut self, flow: Flow, now: Time);
+
+    /// In place of `arrive`, from a user that knows more of its jobs, as the engine does.
+    fn arrive_with(&mut self, flow: Flow, _job: Job, now: Time) {
+        self.arrive(flow, now);
+    }
 
     /// The flow whose oldest job starts now. Earlier jobs need not have finished.
     fn pick(&mut self, now: Time) -> Option<Flow>;
@@ -60,6 +75,7 @@ pub enum Policy {
     #[default]
     Dwrr,
     Fcfs,
+    Edf,
 }
 
 impl Policy {
@@ -68,6 +84,7 @@ impl Policy {
         match self {
             Self::Dwrr => Box::new(Dwrr::new(weights, Dwrr::BYTE_QUANTUM)),
             Self::Fcfs => Box::new(Fcfs::default()),
+            Self::Edf => Box::new(Edf::new(weights.len())),
         }
     }
 }

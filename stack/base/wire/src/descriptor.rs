@@ -3,19 +3,25 @@
 //! | Bits    | Field |
 //! |---------|-------|
 //! | 0–6     | kind |
-//! | 7–31    | length |
+//! | 7–31    | length; in a `Done`, one more than the function that has failed, or zero |
 //! | 32–47   | buffer index |
 //! | 48–63   | buffer generation |
 //! | 64–95   | call id |
 //! | 96–111  | peer |
-//! | 112–127 | time to live, or the status of `Done` |
+//! | 112–127 | time to live, the status of `Done`, or the pin of a `Piece` |
 
 use std::time::Duration;
 
-use crate::{BufferRef, CallId, Kind, Malformed, Status, decode_status, encode_status};
+use crate::{BufferRef, CallId, FunctionId, Kind, Malformed, Status, decode_status, encode_status};
 
 /// The longest deadline that a call can have.
 pub const MAX_TTL: Duration = Duration::from_secs(3600);
+
+/// The deadline of each call that carries a piece of a long body.
+pub const PIECE_TTL: Duration = Duration::from_secs(60);
+
+/// The low bits of an [`InstanceId`](crate::InstanceId), which tell a pool's living instances apart.
+pub type Pin = u16;
 
 /// The time that a call has left. Deadlines travel like this because machines share no clock.
 ///
@@ -71,6 +77,23 @@ impl Descriptor {
     #[inline]
     pub fn done(id: CallId, status: Status) -> Self {
         Self { id, status, ..Self::new(Kind::Done) }
+    }
+
+    pub fn piece(id: CallId, peer: FunctionId, pin: Pin) -> Self {
+        Self { id, peer, ttl: Ttl(pin), ..Self::new(Kind::Piece) }
+    }
+
+    pub fn pin(&self) -> Pin {
+        self.ttl.0
+    }
+
+    /// A `Done` that says where down the chain the failure was.
+    pub fn blaming(self, culprit: Option<FunctionId>) -> Self {
+        Self { len: culprit.map_or(0, |it| u32::from(it) + 1), ..self }
+    }
+
+    pub fn culprit(&self) -> Option<FunctionId> {
+        self.len.checked_sub(1)?.try_into().ok()
     }
 
     #[inline]

@@ -12,11 +12,12 @@
 //! | 42–47 | credits: tenant, for requests, for replies |
 
 use crate::{
-    BufferRef, CallId, FunctionId, InstanceId, Kind, Malformed, Status, TenantId, Ttl, VERSION,
-    decode_status, encode_status,
+    BufferRef, CallId, FunctionId, InstanceId, Kind, Malformed, Pin, Status, TenantId, Ttl,
+    VERSION, decode_status, encode_status,
 };
 
-/// A request names only tenant and function. Its reply names the very instance that asked.
+/// A reply names the very instance that asked. A request names only tenant and function, and uses
+/// the rest for a [`Mark`](crate::Mark) or a [`Pin`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Address {
     pub tenant: TenantId,
@@ -25,6 +26,21 @@ pub struct Address {
     pub instance: InstanceId,
     /// Tells that instance from every other that has had, or will have, the place.
     pub epoch: u32,
+}
+
+impl Address {
+    /// The `epoch` of a request for one certain instance. Traces have higher numbers.
+    pub(crate) const PINNED: u32 = 1;
+
+    pub fn pinned(self, pin: Pin) -> Self {
+        Self { instance: pin.into(), epoch: Self::PINNED, ..self }
+    }
+
+    /// Of a request's destination.
+    #[inline]
+    pub fn pin(&self) -> Option<Pin> {
+        (self.epoch == Self::PINNED).then_some(self.instance as Pin)
+    }
 }
 
 /// Permission to send that many more payloads into one tenant's pool.

@@ -9,18 +9,20 @@ mod descriptor;
 mod header;
 mod layout;
 mod liveness;
+mod mark;
 mod pci;
 
 pub use calls::{CallId, Calls, MAX_CALLS, slot_of};
 pub use channel::{ChannelKind, ComchInvitation, Handle};
-pub use descriptor::{Descriptor, MAX_TTL, Ttl};
+pub use descriptor::{Descriptor, MAX_TTL, PIECE_TTL, Pin, Ttl};
 pub use header::{Address, Grant, Header};
 pub use layout::{BufferRef, Layout, MAX_BUFFER_SIZE, MAX_BUFFERS};
 pub use liveness::Liveness;
+pub use mark::Mark;
 pub use pci::Pci;
 
 /// Checked when a channel opens, and carried by every [`Header`].
-pub const VERSION: u8 = 2;
+pub const VERSION: u8 = 3;
 
 pub type TenantId = u16;
 pub type FunctionId = u16;
@@ -154,20 +156,30 @@ pub enum Kind {
     /// Engine to agent: instance `id` of tenant `peer` has left a probe unanswered for `len`
     /// seconds.
     Silent = 19,
+    /// An instance, on each of its links: it has begun to take requests.
+    Serving = 20,
+    /// Likewise: send it no more. The peer answers with `Left`, after its last one.
+    Leaving = 21,
+    Left = 22,
+    /// Gateway to engine: a `Request` for one certain instance.
+    Piece = 23,
+    /// Goes before a request that is traced, with its id and its [`Mark`].
+    Trace = 24,
 }
 
 impl Kind {
     fn decode(code: u8) -> Result<Self, Malformed> {
         use Kind::*;
-        const ALL: [Kind; 19] = [
+        const ALL: [Kind; 24] = [
             Request, Message, Reply, Done, Credit, Want, Post, Release, Audit, Lock, Locked,
-            Copied, Scale, Join, Leave, Retire, Probe, Alive, Silent,
+            Copied, Scale, Join, Leave, Retire, Probe, Alive, Silent, Serving, Leaving, Left,
+            Piece, Trace,
         ];
         ALL.get(usize::from(code).wrapping_sub(1)).copied().ok_or(Malformed::Kind(code))
     }
 
     /// Whether a buffer's bytes travel with it.
     pub fn has_payload(self) -> bool {
-        matches!(self, Self::Request | Self::Message | Self::Reply)
+        matches!(self, Self::Request | Self::Message | Self::Reply | Self::Piece)
     }
 }

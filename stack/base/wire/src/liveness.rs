@@ -13,6 +13,8 @@ pub struct Liveness {
     /// Calls that it has not answered, whether or not anybody still waits for them.
     owed: u32,
     silence: Option<Silence>,
+    /// Whether it has said that it takes requests. Until then it may still fail to start.
+    pub is_serving: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +31,7 @@ impl Liveness {
 
     #[inline]
     pub fn answered(&mut self) {
-        *self = Self { owed: self.owed.saturating_sub(1), silence: None };
+        (self.owed, self.silence) = (self.owed.saturating_sub(1), None);
     }
 
     /// It has answered a probe.
@@ -46,8 +48,8 @@ impl Liveness {
 
     /// Of a function's instances, the lowest gets the next call.
     #[inline]
-    pub fn rank(&self) -> (bool, u32) {
-        (self.silence.is_some(), self.owed)
+    pub fn rank(&self) -> (bool, bool, u32) {
+        (self.silence.is_some(), !self.is_serving, self.owed)
     }
 
     /// Unread calls hold buffers, so a silent instance gets only an eighth of a pool of `buffers`.
@@ -75,7 +77,7 @@ mod tests {
     use super::*;
 
     fn owing(calls: u32) -> Liveness {
-        Liveness { owed: calls, silence: None }
+        Liveness { owed: calls, silence: None, is_serving: true }
     }
 
     #[test]

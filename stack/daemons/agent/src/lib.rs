@@ -19,7 +19,7 @@ use exports::Exports;
 use members::Member;
 use offpath_channel::Channel;
 use offpath_control::attach::{Credential, refuse};
-use offpath_control::control_socket::{Boot, ControlSocket, InheritedFd, Snapshot};
+use offpath_control::control_socket::{Boot, ControlSocket, Directive, InheritedFd, Snapshot};
 use offpath_control::{Acceptor, ClusterKey};
 use offpath_manifest::{Manifest, Plan, TenantPlan};
 use offpath_metrics::{Calls, Page};
@@ -89,7 +89,13 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
     };
     for (what, fd) in agent.control_socket.take_rest() {
         if let InheritedFd::Member { tenant, function, instance } = what {
-            agent.watch(Member { tenant, function, instance, connection: fd.into() })?;
+            agent.watch(Member {
+                tenant,
+                function,
+                instance,
+                connection: fd.into(),
+                is_drained: false,
+            })?;
         }
     }
     agent.run()
@@ -146,7 +152,12 @@ impl Agent {
             ENGINE_CHANNEL => self.engine.iter_mut().for_each(|engine| engine.notify(event)),
             MEMBER => self.check_on(event.token.index as usize)?,
             ACCEPTOR | DPU_ACCEPTOR => self.greet(event.token),
-            _ => drop(self.control_socket.serve(|| self.snapshot(), || self.measure())?),
+            _ => {
+                let heard = self.control_socket.serve(|| self.snapshot(), || self.measure())?;
+                if let Some((Directive::Retire(function, replica), _)) = heard {
+                    self.retire(function, replica)?;
+                }
+            }
         }
         Ok(())
     }

@@ -5,7 +5,9 @@ use std::os::fd::AsFd;
 
 use offpath_channel::{ChannelKind, End};
 use offpath_control::attach::{Answer, FunctionReport, Welcome};
-use offpath_control::control_socket::InheritedFd;
+use offpath_control::control_socket::{InheritedFd, Report};
+use offpath_control::elastic::{Notice, ReplicaId};
+use offpath_control::trace;
 use offpath_manifest::{LocalCalls, MAX_INSTANCES};
 use offpath_os::poll::{Interest, Token};
 use offpath_os::socket::Connection;
@@ -20,6 +22,7 @@ pub(crate) struct Member {
     pub function: FunctionId,
     pub instance: InstanceId,
     pub connection: Connection,
+    pub is_drained: bool,
 }
 
 impl Member {
@@ -60,7 +63,8 @@ impl Agent {
         }
         let instance = self.new_instance(tenant)?;
         let copy = connection.as_fd().try_clone_to_owned()?.into();
-        let key = self.watch(Member { tenant, function, instance, connection: copy })?;
+        let key =
+            self.watch(Member { tenant, function, instance, connection: copy, is_drained: false })?;
         let member = &self.members[key];
         // Before it gets the pool: our successor must know of everybody who might hold a buffer.
         self.control_socket.keep(member.inherited_fd(), connection)?;
@@ -111,6 +115,16 @@ impl Agent {
                 Some(FunctionReport::Silent { instance, seconds }) => {
                     self.hear_silence(member.tenant, instance, seconds.into());
                 }
+                Some(FunctionReport::Points(points)) => points.into_iter().for_each(trace::keep),
+                Some(FunctionReport::Serving) => {
+                    let notice = Notice::Serving(self.replica_of(member));
+                    self.control_socket.report(&Report::Notice(member.function, notice))?;
+                }
+                Some(FunctionReport::Drained) => {
+                    let (function, replica) = (member.function, self.replica_of(member));
+                    self.members[key].is_drained = true;
+                    self.report_if_drained(function, replica)?;
+                }
                 _ => {}
             }
             return Ok(());
@@ -119,6 +133,33 @@ impl Agent {
         self.poller.remove(&member.connection);
         self.sweep(member.tenant);
         self.control_socket.forget(member.inherited_fd())
+    }
+
+    fn replica_of(&self, member: &Member) -> ReplicaId {
+        self.pool(member.tenant).lease(member.instance).replica()
+    }
+
+    fn instances_of(
+        &self,
+        function: FunctionId,
+        replica: ReplicaId,
+    ) -> impl Iterator<Item = &Member> {
+        let members = self.members.iter().map(|(_, member)| member);
+        members.filter(move |it| it.function == function && self.replica_of(it) == replica)
+    }
+
+    pub(crate) fn retire(&self, function: FunctionId, replica: ReplicaId) -> io::Result<()> {
+        // One that does not hear is ended when its time is up.
+        self.instances_of(function, replica)
+            .for_each(|it| _ = it.connection.try_send(&Answer::Leave, &[]));
+        self.report_if_drained(function, replica)
+    }
+
+    fn report_if_drained(&self, function: FunctionId, replica: ReplicaId) -> io::Result<()> {
+        if self.instances_of(function, replica).all(|it| it.is_drained) {
+            self.control_socket.report(&Report::Notice(function, Notice::Drained(replica)))?;
+        }
+        Ok(())
     }
 
     /// Frees what only the dead know of, and asks the engine about what they marked for it. A

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use offpath_control::Ticket;
-use offpath_control::elastic::{NO_REPLICA, Notice, ReplicaId, STANDBY};
+use offpath_control::elastic::{NO_REPLICA, Notice, ReplicaId, SERIAL_BITS, STANDBY};
 use offpath_manifest::{FunctionPlan, Plan};
 use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos, SECOND};
 use offpath_wire::{Address, Descriptor, Error, FunctionId, Kind, NodeId, Status, Ttl};
@@ -40,9 +40,16 @@ struct Replica {
     /// Each instance's place, and the id of the last `Retire` that it has sent back.
     instances: Vec<(usize, u32)>,
     state: State,
+    /// Whether its program has asked for a request.
+    has_started: bool,
 }
 
 impl Replica {
+    /// Which rollout of its function's code it is from.
+    fn version(&self) -> u32 {
+        self.id >> SERIAL_BITS
+    }
+
     fn open_requests(&self, instances: &Instances) -> usize {
         self.instances.iter().map(|(place, _)| instances.open_at(*place)).sum()
     }
@@ -70,6 +77,8 @@ struct ReplicaSet {
     replicas: Vec<Replica>,
     held: VecDeque<Held>,
     last_ask: u32,
+    /// That of the replica which started last. The others make way for its kind.
+    version: u32,
 }
 
 impl ReplicaSet {
@@ -79,16 +88,23 @@ impl ReplicaSet {
 
     /// Takes leaving replicas back, or starts to drain the least busy, until enough serve.
     fn balance(&mut self, instances: &mut Instances) {
-        let (serving, wanted) = (self.serving(), self.demand.wanted as usize);
-        let leaving = self.replicas.iter_mut().filter(|it| it.is_leaving());
+        let (wanted, version) = (self.demand.wanted as usize, self.version);
+        // New code displaces none of the old until it has shown that it starts.
+        let counts = |it: &Replica| {
+            it.state == State::Serving && (it.has_started || it.version() == version)
+        };
+        let serving = self.replicas.iter().filter(|it| counts(it)).count();
+        let leaving =
+            self.replicas.iter_mut().filter(|it| it.is_leaving() && it.version() == version);
         for replica in leaving.take(wanted.saturating_sub(serving)) {
             replica.set_state(State::Serving, instances);
         }
         for _ in wanted..serving {
-            let may_go = |it: &&mut Replica| it.state == State::Serving && it.id != NO_REPLICA;
+            let may_go = |it: &&mut Replica| counts(it) && it.id != NO_REPLICA;
             // Of equals the newest goes, since the oldest has the warmest caches.
             let candidates = self.replicas.iter_mut().rev().filter(may_go);
-            if let Some(replica) = candidates.min_by_key(|it| it.open_requests(instances)) {
+            let worth = |it: &&mut Replica| (it.version() == version, it.open_requests(instances));
+            if let Some(replica) = candidates.min_by_key(worth) {
                 replica.set_state(State::Draining, instances);
             }
         }
@@ -133,7 +149,14 @@ impl ReplicaSets {
             (function.node == node && function.spec.is_elastic()).then(|| {
                 let demand = Demand::new(function.spec.scaling());
                 let (replicas, held) = Default::default();
-                Box::new(ReplicaSet { told: demand.wanted, demand, replicas, held, last_ask: 0 })
+                Box::new(ReplicaSet {
+                    told: demand.wanted,
+                    demand,
+                    replicas,
+                    held,
+                    last_ask: 0,
+                    version: 0,
+                })
             })
         };
         let all = plan.functions.iter().map(replica_set).collect();
@@ -274,15 +297,39 @@ impl Engine {
             }
             None => {
                 let instances = vec![(place, 0)];
-                replica_set.replicas.push(Replica { id, instances, state: State::Serving });
+                replica_set.replicas.push(Replica {
+                    id,
+                    instances,
+                    state: State::Serving,
+                    has_started: false,
+                });
                 self.instances.set_routed(place, true);
+                // Only new code is passed over until it has started.
+                if let Some(instance) = self.instances.get(place) {
+                    instance.liveness.is_serving |= id >> SERIAL_BITS == replica_set.version;
+                }
                 // An engine that has just restarted knows of the past load only through this.
-                replica_set.demand.need(replica_set.serving(), self.now);
+                let is_alike =
+                    |it: &&Replica| it.state == State::Serving && it.version() == id >> SERIAL_BITS;
+                replica_set
+                    .demand
+                    .need(replica_set.replicas.iter().filter(is_alike).count(), self.now);
                 self.tracker.tell(Notice::Joined(id).encode(function));
             }
         }
         self.replica_sets.review_at = 0;
         true
+    }
+
+    pub(crate) fn hear_serving(&mut self, place: usize) {
+        let Some(instance) = self.instances.get(place) else { return };
+        instance.liveness.is_serving = true;
+        let Some(replica_set) = self.replica_sets.get(instance.address.function) else { return };
+        let mut replicas = replica_set.replicas.iter_mut();
+        if let Some(replica) = replicas.find(|it| it.instances.iter().any(|it| it.0 == place)) {
+            (replica.has_started, replica_set.version) = (true, replica.version());
+            self.replica_sets.review_at = 0;
+        }
     }
 
     /// Takes an instance's word that it is idle. Returns false if it cannot have been asked.

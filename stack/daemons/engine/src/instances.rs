@@ -11,7 +11,7 @@ use offpath_os::clock::Nanos;
 use offpath_os::poll::{Poller, Token};
 use offpath_os::socket::Connection;
 use offpath_wire::{
-    Address, CallId, Calls, FunctionId, InstanceId, Liveness, NodeId, TenantId, slot_of,
+    Address, CallId, Calls, FunctionId, InstanceId, Liveness, NodeId, Pin, TenantId, slot_of,
 };
 use slab::Slab;
 
@@ -132,6 +132,12 @@ impl Instances {
     /// The very instance that `address` names, if it is still here.
     pub fn at(&mut self, address: Address) -> Option<&mut Instance> {
         self.get(address.instance as usize).filter(|instance| instance.address == address)
+    }
+
+    /// The one that has a long body's other pieces, even if it gets no new requests.
+    #[cold]
+    pub fn pinned(&mut self, function: FunctionId, pin: Pin) -> Option<&mut Instance> {
+        self.iter_mut().find(|it| it.address.function == function && it.id as Pin == pin)
     }
 
     /// The instance of `function` that owes the fewest answers, unless it is silent. Equals take

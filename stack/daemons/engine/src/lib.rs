@@ -10,6 +10,7 @@ mod elastic;
 mod instances;
 mod pools;
 mod switch;
+mod traces;
 mod tracker;
 
 use std::io::{self, Read};
@@ -49,6 +50,7 @@ struct Engine {
     control_socket: ControlSocket,
     acceptor: Acceptor,
     tracker: Tracker,
+    traces: traces::Traces,
     instances: Instances,
     replica_sets: ReplicaSets,
     /// On a BlueField, what all the instances' channels go through.
@@ -110,6 +112,7 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
         control_socket,
         acceptor,
         tracker,
+        traces: traces::Traces::default(),
         instances,
         replica_sets,
         comch,

@@ -1,9 +1,13 @@
 //! What the engine does with each descriptor and each arrival.
 
 use offpath_channel::Broken;
-use offpath_os::clock::Nanos;
+use offpath_control::trace::Step;
+use offpath_os::clock::{self, Nanos};
 use offpath_transport::Arrival;
-use offpath_wire::{Address, BufferRef, Descriptor, Error, Header, Kind, NodeId, Status, TenantId};
+use offpath_wire::{
+    Address, BufferRef, Descriptor, Error, GATEWAY, Header, Kind, Mark, NodeId, PIECE_TTL, Status,
+    TenantId, Ttl,
+};
 
 use crate::Engine;
 use crate::instances::Caller;
@@ -91,6 +95,9 @@ impl Engine {
 
     fn on_descriptor(&mut self, source: Address, descriptor: Descriptor) -> Result<(), Departure> {
         let Descriptor { kind, buffer, len, .. } = descriptor;
+        if kind == Kind::Piece && source.function != GATEWAY {
+            return Err(Departure::Forbidden(kind));
+        }
         if kind.has_payload() {
             if !self.plan.tenant(source.tenant).layout.holds(buffer.index, len) {
                 return Err(Departure::OutsidePool);
@@ -106,6 +113,16 @@ impl Engine {
             Kind::Alive => self.instances.at(source).expect("it has just spoken").liveness.heard(),
             Kind::Join if self.join(place, source.function, descriptor.id) => {}
             Kind::Retire if self.hear_retire(place, source.function, descriptor.id) => {}
+            Kind::Piece => self.on_call(source, descriptor),
+            Kind::Trace => {
+                self.traces.follow(source, descriptor.id, Mark::announced_by(descriptor))
+            }
+            Kind::Serving => self.hear_serving(place),
+            Kind::Leaving => {
+                self.instances.set_routed(place, false);
+                let instance = self.instances.at(source).expect("it has just spoken");
+                instance.channel.send(Descriptor::new(Kind::Left));
+            }
             _ => return Err(Departure::Forbidden(kind)),
         }
         Ok(())
@@ -120,14 +137,20 @@ impl Engine {
     }
 
     fn route(&mut self, source: Address, descriptor: Descriptor) -> Status {
-        let Descriptor { kind, len, buffer, id, peer: function, ttl, .. } = descriptor;
+        let Descriptor { mut kind, len, buffer, id, peer: function, mut ttl, .. } = descriptor;
         let callee =
             self.plan.functions.get(usize::from(function)).ok_or(Error::UnknownFunction)?;
         if !self.plan.may_call(source.tenant, callee.tenant) {
             return Err(Error::Denied);
         }
         let node = callee.node;
-        let destination = Address { tenant: callee.tenant, function, ..Address::default() };
+        let mut destination = Address { tenant: callee.tenant, function, ..Address::default() };
+        if kind == Kind::Piece {
+            (kind, ttl) = (Kind::Request, Ttl::from_nanos(clock::nanos(PIECE_TTL)));
+            destination = destination.pinned(descriptor.pin());
+        } else if let Some(mark) = self.traces.pass(source, id, || Step::Routed, false) {
+            destination = mark.put_in(destination);
+        }
         self.instances.at(source).expect("it has just spoken").expect_answer(id, node);
         let header = Header { len, buffer, ttl, ..Header::new(kind, source, destination, id) };
         self.forward(node, header, self.now + ttl.as_nanos())
@@ -139,6 +162,12 @@ impl Engine {
         callee.liveness.answered();
         match (callee.inbound.close(id), kind) {
             (Some(caller), Kind::Reply) => {
+                self.traces.pass(
+                    caller.address,
+                    caller.id,
+                    || Step::Returned,
+                    caller.node != self.node,
+                );
                 let header = Header::new(kind, source, caller.address, caller.id);
                 let header = Header { len, buffer, ..header };
                 if let Err(error) = self.forward(caller.node, header, caller.deadline) {
@@ -148,7 +177,10 @@ impl Engine {
                     self.finish(source, caller, Err(error));
                 }
             }
-            (Some(caller), _) => self.finish(source, caller, status),
+            (Some(caller), _) => {
+                let function = descriptor.culprit().unwrap_or(source.function);
+                self.finish(Address { function, ..source }, caller, status);
+            }
             (None, Kind::Reply) => self.recycle(source.tenant, buffer),
             (None, _) => {}
         }
@@ -165,6 +197,7 @@ impl Engine {
 
     /// Ends a call without a payload.
     fn finish(&mut self, callee: Address, caller: Caller, status: Status) {
+        self.traces.pass(caller.address, caller.id, || Step::Returned, caller.node != self.node);
         let header =
             Header { status, ..Header::new(Kind::Done, callee, caller.address, caller.id) };
         if caller.node == self.node {
@@ -199,7 +232,13 @@ impl Engine {
         let descriptor = Descriptor { kind, len, buffer, id, peer: source.function, ttl, status };
         if matches!(kind, Kind::Request | Kind::Message) {
             let caller = Caller { node, address: source, id, deadline: self.now + ttl.as_nanos() };
-            let taken = match self.replica_sets.has(destination.function) {
+            if let Some(mark) = Mark::found_in(destination) {
+                self.traces.follow(source, id, mark);
+                self.traces.pass(source, id, || Step::Arrived, false);
+            }
+            let is_held =
+                self.replica_sets.has(destination.function) && destination.pin().is_none();
+            let taken = match is_held {
                 true => self.hold(destination, caller, descriptor),
                 false => self.deliver_request(destination, caller, descriptor),
             };
@@ -209,9 +248,12 @@ impl Engine {
         } else if let Some(caller) = self.instances.at(destination)
             && caller.accept_answer(id, node)
         {
-            caller.channel.send(descriptor);
+            self.traces.pass(destination, id, || Step::Handed, true);
             if kind == Kind::Reply {
+                caller.channel.send(descriptor);
                 self.tracker.deliver(destination.tenant, buffer, caller.id);
+            } else {
+                caller.channel.send(descriptor.blaming(Some(source.function)));
             }
         } else if kind == Kind::Reply {
             self.recycle(destination.tenant, buffer);
@@ -237,7 +279,10 @@ impl Engine {
         caller: Caller,
         descriptor: Descriptor,
     ) -> Status {
-        let callee = self.instances.least_busy(to.function).ok_or(Error::Unavailable)?;
+        let callee = match to.pin() {
+            None => self.instances.least_busy(to.function).ok_or(Error::Unavailable)?,
+            Some(pin) => self.instances.pinned(to.function, pin).ok_or(Error::Lost)?,
+        };
         // Unread requests hold buffers, and one stuck function must not take its tenant's whole
         // pool.
         let buffers = self.plan.tenant(to.tenant).layout.buffers;
@@ -248,6 +293,9 @@ impl Engine {
         }
         let id = callee.inbound.open(caller, caller.deadline).ok_or(Error::Overloaded)?;
         callee.liveness.called();
+        if let Some(mark) = self.traces.pass(caller.address, caller.id, || Step::Delivered, false) {
+            callee.channel.send(mark.announce(id));
+        }
         callee.channel.send(Descriptor { id, ..descriptor });
         self.tracker.deliver(to.tenant, descriptor.buffer, callee.id);
         Ok(())

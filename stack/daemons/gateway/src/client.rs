@@ -116,7 +116,8 @@ impl Client {
 
     /// Whether a request has begun to arrive, and its response has not all gone.
     pub fn is_unanswered(&self) -> bool {
-        let is_open = matches!(self.session.phase(), Phase::Body | Phase::Waiting);
+        let is_open =
+            matches!(self.session.phase(), Phase::Body | Phase::Waiting | Phase::Streaming);
         is_open || self.in_head || !self.output.is_empty()
     }
 
@@ -144,6 +145,15 @@ impl Client {
     /// The memory that it holds beyond its own size.
     pub fn buffered(&self) -> usize {
         self.input.capacity() + self.output.capacity() + self.session.buffered()
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    /// It may still be reading, as after a half-close.
+    pub fn has_hung_up(&self) -> bool {
+        self.hung_up || self.has_ended
     }
 
     pub fn notify(&mut self, event: Event) {
@@ -193,13 +203,14 @@ impl Client {
         sent.unwrap_or(0)
     }
 
-    fn restart_clock(&mut self, context: &Context) {
+    pub fn restart_clock(&mut self, context: &Context) {
         self.in_head = false;
         self.deadline = match self.session.phase() {
             _ if !self.output.is_empty() => context.now + context.client_timeout,
             Phase::Head => context.now + context.idle_timeout,
             Phase::Body | Phase::Closing => context.now + context.client_timeout,
-            Phase::Waiting => NEVER,
+            Phase::Streaming if self.session.wants_body() => context.now + context.client_timeout,
+            Phase::Waiting | Phase::Streaming => NEVER,
         };
     }
 
@@ -221,7 +232,8 @@ impl Client {
 
     /// Gives up on the request that is arriving. Returns false if there is none to answer.
     pub fn abort(&mut self, refusal: &Refusal, context: &mut Context) -> bool {
-        let is_reading = self.in_head || self.session.phase() == Phase::Body;
+        let is_reading =
+            self.in_head || self.session.phase() == Phase::Body || self.session.wants_body();
         if !is_reading || !self.output.is_empty() {
             return false;
         }
@@ -239,8 +251,9 @@ impl Client {
                 return Turn::Close;
             }
             match self.session.phase() {
+                Phase::Streaming if self.session.wants_body() => {}
                 _ if !is_drained => return Turn::Wait,
-                Phase::Waiting => return Turn::Wait,
+                Phase::Waiting | Phase::Streaming => return Turn::Wait,
                 Phase::Closing if self.tls.is_some() => {
                     self.finish_tls(context);
                     continue;

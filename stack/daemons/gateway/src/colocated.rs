@@ -9,9 +9,9 @@ use offpath_manifest::{Manifest, Plan, RoutePlan};
 use offpath_os::clock::{self, NEVER, Nanos};
 use offpath_os::poll::{Event, Interest, Poller, Token};
 use offpath_pool::Buffer;
-use offpath_wire::{Error, GATEWAY, Status, TenantId};
+use offpath_wire::{Error, GATEWAY, Mark, Pin, Status, TenantId};
 
-use crate::upstream::{Answer, Upstream};
+use crate::upstream::{Answer, Failure, Hop, Upstream};
 
 pub(crate) struct Colocated {
     /// By tenant; `None` for those that no route leads to.
@@ -59,12 +59,34 @@ impl Upstream for Colocated {
         Ok(())
     }
 
+    fn submit_piece(
+        &mut self,
+        route: &RoutePlan,
+        pin: Pin,
+        piece: Buffer,
+        tag: u64,
+        _: Nanos,
+    ) -> Status {
+        self.of(route.tenant).call_pinned(Target(route.function), pin, piece).detach(tag);
+        Ok(())
+    }
+
+    fn follow(&mut self, tenant: TenantId, parent: Option<Mark>) {
+        self.of(tenant).follow(parent);
+    }
+
     fn poll(&mut self, _now: Nanos, answers: &mut Vec<Answer>) -> io::Result<()> {
         for function in self.attachments.iter().flatten() {
             loop {
                 match function.next_event(Some(Duration::ZERO)) {
                     Ok(offpath_function::Event::Finished { tag, result }) => {
-                        answers.push((tag, result))
+                        let hop = |error| {
+                            function.culprit_of(error).map_or(Hop::First, |it| Hop::Function(it.0))
+                        };
+                        answers.push((
+                            tag,
+                            result.map_err(|error| Failure { error, hop: hop(error) }),
+                        ));
                     }
                     Ok(offpath_function::Event::Request(..)) => {}
                     Err(Error::Deadline) => break,

@@ -5,6 +5,7 @@ use std::io;
 
 use offpath_control::assignment::WorkerId;
 use offpath_control::control_socket::{Boot, Snapshot, Weight};
+use offpath_control::trace::{self, Step};
 use offpath_manifest::{Manifest, Plan, RoutePlan, TenantPlan};
 use offpath_metrics::Page;
 use offpath_os::clock::{self, Nanos};
@@ -12,11 +13,12 @@ use offpath_os::poll::{Event, Poller};
 use offpath_pool::Buffer;
 use offpath_transport::{Delivery, Endpoint};
 use offpath_wire::{
-    Address, CallId, Calls, Error, GATEWAY, Header, Kind, NodeId, Status, TenantId,
+    Address, CallId, Calls, Error, GATEWAY, Header, Kind, Mark, NodeId, PIECE_TTL, Pin, Status,
+    TenantId,
 };
 
 use crate::shares::Shares;
-use crate::upstream::{Answer, Upstream};
+use crate::upstream::{Answer, Failure, Hop, LANES, Upstream};
 
 struct Call {
     tag: u64,
@@ -43,9 +45,12 @@ struct TenantQueue {
 }
 
 impl TenantQueue {
-    fn end(&mut self, id: CallId, result: Result<Buffer, Error>, answers: &mut Vec<Answer>) {
+    fn end(&mut self, id: CallId, result: Result<Buffer, Failure>, answers: &mut Vec<Answer>) {
         if let Some(call) = self.calls.close(id) {
-            if call.unsent.is_none() {
+            if let Some(mark) = Mark::found_in(call.destination) {
+                trace::record(mark, Step::Answered);
+            }
+            if call.unsent.is_none() && call.tag & LANES == 0 {
                 self.admitted.give_back(call.route);
             }
             answers.push((call.tag, result));
@@ -73,7 +78,7 @@ impl TenantQueue {
 
     fn expire(&mut self, now: Nanos, answers: &mut Vec<Answer>) {
         let expired = self.calls.expired(now);
-        expired.iter().for_each(|id| self.end(*id, Err(Error::Deadline), answers));
+        expired.iter().for_each(|id| self.end(*id, Err(Error::Deadline.into()), answers));
         if !expired.is_empty() {
             self.turns.retain(|route| {
                 self.queues[*route].retain(|id| self.calls.get(*id).is_some());
@@ -92,6 +97,7 @@ pub(crate) struct Edge {
     serving: u32,
     deliveries: Vec<Delivery>,
     failed: Vec<Answer>,
+    traced: Option<Mark>,
 }
 
 impl Edge {
@@ -110,6 +116,7 @@ impl Edge {
             serving: 1,
             deliveries: Vec::new(),
             failed: Vec::new(),
+            traced: None,
         })
     }
 
@@ -121,7 +128,7 @@ impl Edge {
             let request = call.unsent.take().expect("queued calls are unsent");
             let header = Header::new(Kind::Request, source, call.destination, id);
             if let Err(error) = self.endpoint.send(call.node, header, request, call.deadline) {
-                tenant_queue.end(id, Err(error), &mut self.failed);
+                tenant_queue.end(id, Err(error.into()), &mut self.failed);
             }
         }
     }
@@ -142,7 +149,10 @@ impl Upstream for Edge {
     ) -> Status {
         let RoutePlan { tenant, function, .. } = *route;
         let deadline = now + clock::nanos(route.deadline);
-        let destination = Address { tenant, function, ..Address::default() };
+        let mut destination = Address { tenant, function, ..Address::default() };
+        if let Some(parent) = self.traced {
+            destination = trace::call(parent, function).put_in(destination);
+        }
         let node = self.nodes[usize::from(function)];
         let call = Call { tag, route: index, destination, node, deadline, unsent: Some(request) };
         let tenant_queue = &mut self.tenant_queues[usize::from(tenant)];
@@ -151,21 +161,46 @@ impl Upstream for Edge {
         Ok(())
     }
 
+    fn submit_piece(
+        &mut self,
+        route: &RoutePlan,
+        pin: Pin,
+        piece: Buffer,
+        tag: u64,
+        now: Nanos,
+    ) -> Status {
+        let RoutePlan { tenant, function, .. } = *route;
+        let (node, deadline) = (self.nodes[usize::from(function)], now + clock::nanos(PIECE_TTL));
+        let destination = Address { tenant, function, ..Address::default() }.pinned(pin);
+        let source = Address { tenant, function: GATEWAY, instance: 0, epoch: self.endpoint.epoch };
+        let calls = &mut self.tenant_queues[usize::from(tenant)].calls;
+        let call = Call { tag, route: 0, destination, node, deadline, unsent: None };
+        let id = calls.open(call, deadline).ok_or(Error::Overloaded)?;
+        let header = Header::new(Kind::Request, source, destination, id);
+        self.endpoint.send(node, header, piece, deadline).inspect_err(|_| drop(calls.close(id)))
+    }
+
+    fn follow(&mut self, _tenant: TenantId, parent: Option<Mark>) {
+        self.traced = parent;
+    }
+
     fn poll(&mut self, now: Nanos, answers: &mut Vec<Answer>) -> io::Result<()> {
         self.endpoint.transport.disarm();
         answers.append(&mut self.failed);
         self.endpoint.poll(now, &mut self.deliveries);
         for delivery in self.deliveries.drain(..) {
             match delivery {
-                Delivery::Message { header: Header { destination, id, .. }, payload, .. } => {
+                Delivery::Message {
+                    header: Header { source, destination, id, .. },
+                    payload,
+                    ..
+                } => {
                     let tenant_queue = &mut self.tenant_queues[usize::from(destination.tenant)];
                     let is_open = tenant_queue.calls.get(id).is_some_and(|it| it.unsent.is_none());
                     if is_open && destination.epoch == self.endpoint.epoch {
-                        tenant_queue.end(
-                            id,
-                            payload.map(|it| it.unwrap_or_else(Buffer::empty)),
-                            answers,
-                        );
+                        let reply = payload.map(|it| it.unwrap_or_else(Buffer::empty));
+                        let blame = |error| Failure { error, hop: Hop::Function(source.function) };
+                        tenant_queue.end(id, reply.map_err(blame), answers);
                     }
                 }
                 Delivery::Disconnected(node) => {
@@ -173,7 +208,11 @@ impl Upstream for Edge {
                         for id in
                             tenant_queue.calls.select(|it| it.node == node && it.unsent.is_none())
                         {
-                            tenant_queue.end(id, Err(Error::Lost), answers);
+                            tenant_queue.end(
+                                id,
+                                Err(Failure { error: Error::Lost, hop: Hop::Link(node) }),
+                                answers,
+                            );
                         }
                     }
                 }

@@ -13,11 +13,11 @@ use offpath_metrics::Page;
 use offpath_os::clock::{self, NEVER, Nanos};
 use offpath_os::poll::Event;
 use offpath_pool::Buffer;
-use offpath_wire::{Error, FunctionId, NodeId, Status, TenantId};
+use offpath_wire::{Error, FunctionId, Mark, NodeId, Pin, Status, TenantId};
 use slab::Slab;
 
 use crate::shares::Shares;
-use crate::upstream::{Answer, Upstream};
+use crate::upstream::{Answer, LANES, Upstream};
 
 /// A call that expires behind fewer than this says nothing of a queue.
 const SHORTEST_QUEUE: u32 = 4;
@@ -152,10 +152,25 @@ impl<U: Upstream> Upstream for Gated<U> {
     fn poll(&mut self, now: Nanos, answers: &mut Vec<Answer>) -> io::Result<()> {
         let known = answers.len();
         self.inner.poll(now, answers)?;
-        for (tag, result) in &mut answers[known..] {
-            *tag = self.end(*tag, now, result.as_ref().map(drop).map_err(|error| *error));
+        for (tag, result) in answers[known..].iter_mut().filter(|it| it.0 & LANES == 0) {
+            *tag = self.end(*tag, now, result.as_ref().map(drop).map_err(|it| it.error));
         }
         Ok(())
+    }
+
+    fn submit_piece(
+        &mut self,
+        route: &RoutePlan,
+        pin: Pin,
+        piece: Buffer,
+        tag: u64,
+        now: Nanos,
+    ) -> Status {
+        self.inner.submit_piece(route, pin, piece, tag, now)
+    }
+
+    fn follow(&mut self, tenant: TenantId, parent: Option<Mark>) {
+        self.inner.follow(tenant, parent);
     }
 
     fn alloc(&mut self, tenant: TenantId) -> Result<Buffer, Error> {

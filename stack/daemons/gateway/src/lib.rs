@@ -18,6 +18,7 @@ mod shares;
 mod socket;
 mod spelling;
 mod tls;
+mod traces;
 mod traffic;
 mod upstream;
 mod worker;

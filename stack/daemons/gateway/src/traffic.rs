@@ -73,9 +73,11 @@ impl Traffic {
         self.lively += u32::from(last < self.lively_since);
     }
 
-    pub fn answered(&mut self, client: usize, now: Nanos, is_error: bool) {
+    /// Returns the request's route.
+    pub fn answered(&mut self, client: usize, now: Nanos, is_error: bool) -> usize {
         let (route, since) = self.waiting[client];
         self.route(route).1.record(now - since, is_error);
+        route
     }
 
     pub fn responded(&mut self, route: Option<u32>, status: u16) {

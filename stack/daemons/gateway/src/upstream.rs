@@ -10,10 +10,34 @@ use offpath_metrics::Page;
 use offpath_os::clock::Nanos;
 use offpath_os::poll::Event;
 use offpath_pool::Buffer;
-use offpath_wire::{Error, NodeId, Status, TenantId};
+use offpath_wire::{Error, FunctionId, Mark, NodeId, Pin, Status, TenantId};
 
 /// The tag that a request was submitted with, and how it ended.
-pub(crate) type Answer = (u64, Result<Buffer, Error>);
+pub(crate) type Answer = (u64, Result<Buffer, Failure>);
+
+/// The bits of a tag that say which call of a long body's it is. A request's has none of them.
+pub(crate) const LANES: u64 = 3 << 30;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failure {
+    pub error: Error,
+    pub hop: Hop,
+}
+
+/// Where a request has failed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Hop {
+    /// At or on the way to its route's function.
+    First,
+    Function(FunctionId),
+    Link(NodeId),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, hop: Hop::First }
+    }
+}
 
 pub(crate) trait Upstream {
     fn alloc(&mut self, tenant: TenantId) -> Result<Buffer, Error>;
@@ -28,6 +52,19 @@ pub(crate) trait Upstream {
         tag: u64,
         now: Nanos,
     ) -> Status;
+
+    /// Like `submit`, for a piece of a long body. Its request has been admitted, so it need not be.
+    fn submit_piece(
+        &mut self,
+        route: &RoutePlan,
+        pin: Pin,
+        piece: Buffer,
+        tag: u64,
+        now: Nanos,
+    ) -> Status;
+
+    /// Traces the next request of that tenant's as a call of `parent`'s. `None` takes that back.
+    fn follow(&mut self, tenant: TenantId, parent: Option<Mark>);
 
     fn poll(&mut self, now: Nanos, answers: &mut Vec<Answer>) -> io::Result<()>;
 

@@ -50,8 +50,18 @@ enum Command {
     Status,
     /// Print its metrics, in Prometheus's text format
     Metrics,
-    /// Have the running app read its routes again, and print its status
-    Reload,
+    /// Have the running app take up new routes and code, and print its status
+    Reload {
+        /// Functions to start anew even if their code seems the same
+        functions: Vec<String>,
+    },
+    /// Print as JSON the points that traced calls have lately passed
+    Traces,
+    /// Print as JSON the latest lines of its output, from this number on
+    Logs {
+        #[arg(default_value_t = 0)]
+        first: u64,
+    },
     /// Change a tenant's weight in the running app, and print its status
     Weight { tenant: String, weight: u32 },
     /// Print as JSON why each optional back end cannot be used here, or null if it can
@@ -64,6 +74,11 @@ enum Command {
     AdminProxy,
     #[command(hide = true)]
     Entrypoint,
+    #[command(hide = true)]
+    Proxy {
+        #[arg(last = true, required = true)]
+        words: Vec<std::ffi::OsString>,
+    },
     #[command(hide = true)]
     Agent(Child),
     #[command(hide = true)]
@@ -155,7 +170,11 @@ fn run(command: Command) -> Result<()> {
             print(json(&offpath_manifest::load_placed(&manifest, &inventory, None)?.1))
         }
         Command::Status => ask(Request::Status),
-        Command::Reload => ask(Request::Reload),
+        Command::Reload { functions } if functions.is_empty() => ask(Request::Reload),
+        Command::Reload { functions } => ask(Request::Restart(functions)),
+        Command::Traces => ask(Request::Traces),
+        Command::Logs { first } => ask(Request::Logs(first)),
+        Command::Proxy { words } => std::process::exit(offpath_proxy::run(&words)?),
         Command::Weight { tenant, weight } => ask(Request::Weigh { tenant, weight }),
         Command::Metrics => {
             let page: String = admin_socket::ask(&default_state_directory(), &Request::Metrics)?;

@@ -16,12 +16,12 @@ use serde_json::{Value, json};
 use crate::state::StateDirectory;
 use crate::{Supervisor, sandbox, state};
 
-/// Long enough for an app that must first ask its parts on other machines.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Long enough for a reload, in which functions start on machines that may be emulated.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 /// A client speaks as soon as it has connected, and nothing is restarted while we wait for it.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Each but `Metrics` is answered with the status after it.
+/// Each that changes something is answered with the status after it.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Status,
@@ -29,6 +29,12 @@ pub enum Request {
     Metrics,
     /// Reads the manifest again. Every worker serves the new routes before the answer.
     Reload,
+    /// The same, and these functions start anew even if their code seems the same.
+    Restart(Vec<String>),
+    /// The points that traced calls have lately passed on this machine.
+    Traces,
+    /// The latest lines of output, from this number on.
+    Logs(u64),
     /// Changes a tenant's weight until the app ends.
     Weigh {
         tenant: String,
@@ -88,7 +94,10 @@ impl Supervisor<'_> {
             match request {
                 Request::Status => {}
                 Request::Metrics => return Ok(self.metrics().into()),
-                Request::Reload => self.reload()?,
+                Request::Reload => self.reload(&[])?,
+                Request::Restart(functions) => self.reload(&functions)?,
+                Request::Traces => return Ok(self.traces()),
+                Request::Logs(first) => return Ok(json!(self.history.since(first))),
                 Request::Weigh { tenant, weight } => {
                     self.weigh(&tenant.trim().to_lowercase(), weight)?
                 }

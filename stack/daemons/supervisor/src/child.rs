@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use offpath_os::poll::{Interest, Poller, Token};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process_group, pidfd_open, waitid,
+};
 
 /// A process that lived this long is restarted at once; others after a pause that doubles.
 const STEADY: Duration = Duration::from_secs(1);
@@ -44,6 +46,13 @@ impl Child {
 
     pub fn has_ended_by(&self, limit: Instant) -> bool {
         is_readable_by(&self.pidfd, limit)
+    }
+
+    /// Whether it has ended, and not with status 0.
+    pub fn has_failed(&self) -> bool {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let status = waitid(WaitId::PidFd(self.pidfd.as_fd()), options).ok().flatten();
+        status.is_some_and(|it| it.exit_status() != Some(0))
     }
 
     /// To its whole group. Until it is reaped, that id cannot pass to another.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
 use anyhow::Result;
+use offpath_manifest::Plan;
 
 use crate::admin_socket::{self, Request};
 use crate::{process_table, scraper};
@@ -22,8 +23,10 @@ pub(crate) struct Exporter {
 }
 
 impl Exporter {
-    /// With `is_private`, functions are refused.
-    pub fn start(options: &Options, state_directory: &Path, is_private: bool) -> Result<Self> {
+    pub fn start(options: &Options, state_directory: &Path, plan: &Plan) -> Result<Self> {
+        let is_private = plan.keeps_tenants_apart;
+        // The dashboard asks there for traces. Prometheus drops a label that starts with `__`.
+        let state = state_directory.to_str().filter(|_| plan.gateway.trace > 0.0).unwrap_or("");
         let (address, listener) =
             process_table::listen_on_tcp(&options.listen, "choose another with OFFPATH_METRICS")?;
         let (listener, state_directory) = (listener.into(), state_directory.to_owned());
@@ -35,7 +38,8 @@ impl Exporter {
         thread::spawn(move || offpath_metrics::serve_those(&listener, admits, page));
         // An app is worth more than its place on a dashboard.
         let announcement = options.announce.as_ref().and_then(|(file, app)| {
-            let group = serde_json::json!([{ "targets": [address], "labels": { "app": app } }]);
+            let labels = serde_json::json!({ "app": app, "__traces": state });
+            let group = serde_json::json!([{ "targets": [address], "labels": labels }]);
             let partial = file.with_extension("partial");
             fs::write(&partial, group.to_string())
                 .and_then(|()| fs::rename(&partial, file))

@@ -7,6 +7,7 @@
 
 pub mod admin_socket;
 mod child;
+mod code;
 mod cpu_shares;
 mod drain;
 pub mod exporter;
@@ -23,6 +24,7 @@ mod procfs;
 mod program;
 mod rdma;
 mod reload;
+mod rollout;
 pub mod sandbox;
 mod scaling;
 mod scraper;
@@ -30,6 +32,7 @@ mod site;
 mod state;
 pub mod status;
 pub mod sweeper;
+mod traces;
 mod watchdog;
 
 use std::fs::File;
@@ -91,6 +94,8 @@ struct Supervisor<'a> {
     /// `None` if this machine runs no gateway.
     master: Option<Master>,
     reloads: Reloads<'a>,
+    rollouts: rollout::Rollouts,
+    history: output::History,
     url: Option<String>,
     metrics_url: String,
     /// `host` or `dpu`.
@@ -146,10 +151,12 @@ pub fn up(
     let master = Master::start(&plan, &mut processes)?;
     let status = state.listen()?;
     poller.add(&status, Token::new(STATUS, 0), Interest::Input)?;
-    let exporter = Exporter::start(metrics, state_directory, plan.keeps_tenants_apart)?;
+    let exporter = Exporter::start(metrics, state_directory, &plan)?;
     let mut supervisor = Supervisor {
         metrics_url: exporter.url.clone(),
         side: if site.is_some_and(Site::is_dpu) { "dpu" } else { "host" },
+        rollouts: rollout::Rollouts::new(&plan),
+        history: output.history.clone(),
         plan,
         processes,
         orchestrator,
@@ -202,6 +209,7 @@ impl Supervisor<'_> {
             process.supervise(&self.poller, Token::new(PROCESS, index));
             for (function, notice) in process.notices.drain(..) {
                 self.orchestrator.hear(function, notice);
+                self.rollouts.hear(function, notice);
             }
             hung.append(&mut process.hung);
         }
@@ -210,6 +218,7 @@ impl Supervisor<'_> {
         hung.into_iter()
             .for_each(|(function, replica, hang)| self.replace_hung(function, replica, hang));
         self.watch();
+        self.rollouts.supervise();
         let time_limit = self.start_limit();
         self.orchestrator.supervise(&self.poller, time_limit);
     }
@@ -240,7 +249,7 @@ impl Supervisor<'_> {
                     HANG_UP if had_terminal && !has_terminal() => return Ok(()),
                     HANG_UP => {
                         let _ = hang_ups.read(&mut [0; 64]);
-                        match self.reload() {
+                        match self.reload(&[]) {
                             Ok(()) => tracing::warn!("reloaded"),
                             Err(refusal) => tracing::warn!("{refusal}"),
                         }
@@ -277,7 +286,10 @@ impl Supervisor<'_> {
                 break;
             }
             self.orchestrator.release();
-            self.released.get_or_insert_with(Instant::now);
+            self.released.get_or_insert_with(|| {
+                self.rollouts.begin();
+                Instant::now()
+            });
             self.processes.iter_mut().filter(|it| it.role == then).for_each(Process::release);
         }
         let limit = self.start_limit();
@@ -322,6 +334,7 @@ impl Supervisor<'_> {
                 self.processes.iter_mut().filter(|it| it.role == role).collect();
             group.iter().for_each(|process| process.signal(Signal::TERM));
             if role == Role::Function {
+                self.rollouts.stop();
                 self.orchestrator.finish_by(give_up);
             }
             group.iter_mut().for_each(|process| process.finish_by(give_up));

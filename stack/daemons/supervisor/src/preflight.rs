@@ -9,6 +9,7 @@ use offpath_fabric::host_memory::{self, Exporter};
 use offpath_manifest::{FabricKind, Network, Plan};
 use offpath_verbs::{Device, Port, alias};
 use offpath_wire::NodeId;
+use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::Serialize;
 
 use crate::process::Role;
@@ -27,6 +28,7 @@ pub(crate) fn check(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
             offpath_fabric::check(&network, &pools, plan.nodes.len(), plan.largest_payload())?;
         }
     }
+    check_cpus(plan, site)?;
     let is_here = |node| site.is_none_or(|site| site.runs(plan, Role::Function, node));
     if plan.keeps_tenants_apart
         && plan.functions.iter().any(|it| it.spec.lambda.is_none() && is_here(it.node))
@@ -37,6 +39,38 @@ pub(crate) fn check(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
         offpath_channel::pair(plan.network.channel)?;
     }
     site.filter(|site| site.is_split()).map_or(Ok(()), |site| check_bluefield(plan, site))
+}
+
+fn check_cpus(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
+    let runs = |role, node| site.is_none_or(|site| site.runs(plan, role, node));
+    let daemons = [
+        ("network", &plan.network.cpus, (0..plan.workers).any(|node| runs(Role::Engine, node))),
+        (
+            "gateway",
+            &plan.gateway.cpus,
+            plan.gateway_node.is_some_and(|it| runs(Role::Gateway, it)),
+        ),
+        (
+            "lambdas",
+            &plan.runtime.cpus,
+            plan.lambda_node().is_some_and(|it| runs(Role::Lambdas, it)),
+        ),
+    ];
+    let functions = plan.functions.iter().filter(|it| !it.spec.cpus.is_empty());
+    let functions = functions
+        .map(|it| (format!("functions.{}", it.name), &it.spec.cpus, runs(Role::Function, it.node)));
+    let allowed = sched_getaffinity(None)?;
+    for (table, cpus, is_here) in
+        daemons.map(|it| (it.0.to_owned(), it.1, it.2)).into_iter().chain(functions)
+    {
+        if let Some(cpu) = cpus.0.iter().find(|cpu| is_here && !allowed.is_set(**cpu)) {
+            let own = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|it| allowed.is_set(*it)));
+            return Err(io::Error::other(format!(
+                "`{table}.cpus` has core {cpu}, but here the app may use only {own:?}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn check_isolation() -> io::Result<()> {

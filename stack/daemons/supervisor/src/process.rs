@@ -13,12 +13,14 @@ use offpath_control::assignment::{Load, WorkerId};
 use offpath_control::control_socket::{
     Boot, ControlSocket, Directive, Hang, InheritedFd, Report, Snapshot, Weight,
 };
-use offpath_control::elastic::{Notice, REPLICA_VARIABLE, ReplicaId};
+use offpath_control::elastic::{Notice, REPLICA_VARIABLE, ReplicaId, TRIAL_VARIABLE};
+use offpath_control::trace::Point;
 use offpath_manifest::Manifest;
 use offpath_os::poll::{Interest, Poller, Token};
 use offpath_os::socket::Connection;
 use offpath_wire::{FunctionId, NodeId};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
+use rustix::thread::sched_setaffinity;
 use serde::{Deserialize, Serialize};
 
 use crate::child::{Child, Restarts, is_readable_by};
@@ -57,12 +59,12 @@ pub(crate) enum Job {
     Function(FunctionId),
 }
 
-struct Life {
-    child: Child,
+pub(crate) struct Life {
+    pub child: Child,
     control_socket: Option<Connection>,
     born: Instant,
     /// What a function's instances know this life by.
-    replica: ReplicaId,
+    pub replica: ReplicaId,
     /// Calls of [`Process::probe`] since a daemon last answered one. `None` until it first has,
     /// since its start may wait for other machines.
     silent_for: Option<u32>,
@@ -97,6 +99,17 @@ impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.role.label(&self.name))
     }
+}
+
+/// Before a daemon is briefed, and so before it has a second thread.
+fn pin(role: Role, manifest: &Manifest, pid: u32) -> io::Result<()> {
+    let cpus = match role {
+        Role::Engine => &manifest.network.cpus,
+        Role::Gateway => &manifest.gateway.cpus,
+        Role::Lambdas => &manifest.lambdas.cpus,
+        _ => return Ok(()),
+    };
+    Ok(cpus.as_set().map_or(Ok(()), |set| sched_setaffinity(Pid::from_raw(pid as i32), &set))?)
 }
 
 impl Process {
@@ -190,6 +203,21 @@ impl Process {
         self.state = State::StartsAt(self.restarts.after(age));
     }
 
+    /// Goes on with a life that was started beside its own, which it returns.
+    pub fn hand_over(&mut self, successor: Life) -> Option<Life> {
+        match std::mem::replace(&mut self.state, State::Alive(successor)) {
+            State::Alive(life) => Some(life),
+            _ => None,
+        }
+    }
+
+    pub fn spawn_successor(&mut self, poller: &Poller, token: Token) -> io::Result<Life> {
+        self.command.env(TRIAL_VARIABLE, "1");
+        let life = self.spawn(poller, token);
+        self.command.env_remove(TRIAL_VARIABLE);
+        life
+    }
+
     fn spawn(&mut self, poller: &Poller, token: Token) -> io::Result<Life> {
         static LAST_REPLICA: AtomicU32 = AtomicU32::new(0);
         let replica = LAST_REPLICA.fetch_add(1, Relaxed) % (ReplicaId::MAX - 1) + 1;
@@ -206,7 +234,8 @@ impl Process {
         self.command.stdin(Stdio::null());
         let child = spawned?;
         if let (Job::Daemon { boot, kept }, Some(control_socket)) = (&self.job, &control_socket)
-            && let Err(error) = ControlSocket::brief(control_socket, boot, kept)
+            && let Err(error) = pin(self.role, &boot.manifest, child.id())
+                .and_then(|()| ControlSocket::brief(control_socket, boot, kept))
         {
             child.reap();
             return Err(error);
@@ -249,6 +278,9 @@ impl Process {
             Report::Snapshot(_, snapshot) => {
                 snapshot.metrics = offpath_control::blob::open(fds).unwrap_or_default();
             }
+            Report::Points(_, points) => {
+                *points = offpath_control::blob::open(fds).unwrap_or_default()
+            }
             Report::Load(load) => (self.load, self.owes_load) = (Some(*load), false),
             Report::Notice(function, notice) => self.notices.push((*function, *notice)),
             Report::Hung(function, replica, hang) => self.hung.push((*function, *replica, *hang)),
@@ -290,6 +322,13 @@ impl Process {
     pub fn await_snapshot(&mut self, serial: u64, limit: Instant) -> Option<Snapshot> {
         self.await_report(limit, |report| match report {
             Report::Snapshot(got, snapshot) if got == serial => Some(snapshot),
+            _ => None,
+        })
+    }
+
+    pub fn await_points(&mut self, serial: u64, limit: Instant) -> Option<Vec<Point>> {
+        self.await_report(limit, |report| match report {
+            Report::Points(got, points) if got == serial => Some(points),
             _ => None,
         })
     }

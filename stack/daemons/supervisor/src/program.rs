@@ -14,7 +14,7 @@ use offpath_control::STORE_KEY_VARIABLE;
 use offpath_control::attach::{AGENT_VARIABLE, TOKEN_VARIABLE};
 use offpath_control::control_socket::Boot;
 use offpath_control::elastic::{INIT_VARIABLE, REPLICA_VARIABLE};
-use offpath_manifest::{FunctionPlan, Manifest, Plan, Start, find_program};
+use offpath_manifest::{FunctionPlan, Manifest, Plan, Protocol, Start, find_program};
 use offpath_verbs_cache::FOLDER_VARIABLE;
 use offpath_wire::FunctionId;
 
@@ -46,6 +46,10 @@ const PASSED_ON: [&str; 19] = [
     "VIRTUAL_ENV",
 ];
 
+const PROXY: [&str; 3] = ["/proc/self/exe", "proxy", "--"];
+/// In a function's directory or beside the manifest, the Python packages that `offpath deploy` has brought along.
+const PACKAGES: &str = "__pypackages__";
+
 pub(crate) struct Program {
     pub command: Command,
     /// What its container is to show, if it starts in one.
@@ -56,6 +60,21 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut command = process_table::own_executable("")?;
+        command.args(self.command.get_args());
+        self.command.get_current_dir().map(|it| command.current_dir(it));
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let streams = [self.streams[0].try_clone()?, self.streams[1].try_clone()?];
+        command.stdout(streams[0].try_clone()?).stderr(streams[1].try_clone()?);
+        Ok(Self { command, container: None, control_group: None, streams })
+    }
+
     /// With `input`, the standard three.
     pub fn streams<'a>(&'a self, input: BorrowedFd<'a>) -> [BorrowedFd<'a>; 3] {
         [input, self.streams[0].as_fd(), self.streams[1].as_fd()]
@@ -98,6 +117,7 @@ impl Surroundings<'_> {
             command.args(["--parent", &std::process::id().to_string()]);
             command.args(control_group.iter().flat_map(|it| ["--join".as_ref(), it.as_os_str()]));
         }
+        command.args(spec.cpus.0.iter().map(|cpu| format!("--cpu={cpu}")));
         self.set_variables(&mut command, id)?;
         let words = Vec::from_iter(
             [program.as_os_str()].into_iter().chain(spec.command[1..].iter().map(OsStr::new)),
@@ -108,6 +128,7 @@ impl Surroundings<'_> {
         let streams = output.open(Some(label))?;
         command
             .arg("--")
+            .args(PROXY.iter().filter(|_| spec.protocol == Protocol::Http))
             .args(words)
             .stdout(streams[0].try_clone()?)
             .stderr(streams[1].try_clone()?);
@@ -135,6 +156,17 @@ impl Surroundings<'_> {
         // Through the wrapper's arguments they would be public, and in its environment they could
         // load code into it before it is confined.
         command.envs(spec.env.iter().map(|(key, value)| (deferred(key), value)));
+        let packages = self.bounds.places.manifest_file.with_file_name(PACKAGES);
+        let is_own = |it: &PathBuf| it.join("sitecustomize.py").is_file();
+        if let Some(packages) =
+            [spec.directory.join(PACKAGES), std::path::absolute(packages)?].into_iter().find(is_own)
+        {
+            let rest = spec.env.get("PYTHONPATH").map(OsString::from).or(env::var_os("PYTHONPATH"));
+            let path = env::join_paths(
+                [packages].into_iter().chain(rest.iter().flat_map(env::split_paths)),
+            )?;
+            command.env(deferred("PYTHONPATH"), path);
+        }
         if let Some(folder) = env::current_exe()?.parent() {
             command.env("OFFPATH_BIN_DIR", folder);
         }

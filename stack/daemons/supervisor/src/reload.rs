@@ -20,8 +20,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(2);
 
 /// The keys of `[gateway]` that only a restart changes. So it is with all else but `routes`,
 /// the weights and [`lambdas::SWAPPED`].
-const FIXED: [&str; 4] =
-    ["/gateway/fstack", "/gateway/listen", "/gateway/node", "/gateway/workers/max"];
+const FIXED: [&str; 5] = [
+    "/gateway/cpus",
+    "/gateway/fstack",
+    "/gateway/listen",
+    "/gateway/node",
+    "/gateway/workers/max",
+];
 
 /// Reads the manifest as it was read at the start, with the same options.
 pub type Reader<'a> = &'a dyn Fn() -> Result<Manifest>;
@@ -94,8 +99,9 @@ fn check(first: &Manifest, new: &Manifest) -> Result<Plan> {
 }
 
 impl Supervisor<'_> {
-    pub(crate) fn reload(&mut self) -> Result<(), Failure> {
-        let outcome = self.try_reload();
+    /// The `named` functions start anew even if their code seems the same.
+    pub(crate) fn reload(&mut self, named: &[String]) -> Result<(), Failure> {
+        let outcome = self.try_reload(named);
         self.reloads.applied += u64::from(outcome.is_ok());
         self.reloads.refused += u64::from(outcome.is_err());
         outcome.map_err(|error| Refused(format!("not reloaded; the old routes stay: {error:#}")))
@@ -106,14 +112,16 @@ impl Supervisor<'_> {
         self.pins.renew(functions.filter_map(|it| it.pid))
     }
 
-    fn try_reload(&mut self) -> Result<()> {
+    fn try_reload(&mut self, named: &[String]) -> Result<()> {
         let manifest = (self.reloads.read)()?;
         let plan = check(&self.reloads.first, &manifest)?;
+        let outdated = self.outdated(named)?;
         let worker = self.processes.iter_mut().find(|it| it.worker().is_some());
         let before = worker.and_then(|it| it.boot_mut()).map(|boot| boot.secrets.clone());
         // Only the gateway's machine need have these files.
         let secrets = before.as_ref().map(|_| offpath_credentials::read(&plan)).transpose()?;
         let (before, secrets) = (before.unwrap_or_default(), secrets.unwrap_or_default());
+        self.roll_out(&outdated)?;
         // The swap comes last, as it cannot be undone: a lambda's globals go with its code.
         let (all, last) = (0..self.processes.len(), self.reloads.last.clone());
         let rerouted = all.clone().try_for_each(|index| self.reroute(index, &manifest, &secrets));

@@ -9,7 +9,7 @@ const MAX_LINE: usize = 4096;
 const MAX_IGNORED: usize = 16 << 10;
 const MALFORMED: Refusal = Refusal::new(400, "the chunked body is malformed");
 pub(crate) const TOO_LARGE: Refusal =
-    Refusal::new(413, "body and headers together must fit the tenant's `buffer_size`");
+    Refusal::new(413, "the body is longer than the gateway's `max_body`");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Expecting {
@@ -21,8 +21,10 @@ enum Expecting {
 }
 
 #[derive(Debug)]
-pub(crate) struct Body {
+pub struct Body {
+    /// What has come, and not been taken out.
     pub bytes: Vec<u8>,
+    /// How much more its chunks may have.
     limit: usize,
     ignored: usize,
     expecting: Expecting,
@@ -32,6 +34,7 @@ impl Body {
     /// A known length must already have been checked against `limit`.
     pub fn new(framing: Framing, limit: usize) -> Self {
         let expecting = match framing {
+            Framing::Length(0) => Expecting::Nothing,
             Framing::Length(length) => Expecting::Data { left: length as usize, is_chunk: false },
             Framing::Chunked => Expecting::Size,
         };
@@ -87,7 +90,7 @@ impl Body {
     }
 
     /// What a chunk-size line leads to, and its extensions.
-    fn read_size<'a>(&self, line: &'a [u8]) -> Result<(Expecting, &'a [u8]), Refusal> {
+    fn read_size<'a>(&mut self, line: &'a [u8]) -> Result<(Expecting, &'a [u8]), Refusal> {
         let digits = line.iter().map_while(|byte| char::from(*byte).to_digit(16));
         let add = |sum: usize, digit| sum.saturating_mul(16).saturating_add(digit as usize);
         let (size, extensions) = (digits.clone().fold(0, add), &line[digits.count()..]);
@@ -96,8 +99,10 @@ impl Body {
         }
         match size {
             0 => Ok((Expecting::Trailer, extensions)),
-            left if left > self.limit - self.bytes.len() => Err(TOO_LARGE),
-            left => Ok((Expecting::Data { left, is_chunk: true }, extensions)),
+            left => {
+                self.limit = self.limit.checked_sub(left).ok_or(TOO_LARGE)?;
+                Ok((Expecting::Data { left, is_chunk: true }, extensions))
+            }
         }
     }
 }

@@ -28,6 +28,11 @@ pub(crate) fn trailer(body: usize, short: u16, byte: u8, tag: u8) -> [u8; TRAILE
     [a, b, c, d, e, f, byte, tag]
 }
 
+/// What ends a response, after its body and its header lines.
+pub fn response_trailer(body_len: usize, status: u16) -> [u8; TRAILER] {
+    trailer(body_len, status, 0, b'S')
+}
+
 /// The body, what follows it, and the trailer's two small fields.
 fn open(payload: &[u8], tag: u8) -> Option<(&[u8], &[u8], u16, u8)> {
     let (front, &[a, b, c, d, e, f, byte, found]) = payload.split_last_chunk()?;
@@ -73,7 +78,17 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn parse(payload: &'a [u8]) -> Option<Self> {
-        let (body, rest, target, method) = open(payload, b'Q')?;
+        Self::tagged(payload, b'Q')
+    }
+
+    /// The head of one whose body [follows in pieces](crate::stream).
+    pub fn parse_head(payload: &'a [u8]) -> Option<Self> {
+        Self::tagged(payload, crate::stream::OPEN)
+    }
+
+    #[inline]
+    fn tagged(payload: &'a [u8], tag: u8) -> Option<Self> {
+        let (body, rest, target, method) = open(payload, tag)?;
         let (method, rest) = rest.split_at_checked(method.into())?;
         let (target, headers) = rest.split_at_checked(target.into())?;
         let (method, target) = (str::from_utf8(method).ok()?, str::from_utf8(target).ok()?);
@@ -120,5 +135,5 @@ pub fn finish_response(
         }
         [*name, ": ", value, "\r\n"].iter().try_for_each(|it| payload.write_all(it.as_bytes()))?;
     }
-    payload.write_all(&trailer(body_len, status, 0, b'S'))
+    payload.write_all(&response_trailer(body_len, status))
 }

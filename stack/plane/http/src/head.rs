@@ -10,7 +10,7 @@ const MAX_HEADERS: usize = 128;
 const MAX_METHOD: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Framing {
+pub enum Framing {
     Length(u64),
     Chunked,
 }
@@ -32,6 +32,7 @@ pub(crate) struct Head {
     pub target_len: usize,
     pub framing: Framing,
     pub expects_continue: bool,
+    pub has_traceparent: bool,
     pub manner: Manner,
 }
 
@@ -91,6 +92,7 @@ pub(crate) fn parse(
         target_len,
         framing: fields.framing(is_old)?,
         expects_continue: fields.expects_continue && !is_old,
+        has_traceparent: fields.has_traceparent,
         manner: Manner {
             is_head,
             is_old,
@@ -160,6 +162,24 @@ fn write_headers(
     }
 }
 
+/// An offer of HTTP/2 or TLS may be passed over (RFC 9110 §7.8). Other clients cannot do without.
+#[cold]
+fn refuse_upgrade(protocols: &[u8]) -> Result<(), Refusal> {
+    let has = |name: &str| {
+        items(protocols).any(|it| {
+            it.get(..name.len()).is_some_and(|it| it.eq_ignore_ascii_case(name.as_bytes()))
+        })
+    };
+    match () {
+        () if has("websocket") => Err(Refusal::new(
+            501,
+            "the gateway carries no WebSocket; stream a response, as server-sent events do",
+        )),
+        () if protocols.is_empty() || ["h2", "http/", "tls/"].into_iter().any(has) => Ok(()),
+        () => Err(Refusal::new(501, "the gateway carries no `Upgrade` to another protocol")),
+    }
+}
+
 /// What the headers that concern the gateway add up to.
 #[derive(Default)]
 struct Fields {
@@ -173,6 +193,7 @@ struct Fields {
     keep_alive: bool,
     /// `Connection` names headers that are for this hop only.
     names_options: bool,
+    has_traceparent: bool,
     expects_continue: bool,
 }
 
@@ -205,6 +226,10 @@ impl Fields {
                     return Err(Refusal::new(417, "only 100-continue can be expected"));
                 }
                 fields.expects_continue = true;
+            } else if is("traceparent") {
+                fields.has_traceparent = true;
+            } else if is("upgrade") {
+                refuse_upgrade(value)?;
             }
         }
         Ok(fields)

@@ -10,13 +10,16 @@ mod head;
 mod peer;
 mod response;
 mod session;
+pub mod stream;
 
+pub use chunked::Body;
+pub use head::Framing;
 pub use peer::Peer;
 pub use response::{Date, Refusal};
 pub use session::{Application, Phase, Request, Session, Workspace};
 
 /// Headers that describe one connection or its framing. Only the gateway reads or writes them.
-fn is_hop_by_hop(name: &[u8]) -> bool {
+pub fn is_hop_by_hop(name: &[u8]) -> bool {
     const NAMES: [&str; 9] = [
         "connection",
         "content-length",

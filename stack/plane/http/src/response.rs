@@ -69,12 +69,31 @@ pub(crate) fn write_head<'a>(
     copy: &mut Vec<u8>,
     out: &mut Vec<u8>,
 ) -> Option<(u16, &'a [u8])> {
-    let response = Response::parse(payload).filter(|it| (200..600).contains(&it.status))?;
+    let response = Response::parse(payload)?;
+    write_fields(response.status, response.headers.0, copy, out)?;
+    let has_body = has_body(response.status);
+    write_ending(has_body.then_some(response.body.len()), manner, date, out);
+    Some((response.status, if has_body && !manner.is_head { response.body } else { &[] }))
+}
+
+pub(crate) fn has_body(status: u16) -> bool {
+    !matches!(status, 204 | 304)
+}
+
+/// The status line and the function's headers, of which it leaves a `copy`.
+#[inline]
+pub(crate) fn write_fields(
+    status: u16,
+    headers: &[u8],
+    copy: &mut Vec<u8>,
+    out: &mut Vec<u8>,
+) -> Option<()> {
+    (200..600).contains(&status).then_some(())?;
     // The payload may be shared with its tenant, which could change it between check and use.
     copy.clear();
-    copy.extend(response.headers.0);
+    copy.extend(headers);
     let start = out.len();
-    write_status(response.status, out);
+    write_status(status, out);
     for (name, value) in Headers(copy).iter() {
         if !is_token(name) || !is_field_value(value) {
             out.truncate(start);
@@ -84,9 +103,17 @@ pub(crate) fn write_head<'a>(
             [name, b": ", value, b"\r\n"].iter().for_each(|part| out.extend(*part));
         }
     }
-    let has_body = !matches!(response.status, 204 | 304);
-    write_ending(has_body.then_some(response.body.len()), manner, date, out);
-    Some((response.status, if has_body && !manner.is_head { response.body } else { &[] }))
+    Some(())
+}
+
+/// Lets a page of any origin send its request, which must still bring a token.
+pub(crate) fn write_preflight(manner: Manner, date: &Date, out: &mut Vec<u8>) {
+    write_status(204, out);
+    out.extend(b"Access-Control-Allow-Origin: *\r\nAccess-Control-Allow-Methods: *\r\n");
+    out.extend(
+        b"Access-Control-Allow-Headers: authorization, *\r\nAccess-Control-Max-Age: 600\r\n",
+    );
+    write_ending(None, manner, date, out);
 }
 
 fn write_status(status: u16, out: &mut Vec<u8>) {
@@ -95,7 +122,7 @@ fn write_status(status: u16, out: &mut Vec<u8>) {
     parts.iter().for_each(|part| out.extend(part.as_bytes()));
 }
 
-fn write_ending(length: Option<usize>, manner: Manner, date: &Date, out: &mut Vec<u8>) {
+pub(crate) fn write_ending(length: Option<usize>, manner: Manner, date: &Date, out: &mut Vec<u8>) {
     out.extend(&date.line);
     if let Some(length) = length {
         let mut digits = itoa::Buffer::new();
@@ -117,6 +144,7 @@ fn reason(status: u16) -> &'static str {
         201 => "Created",
         202 => "Accepted",
         204 => "No Content",
+        206 => "Partial Content",
         301 => "Moved Permanently",
         302 => "Found",
         303 => "See Other",

@@ -138,6 +138,18 @@ impl Buffer {
         Self { holder: None, data: std::ptr::dangling_mut(), len: 0, capacity: 0, name }
     }
 
+    /// A copy in private memory, with the same capacity. Its buffer is free for others.
+    #[cold]
+    pub fn spill(self) -> Self {
+        if self.holder.is_none() {
+            return self;
+        }
+        let mut bytes = vec![0; self.capacity()].into_boxed_slice();
+        bytes[..self.len()].copy_from_slice(&self);
+        let (data, Self { len, capacity, name, .. }) = (Box::into_raw(bytes).cast(), &self);
+        Self { holder: None, data, len: *len, capacity: *capacity, name: *name }
+    }
+
     #[inline]
     pub fn capacity(&self) -> usize {
         self.capacity as usize
@@ -176,7 +188,7 @@ impl Buffer {
     /// Marks the buffer for `next`, and returns the name to put in the descriptor.
     ///
     /// # Panics
-    /// On [`Buffer::empty`].
+    /// Unless it lies in a pool.
     #[inline]
     pub fn hand_to(mut self, next: InstanceId) -> BufferRef {
         let holder = self.holder.take().expect("an empty payload has no buffer to hand over");
@@ -185,6 +197,7 @@ impl Buffer {
         let generation = self.name.generation.wrapping_add((next == ENGINE).into());
         let handed = State::Handed { from: holder.id(), to: next };
         self.leave(&holder, Word::new(handed, generation));
+        self.capacity = 0;
         BufferRef { index: self.name.index, generation }
     }
 
@@ -206,6 +219,10 @@ impl Drop for Buffer {
             if warm.len() < WARM {
                 warm.push(self.name.index);
             }
+        } else if self.capacity > 0 {
+            let bytes = std::ptr::slice_from_raw_parts_mut(self.data, self.capacity());
+            // SAFETY: only `spill` leaves a capacity without a holder, and it made this box.
+            drop(unsafe { Box::from_raw(bytes) });
         }
     }
 }

@@ -116,6 +116,13 @@ impl Pool {
         self.states().filter(|(_, state)| *state != State::Free).count() as u32
     }
 
+    /// By a sample of its buffers, so that it is cheap.
+    pub fn is_nearly_full(&self) -> bool {
+        const SAMPLE: u32 = 16;
+        let sample = (0..SAMPLE).map(|it| self.load((it * self.layout().buffers / SAMPLE) as u16));
+        sample.filter(|word| word.state() == State::Free).count() <= SAMPLE as usize / 4
+    }
+
     /// Frees each buffer whose state `is_orphan` picks. The new generation voids any descriptor
     /// that still names it.
     pub fn reclaim(&self, is_orphan: impl Fn(State) -> bool) {

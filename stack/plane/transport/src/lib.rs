@@ -11,12 +11,13 @@ mod outlet;
 pub use endpoint::{Delivery, Endpoint};
 use inlet::Inlet;
 pub use inlet::Stock;
+use offpath_control::trace::{self, Step};
 use offpath_fabric::{Completion, Fabric, Span};
 use offpath_manifest::{Class, Plan};
 use offpath_metrics::{Metric, Page};
 use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::Event;
-use offpath_wire::{BufferRef, Error, Header, Kind, Layout, NodeId, TenantId, Ttl};
+use offpath_wire::{BufferRef, Error, Header, Kind, Layout, Mark, NodeId, TenantId, Ttl};
 use outlet::{Outgoing, Outlet};
 
 /// How often to look for finished sends and expired messages while there may be any. A wake-up for
@@ -242,6 +243,11 @@ impl Transport {
             } else if let Some(next) = outlet.pick(now, &mut self.returned) {
                 let Outgoing { mut header, deadline } = next;
                 let tenant = header.source.tenant;
+                if header.kind != Kind::Reply
+                    && let Some(mark) = Mark::found_in(header.destination)
+                {
+                    trace::record(mark, Step::Left);
+                }
                 header.ttl = Ttl::from_nanos(deadline - now);
                 header.grant = self.inlets[usize::from(tenant)].take_grant(peer);
                 self.fabric.send(peer, &header, Some(self.span(tenant, header.buffer, header.len)));

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use offpath_manifest::Class;
 use offpath_metrics::{Metric, Page};
 use offpath_os::clock::Nanos;
-use offpath_sched::{Policy, Scheduler};
+use offpath_sched::{Job, Policy, Scheduler};
 use offpath_wire::{Grant, Header, TenantId};
 
 use crate::{Arrival, class_of};
@@ -96,7 +96,8 @@ impl Outlet {
         let flow = usize::from(outgoing.header.source.tenant);
         self.ready[flow].push_back(outgoing);
         self.ready_count += 1;
-        self.scheduler.arrive(flow, self.now);
+        let size = u64::from(outgoing.header.len) + Header::SIZE as u64;
+        self.scheduler.arrive_with(flow, Job { size, deadline: outgoing.deadline }, self.now);
     }
 
     pub fn earn(&mut self, grant: Grant) {

@@ -1,7 +1,7 @@
 """What must change on a machine. The roles do just that, and `--check` prints it."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,13 +90,14 @@ class Provisions:
         work: Path,
         remove_app: bool,
         has_workloads: bool = False,
+        pythons: Collection[str] = (),
     ) -> None:
         self._inventory, self._programs, self._work = inventory, programs, work
         self._has_workloads = has_workloads
         # `None` leaves each machine the app that it has.
         self._app, self._app_digest = work / "app.tar", "" if remove_app else None
         if app:
-            self._app.write_bytes(archive.app(app, inventory.private_paths()))
+            self._app.write_bytes(archive.app(app, inventory.private_paths(), pythons))
             self._app_digest = _digest(self._app.read_bytes())
 
     def _files(self, found: Survey) -> Path | None:

@@ -95,8 +95,10 @@ def deploy(
         ssh.forget_host_key(inventory, machine)
     # A socket's path in it must be short, and TMPDIR may not be.
     with tempfile.TemporaryDirectory(prefix="offpath-deploy-", dir="/tmp") as work:
-        provisions = Provisions(inventory, app, programs, Path(work), remove_app, has_workloads)
-        changes = provisions.changes(_look(inventory, machines))
+        surveys = _look(inventory, machines)
+        options = remove_app, has_workloads, survey.pythons(surveys)
+        provisions = Provisions(inventory, app, programs, Path(work), *options)
+        changes = provisions.changes(surveys)
         if only_checks:
             return _describe(machines, changes)
         _deliver(inventory, changes, Path(work))

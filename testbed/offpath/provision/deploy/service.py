@@ -50,6 +50,9 @@ class Service:
             found["url"] = machine.from_outside(found["url"], ssh_ip)
         return found
 
+    def by_machine(self, *arguments: str) -> dict[str, Any]:
+        return parts.gather(self._parts, *arguments)
+
     def set_weight(self, tenant: str, weight: int) -> None:
         parts.set_weight(self._parts, tenant, weight)
 

@@ -3,6 +3,7 @@
 import shlex
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -58,3 +59,12 @@ def take(inventory: Inventory, machine: Machine) -> Survey:
         key, _, value = line.partition(" ")
         lines[key].append(value.strip())
     return Survey(dict(lines))
+
+
+def pythons(surveys: Mapping[Machine, Survey]) -> set[str]:
+    """The versions that workers have. One that has none will get Debian 12's."""
+    return {
+        it["python_version"] or "3.11"
+        for machine, it in surveys.items()
+        if "worker" in machine.roles
+    }

@@ -20,6 +20,7 @@ echo "hugepages $(cat /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages 2>/
 echo "app_digest $(cat /var/lib/offpath/app/.digest 2>/dev/null)"
 echo "digest $(cat /var/lib/offpath/app/.started 2>/dev/null)"
 flag python has python3
+python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null | each python_version
 flag apt has apt-get
 flag offpathd has offpathd
 flag systemd test -d /run/systemd/system

@@ -24,7 +24,6 @@ LIBRARIES = {
 }
 #: They take minutes more to build, and are left out where that has not been done.
 _LAMBDAS = ["offpath-lambda", "offpath-lambda-build"]
-_PYTHON = ["__init__.py", "function/*.py", "verbs/*.py"]
 
 
 def units() -> Path:
@@ -60,7 +59,7 @@ def stage(architecture: Architecture, into: Path) -> None:
     if architecture == "amd64":
         tree.copy(installation.root() / "stack/ffi/include/offpath.h", "usr/include/")
         package = Path(offpath.__file__).parent
-        for file in (file for pattern in _PYTHON for file in package.glob(pattern)):
+        for file in (file for pattern in installation.LIBRARY for file in package.glob(pattern)):
             tree.copy(file, f"usr/lib/python3/dist-packages/offpath/{file.relative_to(package)}")
     for name, place in {
         "offpath.service": f"{UNITS}/",

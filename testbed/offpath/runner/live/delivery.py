@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import closing
 from urllib.parse import urlsplit
 
+from offpath.base import exposition
 from offpath.runner.live import remote_write
 from offpath.runner.live.remote_write import Point
 
 TIMEOUT_S = 2.0
 INBOX_PATH, INBOX_HEADERS = "/samples", {"Offpath-Samples": "1"}
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n", "\0": "?"})
 
 
 class RefusedError(Exception):
@@ -18,11 +18,8 @@ class RefusedError(Exception):
 
 
 def _line(point: Point) -> str:
-    """In Prometheus's text format."""
     labels = dict(point.labels)
-    name = labels.pop("__name__")
-    pairs = ",".join(f'{key}="{value.translate(_ESCAPES)}"' for key, value in labels.items())
-    return f"{name}{{{pairs}}} {float(point.value)} {point.milliseconds}\n"
+    return exposition.line(labels.pop("__name__"), labels, point.value, point.milliseconds)
 
 
 def send(url: str, points: Iterable[Point]) -> None:

@@ -2,7 +2,7 @@
 
 import secrets
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from offpath.targets.inventory.executor import UNPRIVILEGED, USER
 from offpath.targets.inventory.link import Job
 from offpath.targets.inventory.session import Session
 from offpath.targets.jobs import await_output
-from offpath.targets.relay import Relay
 from offpath.targets.spread import SpreadApp
 
 #: The fabric's, an agent's, an engine's and that of the metrics.
@@ -121,7 +120,7 @@ class Deployment(SpreadApp):
             is_root = not self._runs_functions(machine)
             log = session.logs / f"{self.name}@{machine}.log"
             self._jobs.append(link.start(command, log, secret=key, is_root=is_root))
-        self._cleanup.enter_context(closing(Relay(self.name, self.askers)))
+        self._cleanup.enter_context(closing(self.relay(self.placement)))
 
     def await_ready(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         super().await_ready(meanwhile)
@@ -130,12 +129,15 @@ class Deployment(SpreadApp):
             machine = self._session.inventory.machines[gateway["machine"]]
             self.url = machine.from_outside(announced, self._session.surveys[machine].ssh_ip)
 
-    def reload(self, file: Path) -> None:
+    def reload(self, file: Path, functions: Sequence[str] = ()) -> None:
         self._place()
-        old, new = self.folders, {"app": archive.app(file, self._session.inventory.private_paths())}
-        self._send(new)
-        parts.reload(self.askers, undo=lambda: self._send(old))
-        self.folders = new
+        old, session = self.folders["app"], self._session
+        new = archive.app(file, session.inventory.private_paths(), session.pythons)
+        self._send({"app": archive.difference(old, new)})
+        parts.reload(
+            self.askers, lambda: self._send({"app": archive.difference(new, old)}), functions
+        )
+        self.folders = {"app": new}
 
     def stop(self, drain_s: float = 0) -> None:
         self._cleanup.close()

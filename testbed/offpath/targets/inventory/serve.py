@@ -22,7 +22,6 @@ def serve(inventory: Inventory, file: Path, listen: str | None) -> None:
     if listen and not (host and port.isascii() and port.isdigit() and int(port) <= 65535):
         raise UsageError(f"cannot listen on {listen!r}; write it as HOST:PORT")
     machines = inventory.named(machines_in(place(file, inventory.file)))
-    folder = archive.app(file, inventory.private_paths())
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
@@ -31,6 +30,6 @@ def serve(inventory: Inventory, file: Path, listen: str | None) -> None:
         session = cleanup.enter_context(closing(Session(inventory, machines, Path(logs))))
         session.warn_of_service()
         app = Deployment(session, "app", file, **({"listen": listen} if listen else {}))
-        app.folders = {"app": folder}
+        app.folders = {"app": archive.app(file, inventory.private_paths(), session.pythons)}
         cleanup.callback(app.stop, DRAIN_S)
         app.attend(admin)

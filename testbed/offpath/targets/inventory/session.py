@@ -41,6 +41,7 @@ class Session:
         if bare:
             cure = f"run `offpath deploy {inventory.file}`"
             raise OffpathError(f"Offpath is not installed on {', '.join(bare)}; {cure}")
+        self.pythons = survey.pythons(self.surveys)
         #: The same path on every machine.
         self.scratch = f"/tmp/offpath-run-{secrets.token_hex(8)}"
         #: The windows that apps have, by node.

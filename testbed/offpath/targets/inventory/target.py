@@ -7,13 +7,12 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NoReturn
 
 from offpath import apps
-from offpath.base import archive, machine, ssh
+from offpath.base import archive, machine, ssh, traces
 from offpath.base.errors import OffpathError
 from offpath.base.inventory import Inventory, Machine, host_and_port, machines_in
 from offpath.base.ssh import Unreachable
@@ -218,7 +217,7 @@ class Remote(Target):
         """With the folders that its functions run in."""
         if name in self._apps:
             raise OffpathError(f"an app named {name} is already up; stop it first")
-        manifest = deepcopy(manifest)
+        manifest = self._with_settings(manifest)
         self._at(Place(len(manifest.get("nodes", ["worker"])) - 1))
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, f"{name}.toml")
@@ -231,7 +230,8 @@ class Remote(Target):
             file.write_text(apps.as_toml(manifest), encoding="utf-8")
             private = self.inventory.private_paths()
             app.folders = {
-                it: archive.pack(archive.listing(own, private)) for own, it in names.items()
+                it: archive.pack(archive.folder(own, private, self._session.pythons))
+                for own, it in names.items()
             }
             app.folders |= {"app": archive.pack({"app.toml": file})}
         return app
@@ -279,6 +279,9 @@ class Remote(Target):
 
     def set_weight(self, name: str, tenant: str, weight: int) -> None:
         self._apps[name].set_weight(tenant, weight)
+
+    def traces(self, name: str) -> list[traces.Trace]:
+        return self._apps[name].traces()
 
     def await_output(self, name: str, pattern: str) -> str:
         jobs = self._apps[name].jobs if name in self._apps else [self._jobs[name]]

@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from copy import deepcopy
 from pathlib import Path
@@ -10,7 +11,6 @@ from offpath import installation
 from offpath.apps import Manifest, as_toml, check
 from offpath.base import lambda_compiler, parts
 from offpath.base.errors import OffpathError
-from offpath.targets.relay import Relay
 from offpath.targets.spread import SpreadApp
 from offpath.targets.target import Place
 from offpath.targets.vm import placement
@@ -100,7 +100,7 @@ class Deployment(SpreadApp):
             is_service = place is None or place.side == "dpu"
             job = Job(guest, command, log, secret=self.keys[place], is_service=is_service)
             self.parts[place] = job
-        self.metrics = self._cleanup.enter_context(closing(Relay(self.name, self.askers)))
+        self.metrics = self._cleanup.enter_context(closing(self.relay(self._manifest)))
 
     def stop(self) -> None:
         self._cleanup.close()
@@ -116,10 +116,10 @@ class Deployment(SpreadApp):
         self._manifest = manifest
         self._write_manifest()
 
-    def reload(self, file: Path) -> None:
+    def reload(self, file: Path, functions: Sequence[str] = ()) -> None:
         old = self._manifest
         self._change(self._adapt(check(file)))
-        parts.reload(self.askers, undo=lambda: self._change(old))
+        parts.reload(self.askers, lambda: self._change(old), functions)
 
     def set_weight(self, tenant: str, weight: int) -> None:
         super().set_weight(tenant, weight)

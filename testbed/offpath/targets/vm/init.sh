@@ -48,6 +48,9 @@ ln -s /image/etc/libibverbs.d /etc
 printf '%s\n' root:x:0:0::/root:/busybox/sh nobody:x:65534:65534::/:/busybox/false >/etc/passwd
 printf '%s\n' root:x:0: nogroup:x:65534: >/etc/group
 echo '127.0.0.1 localhost' >/etc/hosts
+# DPDK loads no driver from under a folder that all may write.
+chmod 755 /
+mkdir -p /var && ln -s /run /var/run
 ip link set lo up
 # shellcheck source=/dev/null
 . /run/guest/setup

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from offpath import apps
+from offpath.base import traces
 from offpath.base.errors import OffpathError
 from offpath.base.processes import tail
 from offpath.targets.jobs import await_jobs, await_output
@@ -147,6 +148,7 @@ class Vm(Target):
         """An app that has not been started."""
         if name in self.apps:
             raise OffpathError(f"an app named {name} is already up; stop it first")
+        manifest = self._with_settings(manifest)
         checked = apps.check(Path(self.write(f"{name}.toml", apps.as_toml(manifest))))
         self.apps[name] = Deployment(self.cluster, name, checked, self._outside.reserve_address())
         return self.apps[name]
@@ -163,6 +165,9 @@ class Vm(Target):
 
     def set_weight(self, name: str, tenant: str, weight: int) -> None:
         self.apps[name].set_weight(tenant, weight)
+
+    def traces(self, name: str) -> list[traces.Trace]:
+        return self.apps[name].traces()
 
     def await_output(self, name: str, pattern: str) -> str:
         if name not in self.apps and name not in self._jobs:

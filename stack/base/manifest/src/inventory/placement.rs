@@ -50,6 +50,8 @@ impl PlacedNode {
 pub struct PlacedGateway {
     pub machine: String,
     pub listen: String,
+    /// The share of requests that it traces.
+    pub trace: f64,
 }
 
 impl Placement {
@@ -204,7 +206,7 @@ impl Inventory {
             );
             return Err(Problem::at(&["gateway"], cause));
         }
-        Ok(PlacedGateway { machine: machine.clone(), listen })
+        Ok(PlacedGateway { machine: machine.clone(), listen, trace: plan.gateway.trace })
     }
 }
 

@@ -177,6 +177,8 @@ fn replicas_share_the_calls() {
             cluster.serve(name, async move |function, _| function.buffer_with(&[replica]));
         }
         let client = cluster.attach("client");
+        // One that has yet to ask for a request is passed over.
+        (0..3).for_each(|last| while ask(&client, name, b"").unwrap() != [last] {});
         let mut answers: Vec<_> = (0..6).map(|_| ask(&client, name, b"").unwrap()[0]).collect();
         answers.sort();
         assert_eq!(answers, [0, 0, 1, 1, 2, 2]);

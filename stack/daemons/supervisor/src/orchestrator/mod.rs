@@ -8,6 +8,7 @@ mod launch;
 mod replica;
 mod replica_set;
 mod report;
+mod succession;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -30,6 +31,9 @@ const FOLDER: &str = "offpath-containers";
 
 pub(crate) struct Orchestrator {
     replica_sets: BTreeMap<FunctionId, ReplicaSet>,
+    /// With new code that is on trial, and with old code that is finishing its work.
+    successors: BTreeMap<FunctionId, ReplicaSet>,
+    predecessors: Vec<(FunctionId, ReplicaSet)>,
     /// Nothing starts before the agents have their engines.
     is_released: bool,
     _runtime: Option<Runtime>,
@@ -51,14 +55,15 @@ impl Orchestrator {
                     none => none.insert(Runtime::open(&state_directory.join(FOLDER))?),
                 };
                 Bundle::write(runtime, &function.name, view)
-                    .map(|it| it.within(program.control_group.clone()))
+                    .map(|it| it.within(program.control_group.clone()).into())
             };
             let bundle = program.container.as_ref().map(contain).transpose();
             let bundle =
                 bundle.with_context(|| format!("function {} needs a container", function.name))?;
             replica_sets.insert(id, ReplicaSet::new(function, program, bundle));
         }
-        Ok(Self { replica_sets, is_released: false, _runtime: runtime })
+        let (successors, predecessors) = Default::default();
+        Ok(Self { replica_sets, successors, predecessors, is_released: false, _runtime: runtime })
     }
 
     pub fn release(&mut self) {
@@ -66,10 +71,9 @@ impl Orchestrator {
     }
 
     pub fn hear(&mut self, function: FunctionId, notice: Notice) {
-        self.replica_sets
-            .get_mut(&function)
-            .into_iter()
-            .for_each(|replica_set| replica_set.hear(notice));
+        self.all_sets().filter(|it| it.0 == function).for_each(|it| it.1.hear(notice));
+        // Its trial needs one, however little load there is.
+        self.successors.values_mut().for_each(|it| it.wanted = it.wanted.max(1));
     }
 
     /// A replica's name and process.
@@ -82,9 +86,9 @@ impl Orchestrator {
     /// A process gets `time_limit` to attach.
     pub fn supervise(&mut self, poller: &Poller, time_limit: Duration) {
         if self.is_released {
-            self.replica_sets
-                .values_mut()
-                .for_each(|replica_set| replica_set.supervise(poller, time_limit));
+            self.all_sets().for_each(|it| it.1.supervise(poller, time_limit));
+            let emptied = self.predecessors.extract_if(.., |it| it.1.replicas().next().is_none());
+            emptied.for_each(|it| succession::end(it.1));
         }
     }
 
@@ -123,8 +127,9 @@ impl Orchestrator {
     /// Sends every replica SIGTERM, kills those that are left at `limit`, and removes the
     /// containers.
     pub fn finish_by(&mut self, limit: Instant) {
-        self.replica_sets.values_mut().for_each(ReplicaSet::terminate);
-        self.replica_sets.values_mut().for_each(|replica_set| replica_set.kill_at(limit));
+        self.all_sets().for_each(|it| it.1.terminate());
+        self.all_sets().for_each(|it| it.1.kill_at(limit));
+        self.predecessors.drain(..).for_each(|it| it.1.reap());
         std::mem::take(&mut self.replica_sets).into_values().for_each(ReplicaSet::reap);
     }
 }

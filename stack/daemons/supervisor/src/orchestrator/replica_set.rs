@@ -6,10 +6,13 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use offpath_container::Bundle;
-use offpath_control::elastic::{ForkReport, INIT_VARIABLE, Notice, REPLICA_VARIABLE, ReplicaId};
+use offpath_control::elastic::{
+    ForkReport, INIT_VARIABLE, Notice, REPLICA_VARIABLE, ReplicaId, SERIAL_BITS, TRIAL_VARIABLE,
+};
 use offpath_manifest::{FunctionPlan, Start};
 use offpath_metrics::Latency;
 use offpath_os::clock;
@@ -47,7 +50,7 @@ pub(super) struct ReplicaSet {
     pub function: FunctionPlan,
     program: Program,
     /// `None` if its replicas are plain processes.
-    bundle: Option<Bundle>,
+    bundle: Option<Rc<Bundle>>,
     /// `None` unless they are warm or forked.
     pub base: Option<Slot<Base>>,
     pub slots: Vec<Slot<Replica>>,
@@ -57,6 +60,8 @@ pub(super) struct ReplicaSet {
     /// After a failure, nothing starts before this.
     pause: Option<Instant>,
     last_id: ReplicaId,
+    /// While newer code is tried, or has taken over, nothing starts here.
+    pub is_frozen: bool,
     pub starts: u64,
     pub retirements: u64,
     /// From the decision to start a replica until the engine gives it requests.
@@ -64,7 +69,7 @@ pub(super) struct ReplicaSet {
 }
 
 impl ReplicaSet {
-    pub fn new(function: &FunctionPlan, mut program: Program, bundle: Option<Bundle>) -> Self {
+    pub fn new(function: &FunctionPlan, mut program: Program, bundle: Option<Rc<Bundle>>) -> Self {
         let (name, scaling) = (&function.name, function.spec.scaling());
         let base = match function.spec.replica_start() {
             Start::Process | Start::Cold => None,
@@ -82,6 +87,7 @@ impl ReplicaSet {
             wanted: scaling.min,
             pause: None,
             last_id: 0,
+            is_frozen: false,
             starts: 0,
             retirements: 0,
             start_times: Latency::default(),
@@ -90,6 +96,26 @@ impl ReplicaSet {
             base,
             time_limit: Duration::ZERO,
         }
+    }
+
+    /// An empty one for the same function, whose replicas the engine can tell from these.
+    pub fn successor(&self) -> anyhow::Result<Self> {
+        let mut next = Self::new(&self.function, self.program.try_clone()?, self.bundle.clone());
+        next.last_id = (((self.last_id >> SERIAL_BITS) + 1) % u32::from(u8::MAX)) << SERIAL_BITS;
+        (next.starts, next.retirements) = (self.starts, self.retirements);
+        (next.wanted, next.start_times) = (self.wanted.max(1), self.start_times.clone());
+        next.program.command.env(TRIAL_VARIABLE, "1");
+        Ok(next)
+    }
+
+    pub fn take_over_from(&mut self, predecessor: &Self) {
+        self.wanted = predecessor.wanted;
+        self.program.command.env_remove(TRIAL_VARIABLE);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        let base = self.base.iter().map(|it| it.restarts.count);
+        self.slots.iter().map(|it| it.restarts.count).chain(base).any(|count| count > 0)
     }
 
     pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
@@ -109,6 +135,7 @@ impl ReplicaSet {
         let time_limit = self.time_limit;
         let id = match notice {
             Notice::Wanted(count) => return self.wanted = count,
+            Notice::Serving(_) => return,
             Notice::Joined(id) | Notice::Left(id) | Notice::Drained(id) => id,
         };
         let Some((_, replica)) = self.find(id).filter(|(_, it)| it.is_active()) else { return };
@@ -135,6 +162,9 @@ impl ReplicaSet {
         self.supervise_base();
         (0..self.slots.len()).for_each(|at| self.supervise_replica(at));
         self.pause.take_if(|until| *until <= Instant::now());
+        if self.is_frozen {
+            return;
+        }
         if self.pause.is_none() {
             self.start_base(poller);
         }
@@ -188,7 +218,7 @@ impl ReplicaSet {
         if let Some(Base { mut launched, .. }) = init.and_then(|slot| slot.occupant) {
             launched.kill();
             launched.has_ended_by(Instant::now() + CLEARING);
-            launched.reap(self.bundle.as_ref());
+            launched.reap(self.bundle.as_deref());
         }
         self.function.spec.start = Start::Warm;
         self.program.command.env_remove(INIT_VARIABLE);
@@ -198,7 +228,7 @@ impl ReplicaSet {
     fn lose_base(&mut self) {
         let Some(slot) = &mut self.base else { return };
         let Some(Base { launched, born, is_ready, .. }) = slot.occupant.take() else { return };
-        let status = launched.reap(self.bundle.as_ref());
+        let status = launched.reap(self.bundle.as_deref());
         let age = if is_ready { born.elapsed() } else { Duration::ZERO };
         self.pause = Some(slot.fail(format!("ended ({status}); restarting it"), age));
         for at in 0..self.slots.len() {
@@ -221,7 +251,7 @@ impl ReplicaSet {
         if has_ended {
             let body = std::mem::replace(&mut replica.body, Body::Forked(None));
             let Body::Launched(launched) = body else { unreachable!("INIT reports its own") };
-            let status = launched.reap(self.bundle.as_ref());
+            let status = launched.reap(self.bundle.as_deref());
             self.vacate(at, Ok(status));
         } else if is_overdue {
             if replica.is_active() {
@@ -300,7 +330,8 @@ impl ReplicaSet {
 
     fn start_replica(&mut self, at: usize, poller: &Poller) {
         // Neither end of the range names a replica.
-        self.last_id = self.last_id % (ReplicaId::MAX - 1) + 1;
+        let serials = (1 << SERIAL_BITS) - 1;
+        self.last_id = self.last_id & !serials | ((self.last_id & serials) % serials + 1);
         let (id, born) = (self.last_id, Instant::now());
         match self.launch(id, poller) {
             Ok(body) => {
@@ -340,7 +371,7 @@ impl ReplicaSet {
         for mut launched in replicas.chain(self.base.and_then(|slot| Some(slot.occupant?.launched)))
         {
             launched.has_ended_by(limit);
-            launched.reap(self.bundle.as_ref());
+            launched.reap(self.bundle.as_deref());
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each function has pipes of its own, and its lines get their time and its name. The supervisor's
 //! own standard streams become pipes too, which the daemons inherit.
 
+mod history;
 mod relay;
 mod sink;
 
@@ -10,6 +11,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+pub(crate) use history::History;
 use relay::{Relay, Source};
 use rustix::fs::fstat;
 use rustix::stdio::{dup2_stderr, dup2_stdout};
@@ -26,6 +28,7 @@ pub(crate) struct Output {
     /// Those that are not read yet.
     sources: Vec<Source>,
     relays: Vec<Relay>,
+    pub history: History,
 }
 
 fn become_standard(streams: &Streams) -> io::Result<()> {
@@ -45,8 +48,13 @@ impl Output {
         let first = Sink::start(real[0].try_clone()?)?;
         let is_one = identity(&real[0])? == identity(&real[1])?;
         let second = if is_one { first.clone() } else { Sink::start(real[1].try_clone()?)? };
-        let mut output =
-            Self { real, sinks: [first, second], sources: Vec::new(), relays: Vec::new() };
+        let mut output = Self {
+            real,
+            sinks: [first, second],
+            sources: Vec::new(),
+            relays: Vec::new(),
+            history: History::default(),
+        };
         let own = output.open(None)?;
         output.relay()?;
         become_standard(&own).map(|()| output)
@@ -54,13 +62,13 @@ impl Output {
 
     /// Streams whose lines are marked as those of `function`.
     pub fn open(&mut self, function: Option<&str>) -> io::Result<Streams> {
-        let (source, output) = Source::open(function, &self.sinks[0])?;
+        let (source, output) = Source::open(function, &self.sinks[0], &self.history)?;
         self.sources.push(source);
         // One pipe keeps the order between the two.
         if Arc::ptr_eq(&self.sinks[0], &self.sinks[1]) {
             return Ok([output.try_clone()?.into(), output.into()]);
         }
-        let (source, errors) = Source::open(function, &self.sinks[1])?;
+        let (source, errors) = Source::open(function, &self.sinks[1], &self.history)?;
         self.sources.push(source);
         Ok([output.into(), errors.into()])
     }

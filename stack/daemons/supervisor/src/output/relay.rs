@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use offpath_os::poll::{Events, Interest, Poller, Token};
 
+use super::History;
 use super::sink::Sink;
 
 const READ_SIZE: usize = 64 << 10;
@@ -20,17 +21,32 @@ pub(super) struct Source {
     /// `None` for Offpath's own lines, which stay as they are and never wait.
     function: Option<String>,
     sink: Arc<Sink>,
+    history: History,
     /// The start of a line, and when that came.
     partial: Vec<u8>,
     since: Instant,
 }
 
 impl Source {
-    pub fn open(function: Option<&str>, sink: &Arc<Sink>) -> io::Result<(Self, PipeWriter)> {
+    pub fn open(
+        function: Option<&str>,
+        sink: &Arc<Sink>,
+        history: &History,
+    ) -> io::Result<(Self, PipeWriter)> {
         let (pipe, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&pipe, true)?;
         let (function, sink) = (function.map(Into::into), sink.clone());
-        Ok((Self { pipe, function, sink, partial: Vec::new(), since: Instant::now() }, writer))
+        Ok((
+            Self {
+                pipe,
+                function,
+                sink,
+                history: history.clone(),
+                partial: Vec::new(),
+                since: Instant::now(),
+            },
+            writer,
+        ))
     }
 
     /// Returns whether there may be more.
@@ -65,6 +81,7 @@ impl Source {
                 [label.as_bytes(), line.strip_suffix(b"\n").unwrap_or(line), b"\n"].concat(),
             );
         }
+        self.history.add(self.function.as_deref(), &lines);
         self.sink.push(&lines, self.function.is_some());
     }
 }

@@ -106,6 +106,9 @@ pub struct Confinement {
     /// The list of a control group's processes
     #[arg(long)]
     join: Option<PathBuf>,
+    /// The cores that it may use
+    #[arg(long)]
+    cpu: Vec<usize>,
     /// All that it sees of the machine's files, as JSON
     #[arg(long)]
     view: Option<String>,
@@ -138,6 +141,9 @@ impl Confinement {
         self.mark.into_iter().for_each(crate::sweeper::take_mark);
         if let Some(members) = &self.join {
             std::fs::write(members, "0").context("cannot join its tenant's control group")?;
+        }
+        if let Some(set) = offpath_manifest::Cpus(self.cpu.clone()).as_set() {
+            rustix::thread::sched_setaffinity(None, &set).context("cannot take its `cpus`")?;
         }
         if let Some(view) = &self.view {
             serde_json::from_str::<Mounts>(view)?.enter()?;

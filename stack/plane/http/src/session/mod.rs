@@ -1,14 +1,19 @@
 //! One connection's progress through its requests. They are taken one at a time, which keeps
 //! pipelined responses in order.
 
+mod streaming;
+
 use std::borrow::Cow;
 
 use crate::bearer::Authorization;
 use crate::chunked::{Body, TOO_LARGE};
-use crate::envelope::{TRAILER, trailer};
+use crate::envelope::{Headers, TRAILER, trailer};
 use crate::head::{self, Framing, Head, Manner};
-use crate::response::write_head;
+use crate::response::{write_head, write_preflight};
 use crate::{Date, Peer, Refusal};
+
+const NO_ROOM: Refusal = Refusal::new(431, "the headers do not fit the tenant's `buffer_size`");
+const INVALID: Refusal = Refusal::new(502, "the function's reply is not an HTTP response");
 
 /// What stands behind the gateway.
 pub trait Application {
@@ -20,7 +25,19 @@ pub trait Application {
         Ok(())
     }
 
-    /// Starts a complete request, whose answer is to come through [`Session::respond`].
+    fn has_tokens(&self, _route: usize) -> bool {
+        false
+    }
+
+    /// The most that a body may have which does not fit a buffer, and so goes in pieces.
+    fn longest_body(&self) -> u64 {
+        0
+    }
+
+    /// The request that is submitted next has this `traceparent`.
+    fn follow(&mut self, _traceparent: &str) {}
+
+    /// Starts a request, whose answer is to come through [`Session::respond`].
     fn submit(&mut self, route: usize, request: Request) -> Result<(), Refusal>;
 }
 
@@ -60,6 +77,8 @@ pub enum Phase {
     Body,
     /// For the application.
     Waiting,
+    /// One body or both are passing [in pieces](crate::stream).
+    Streaming,
     /// The connection must end once its output has gone.
     Closing,
 }
@@ -70,7 +89,18 @@ struct Partial {
     head: Head,
     meta: Vec<u8>,
     route: usize,
+    /// How long a body fits a buffer beside the rest.
+    room: usize,
+    owes_continue: bool,
     body: Body,
+}
+
+impl Partial {
+    fn invite(&mut self, space: &mut Workspace) {
+        if std::mem::take(&mut self.owes_continue) {
+            space.output.extend(b"HTTP/1.1 100 Continue\r\n\r\n");
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -79,6 +109,8 @@ pub struct Session {
     manner: Manner,
     route: Option<u32>,
     partial: Option<Box<Partial>>,
+    /// Once the head of a response in pieces has gone.
+    rest: Option<streaming::Rest>,
     is_ending: bool,
     peer: Option<Peer>,
 }
@@ -114,7 +146,8 @@ impl Session {
         let used = match self.phase {
             Phase::Head => self.read_head(input, space, app),
             Phase::Body => self.read_body(input, space, app),
-            Phase::Waiting | Phase::Closing => Ok(0),
+            Phase::Streaming if self.wants_body() => self.read_body(input, space, app),
+            Phase::Waiting | Phase::Streaming | Phase::Closing => Ok(0),
         };
         used.unwrap_or_else(|refusal| {
             self.abort(&refusal, space);
@@ -142,27 +175,46 @@ impl Session {
         self.manner = head.manner;
         self.manner.keep_alive &= !self.is_ending;
         let (meta, rest) = (&mut space.scratch, &input[head.len..]);
-        let routed = route(&head, meta, app);
+        if meta.starts_with(b"OPTIONS")
+            && let Some(route) = guarded_preflight(&head, meta, app)
+        {
+            self.route = Some(route as u32);
+            write_preflight(self.manner, &space.date, &mut space.output);
+            self.finish(204, space);
+            return Ok(head.len);
+        }
+        let routed = route(&head, meta, None, app);
         self.route = routed.as_ref().ok().map(|(route, _)| *route as u32);
         let routed = routed.and_then(|(route, capacity)| {
             app.admit(route, Authorization { meta, start: head.method_len + head.target_len })?;
-            Ok((route, body_limit(&head, meta, capacity)?))
+            Ok((route, capacity.checked_sub(meta.len() + TRAILER).ok_or(NO_ROOM)?))
         });
         // The usual case, in which the body is already here and goes straight to the pool.
         if let Framing::Length(length) = head.framing
             && let Some(body) = rest.get(..length as usize)
+            && routed.as_ref().map_or(true, |(_, room)| body.len() <= *room)
         {
-            let submitted = routed.and_then(|(route, _)| submit(route, &head, meta, body, app));
+            let submitted =
+                routed.and_then(|(route, _)| submit(route, &head, meta, body, b'Q', app));
             self.wait_or_refuse(submitted, space);
             return Ok(head.len + body.len());
         }
-        let (route, limit) = routed?;
-        if head.expects_continue && rest.is_empty() {
-            space.output.extend(b"HTTP/1.1 100 Continue\r\n\r\n");
+        let (route, room) = routed?;
+        let limit = app.longest_body().max(room as u64);
+        let length = if let Framing::Length(length) = head.framing { length } else { 0 };
+        if length > limit {
+            return Err(TOO_LARGE);
         }
-        let body = Body::new(head.framing, limit);
-        self.partial = Some(Box::new(Partial { head, meta: meta.clone(), route, body }));
-        self.phase = Phase::Body;
+        let (meta, body) = (meta.clone(), Body::new(head.framing, limit as usize));
+        let owes_continue = head.expects_continue && rest.is_empty();
+        let partial =
+            self.partial.insert(Box::new(Partial { head, meta, route, room, owes_continue, body }));
+        if length > room as u64 {
+            self.open(app)?;
+        } else {
+            partial.invite(space);
+            self.phase = Phase::Body;
+        }
         Ok(head.len)
     }
 
@@ -172,9 +224,16 @@ impl Session {
         space: &mut Workspace,
         app: &mut impl Application,
     ) -> Result<usize, Refusal> {
-        let used = self.partial.as_mut().map_or(Ok(0), |partial| partial.body.feed(input))?;
-        if let Some(whole) = self.partial.take_if(|partial| partial.body.is_complete()) {
-            let submitted = submit(whole.route, &whole.head, &whole.meta, &whole.body.bytes, app);
+        let Some(partial) = &mut self.partial else { return Ok(0) };
+        let used = partial.body.feed(input)?;
+        if self.phase == Phase::Streaming {
+            return Ok(used);
+        }
+        if partial.body.bytes.len() > partial.room {
+            self.open(app)?;
+        } else if let Some(whole) = self.partial.take_if(|partial| partial.body.is_complete()) {
+            let submitted =
+                submit(whole.route, &whole.head, &whole.meta, &whole.body.bytes, b'Q', app);
             self.wait_or_refuse(submitted, space);
         }
         Ok(used)
@@ -190,7 +249,11 @@ impl Session {
     /// Answers the waiting request with a function's reply. Writes the head to the workspace and
     /// returns the body, which must be sent after it.
     pub fn respond<'a>(&mut self, payload: &'a [u8], space: &mut Workspace) -> &'a [u8] {
-        const INVALID: Refusal = Refusal::new(502, "the function's reply is not an HTTP response");
+        if self.rest.is_some() {
+            self.refuse(&INVALID, space);
+            return &[];
+        }
+        self.drop_body();
         let Workspace { date, output, scratch, .. } = space;
         let Some((status, body)) = write_head(payload, self.manner, date, scratch, output) else {
             self.refuse(&INVALID, space);
@@ -200,8 +263,21 @@ impl Session {
         body
     }
 
-    /// Answers a request that has been read to its end, so the connection can go on.
+    /// The connection can go on only if the request has been read to its end.
+    #[inline]
+    fn drop_body(&mut self) {
+        if self.partial.is_some() {
+            self.manner.keep_alive &= self.partial.take().is_some_and(|it| it.body.is_complete());
+        }
+    }
+
+    /// Answers a request. If its response has begun, that breaks off instead.
     pub fn refuse(&mut self, refusal: &Refusal, space: &mut Workspace) {
+        self.drop_body();
+        if self.rest.take().is_some() {
+            space.refused.push((self.route.take(), refusal.status, refusal.cause.clone()));
+            return self.phase = Phase::Closing;
+        }
         refusal.write(self.manner, &space.date, &mut space.output);
         space.refused.push((self.route, refusal.status, refusal.cause.clone()));
         self.finish(refusal.status, space);
@@ -220,32 +296,49 @@ impl Session {
     }
 }
 
-/// The route, and the size of its buffers.
-fn route(head: &Head, meta: &[u8], app: &impl Application) -> Result<(usize, usize), Refusal> {
+/// The route, and the size of its buffers. `method` is in place of the request's own.
+#[inline]
+fn route(
+    head: &Head,
+    meta: &[u8],
+    method: Option<&str>,
+    app: &impl Application,
+) -> Result<(usize, usize), Refusal> {
     let text = str::from_utf8(&meta[..head.method_len + head.target_len]);
     let text = text.map_err(|_| Refusal::new(400, "the target is not UTF-8"))?;
-    let (method, target) = text.split_at(head.method_len);
-    app.route(method, target.split_once('?').map_or(target, |it| it.0))
+    let (own, target) = text.split_at(head.method_len);
+    app.route(method.unwrap_or(own), target.split_once('?').map_or(target, |it| it.0))
 }
 
-/// How long a body a buffer of `capacity` bytes has room for.
-fn body_limit(head: &Head, meta: &[u8], capacity: usize) -> Result<usize, Refusal> {
-    let Some(limit) = capacity.checked_sub(meta.len() + TRAILER) else {
-        return Err(Refusal::new(431, "the headers do not fit the tenant's `buffer_size`"));
-    };
-    match head.framing {
-        Framing::Length(length) if length > limit as u64 => Err(TOO_LARGE),
-        _ => Ok(limit),
-    }
+fn headers<'a>(head: &Head, meta: &'a [u8]) -> Headers<'a> {
+    Headers(&meta[head.method_len + head.target_len..])
 }
 
+/// The route that a CORS preflight asks about, if that has tokens. A browser sends none with a
+/// preflight, and a function that ignores the method would take it for the request itself.
+#[cold]
+fn guarded_preflight(head: &Head, meta: &[u8], app: &impl Application) -> Option<usize> {
+    (&meta[..head.method_len] == b"OPTIONS" && head.framing == Framing::Length(0)).then_some(())?;
+    let method = headers(head, meta)
+        .get("origin")
+        .and(headers(head, meta).get("access-control-request-method"))?;
+    let (route, _) =
+        route(head, meta, Some(if method == "HEAD" { "GET" } else { method }), app).ok()?;
+    app.has_tokens(route).then_some(route)
+}
+
+#[inline]
 fn submit(
     route: usize,
     head: &Head,
     meta: &[u8],
     body: &[u8],
+    tag: u8,
     app: &mut impl Application,
 ) -> Result<(), Refusal> {
-    let trailer = trailer(body.len(), head.target_len as u16, head.method_len as u8, b'Q');
+    if head.has_traceparent {
+        app.follow(headers(head, meta).get("traceparent").unwrap_or_default());
+    }
+    let trailer = trailer(body.len(), head.target_len as u16, head.method_len as u8, tag);
     app.submit(route, [body, meta, &trailer])
 }

@@ -1,19 +1,23 @@
 //! All the clients of one loop: accepting them, giving them turns, and limiting what they can hold.
 
+mod front;
+mod transfer;
+
 use std::io;
 use std::time::SystemTime;
 
+use front::Front;
 use offpath_control::control_socket::{Secrets, Snapshot};
 use offpath_credentials::Credentials;
-use offpath_http::bearer::Authorization;
-use offpath_http::{Application, Phase, Refusal, Request, Workspace};
+use offpath_http::stream::Piece;
+use offpath_http::{Phase, Refusal, Workspace};
 use offpath_manifest::Plan;
 use offpath_metrics::{Metric, Page};
 use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::{Event, Poller, Token};
 use offpath_os::shm::Mapping;
 use offpath_pool::Buffer;
-use offpath_wire::{Error, NodeId};
+use offpath_wire::NodeId;
 use rustix::io::Errno;
 use slab::Slab;
 
@@ -21,8 +25,9 @@ pub(crate) use crate::client::Handover;
 use crate::client::{Client, Context, Turn};
 use crate::routes::Routes;
 use crate::socket::{Listener, Socket};
+use crate::traces::Traces;
 use crate::traffic::Traffic;
-use crate::upstream::{Upstream, refusal_for};
+use crate::upstream::{Failure, LANES, Upstream};
 
 const READ_SIZE: usize = 64 << 10;
 /// The most memory that unfinished requests and unsent responses may take together.
@@ -42,33 +47,7 @@ struct Entry {
     /// Its part of `Clients::buffered`.
     charged: usize,
     is_queued: bool,
-}
-
-/// The application, as one client's session sees it.
-struct Front<U> {
-    routes: Routes,
-    upstream: U,
-    traffic: Traffic,
-    tag: u64,
-    now: Nanos,
-}
-
-impl<U: Upstream> Application for Front<U> {
-    fn route(&self, method: &str, path: &str) -> Result<(usize, usize), Refusal> {
-        self.routes.find(method, path)
-    }
-
-    fn admit(&mut self, route: usize, authorization: Authorization) -> Result<(), Refusal> {
-        self.routes.guard_mut(route).admit(authorization, self.now)
-    }
-
-    fn submit(&mut self, route: usize, request: Request) -> Result<(), Refusal> {
-        self.traffic.submitted(self.tag as u32 as usize, route, self.now);
-        let (index, route) = (route, self.routes.get(route));
-        let mut buffer = self.upstream.alloc(route.tenant).map_err(refusal_for)?;
-        request.iter().try_for_each(|part| buffer.append(part)).map_err(refusal_for)?;
-        self.upstream.submit(index, route, buffer, self.tag, self.now).map_err(refusal_for)
-    }
+    transfer: Option<Box<transfer::Transfer>>,
 }
 
 pub(crate) struct Clients<U> {
@@ -85,6 +64,7 @@ pub(crate) struct Clients<U> {
     queue: Vec<usize>,
     serial: u32,
     buffered: usize,
+    transfers: usize,
     /// No later than the earliest deadline.
     sweep_at: Nanos,
     is_retiring: bool,
@@ -106,7 +86,15 @@ impl<U: Upstream> Clients<U> {
         let (routes, traffic) = (Routes::new(shared), Traffic::new(plan.routes.len()));
         let mut clients = Self {
             table: Slab::new(),
-            front: Front { routes, upstream, traffic, tag: 0, now: 0 },
+            front: Front {
+                routes,
+                upstream,
+                traffic,
+                traces: Traces::default(),
+                plan: plan.clone(),
+                tag: 0,
+                now: 0,
+            },
             context: Context {
                 space: Workspace::new(0),
                 scratch: vec![0; READ_SIZE].into(),
@@ -126,6 +114,7 @@ impl<U: Upstream> Clients<U> {
             queue: Vec::new(),
             serial: 0,
             buffered: 0,
+            transfers: 0,
             sweep_at: NEVER,
             is_retiring: false,
             is_draining: false,
@@ -140,6 +129,8 @@ impl<U: Upstream> Clients<U> {
     pub fn reload(&mut self, plan: &Plan, secrets: &Secrets) -> io::Result<()> {
         let credentials = Credentials::new(plan, secrets).map_err(io::Error::other)?;
         self.front.routes.assign(plan, &credentials);
+        self.front.traces.sample(plan.gateway.trace);
+        self.front.plan = plan.clone();
         self.context.tls = credentials.tls;
         self.context.proxies.clone_from(&plan.gateway.proxies);
         self.context.space.limit_heads(plan.gateway.max_head.0 as u16);
@@ -215,7 +206,13 @@ impl<U: Upstream> Clients<U> {
         }
         self.serial = self.serial.wrapping_add(1);
         self.sweep_at = self.sweep_at.min(client.deadline);
-        self.table.insert(Entry { client, serial: self.serial, charged: 0, is_queued: false })
+        self.table.insert(Entry {
+            client,
+            serial: self.serial,
+            charged: 0,
+            is_queued: false,
+            transfer: None,
+        })
     }
 
     /// Lets go of the next `count` clients to be answered. One that cannot move is asked to close.
@@ -284,29 +281,37 @@ impl<U: Upstream> Clients<U> {
         }
     }
 
-    pub fn answer(&mut self, tag: u64, result: Result<Buffer, Error>) {
-        let (key, serial) = (tag as u32 as usize, (tag >> 32) as u32);
+    pub fn answer(&mut self, tag: u64, result: Result<Buffer, Failure>) {
+        let (key, serial) = ((tag & !LANES) as u32 as usize, (tag >> 32) as u32);
         let Some(Entry { client, .. }) = self.table.get_mut(key).filter(|it| it.serial == serial)
         else {
             return;
         };
+        if tag & LANES != 0 {
+            return self.hear_piece(key, tag, result);
+        }
         debug_assert_eq!(client.session.phase(), Phase::Waiting);
-        self.front.traffic.answered(key, self.context.now, result.is_err());
+        let route = self.front.traffic.answered(key, self.context.now, result.is_err());
         if self.to_shed > 0 && !client.is_movable() {
             self.to_shed -= 1;
             client.session.wind_up();
         }
         match result {
-            Ok(reply) => {
-                let body = client.session.respond(&reply, &mut self.context.space);
-                client.send(body, &mut self.context);
-            }
-            Err(error) => {
-                client.session.refuse(&refusal_for(error), &mut self.context.space);
+            Ok(reply) => match Piece::parse(&reply) {
+                Some(first) => self.begin_transfer(key, route, first),
+                None => {
+                    let body = client.session.respond(&reply, &mut self.context.space);
+                    client.send(body, &mut self.context);
+                }
+            },
+            Err(failure) => {
+                let refusal = self.front.refusal(route, failure, client.session.has_long_body());
+                client.session.refuse(&refusal, &mut self.context.space);
                 client.send(&[], &mut self.context);
             }
         }
-        if self.to_shed > 0 && client.can_leave_now() {
+        self.front.traces.end(tag, || self.context.space.answered.last().map_or(100, |it| it.1));
+        if self.to_shed > 0 && self.table[key].client.can_leave_now() {
             self.to_shed -= 1;
             return self.settle(key, Turn::Leave);
         }
@@ -333,7 +338,14 @@ impl<U: Upstream> Clients<U> {
         self.settle(key, turn);
     }
 
-    fn settle(&mut self, key: usize, turn: Turn) {
+    fn settle(&mut self, key: usize, mut turn: Turn) {
+        if self.transfers > 0 {
+            if turn == Turn::Close {
+                self.end_transfer(key, true);
+            } else if self.pump(key) {
+                turn = Turn::Again;
+            }
+        }
         while let Some((route, status)) = self.context.space.answered.pop() {
             self.front.traffic.responded(route, status);
         }
@@ -404,7 +416,11 @@ impl<U: Upstream> Clients<U> {
             let is_answered = self.table[key].client.abort(&STALLED, &mut self.context);
             self.settle(key, if is_answered { Turn::Again } else { Turn::Close });
         }
-        let earliest = self.table.iter().map(|(_, entry)| entry.client.deadline).min();
+        let due = |entry: &Entry| entry.transfer.as_ref().map_or(NEVER, |it| it.due());
+        for key in Vec::from_iter(self.table.iter().filter(|it| due(it.1) <= now).map(|it| it.0)) {
+            self.settle(key, Turn::Wait);
+        }
+        let earliest = self.table.iter().map(|(_, it)| it.client.deadline.min(due(it))).min();
         self.sweep_at = earliest.unwrap_or(NEVER).max(now + SWEEP_INTERVAL);
     }
 }

@@ -1,43 +1,27 @@
 //! The state behind a `Function`: open calls, waiting requests and the loop that feeds both.
 
+mod calls;
+
 use std::collections::VecDeque;
-use std::task::Waker;
 use std::time::Duration;
 
+use calls::{Held, Pending};
 use offpath_control::elastic::ReplicaId;
-use offpath_os::clock::{self, NEVER, Nanos, SECOND};
+use offpath_control::trace::{self, Step};
+use offpath_http::stream;
+use offpath_os::clock::{self, MILLISECOND, Nanos, SECOND};
 use offpath_os::pace::{Pace, Pacer, Wait};
 use offpath_pool::{Buffer, Holder};
-use offpath_wire::{CallId, Calls, Descriptor, Error, FunctionId, InstanceId, Kind, MAX_TTL, Ttl};
+use offpath_wire::{CallId, Calls, Descriptor, Error, FunctionId, GATEWAY, InstanceId, Kind, Mark};
 
+use crate::Result;
 use crate::handling::Handling;
-use crate::links::{Link, LinkId, Links};
+use crate::links::{Link, LinkId, Links, Standing};
+use crate::traces::Traces;
 use crate::usage::Tally;
-use crate::{DEFAULT_TIMEOUT, Result};
 
 /// The most descriptors taken from one link in a pass.
 const BATCH: usize = 256;
-
-enum Progress {
-    Awaited(Option<Waker>),
-    Detached(u64),
-    Finished(Result<Buffer>),
-}
-
-struct Pending {
-    /// `None` for a timer.
-    link: Option<LinkId>,
-    callee: FunctionId,
-    began: Nanos,
-    progress: Progress,
-}
-
-impl Pending {
-    #[inline]
-    fn new(link: Option<LinkId>, callee: FunctionId) -> Self {
-        Self { link, callee, began: 0, progress: Progress::Awaited(None) }
-    }
-}
 
 /// Where a reply goes, and by when.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +29,7 @@ pub(crate) struct ReplyPath {
     link: LinkId,
     id: CallId,
     pub deadline: Nanos,
+    pub mark: Option<Mark>,
 }
 
 pub(crate) struct Incoming {
@@ -64,7 +49,17 @@ pub(crate) struct Endpoint {
     holder: Holder,
     calls: Calls<Pending>,
     inbox: VecDeque<Incoming>,
-    finished: VecDeque<(u64, Result<Buffer>)>,
+    /// Each with its tag, and whom to blame if it has failed.
+    finished: VecDeque<(u64, Result<Buffer>, FunctionId)>,
+    /// Calls that have been sent and not ended, and how many of those need no look at the pool.
+    under_way: u32,
+    few: u32,
+    held: VecDeque<Held>,
+    /// The last failure that the program has been given, and whom to blame for it.
+    pub failure: Option<(Error, FunctionId)>,
+    pub traces: Traces,
+    /// Whether the program knows of [long bodies](offpath_http::stream).
+    pub takes_pieces: bool,
     tally: Tally,
     pacer: Pacer,
     armed: bool,
@@ -97,8 +92,14 @@ impl Endpoint {
         Self {
             tally: Tally::new(links.functions()),
             handling: Handling::new(holder.clone(), replica),
+            few: holder.pool().layout().buffers.div_ceil(8),
             links,
             holder,
+            under_way: 0,
+            held: VecDeque::new(),
+            failure: None,
+            traces: Traces::default(),
+            takes_pieces: false,
             calls: Calls::default(),
             inbox: VecDeque::new(),
             finished: VecDeque::new(),
@@ -130,96 +131,31 @@ impl Endpoint {
         ours.append(&payload).map(|()| ours)
     }
 
+    /// For the gateway, which has its own ways to bound its calls.
+    pub fn never_hold(&mut self) {
+        self.few = u32::MAX;
+    }
+
+    /// For whenever the program asks for a request.
     #[inline]
-    pub fn start(
-        &mut self,
-        kind: Kind,
-        peer: FunctionId,
-        payload: Buffer,
-        timeout: Option<Nanos>,
-    ) -> Result<CallId> {
-        self.check_attached()?;
-        let inherited = self.inherited.map(|deadline| (deadline, clock::now()));
-        let left = inherited.map(|(deadline, now)| deadline.saturating_sub(now));
-        let timeout = timeout.zip(left).map(|(own, left)| own.min(left)).or(timeout).or(left);
-        let timeout = timeout.unwrap_or(clock::nanos(DEFAULT_TIMEOUT)).min(clock::nanos(MAX_TTL));
-        if timeout == 0 {
-            return Err(Error::Deadline);
-        }
-        let payload = self.adopt(payload)?;
-        let link = self.links.toward(peer).ok_or(Error::Unavailable)?;
-        if !link.liveness.has_room(self.holder.pool().layout().buffers, self.now) {
-            return Err(Error::Overloaded);
-        }
-        let pending = Pending::new(Some(link.id), peer);
-        let id = self.calls.open(pending, NEVER).ok_or(Error::Overloaded)?;
-        let ttl = Ttl::from_nanos(timeout);
-        link.liveness.called();
-        hand_over(link, Descriptor { id, peer, ttl, ..Descriptor::new(kind) }, payload);
-        if !self.batching {
-            link.channel.flush();
-        }
-        // The clock is read last, while the descriptor is already on its way.
-        let began = inherited.map_or_else(clock::now, |(_, now)| now);
-        if let Some(pending) = self.calls.set_deadline(id, began + timeout) {
-            pending.began = began;
-        }
-        Ok(id)
-    }
-
-    pub fn start_timer(&mut self, duration: Nanos) -> Result<CallId> {
-        // No function has this id, so it is not counted as a call.
-        let pending = Pending::new(None, FunctionId::MAX);
-        self.calls.open(pending, clock::now().saturating_add(duration)).ok_or(Error::Overloaded)
-    }
-
-    /// A call's result, if it has one. If not, `waker` is woken when it does.
-    #[inline]
-    pub fn take_result(&mut self, id: CallId, waker: Option<&Waker>) -> Option<Result<Buffer>> {
-        if let Progress::Awaited(slot) = &mut self.calls.get(id)?.progress {
-            *slot = waker.cloned();
-            return None;
-        }
-        match self.calls.close(id)?.progress {
-            Progress::Finished(result) => Some(result),
-            _ => None,
+    pub fn serve(&mut self) {
+        if self.links.standing == Standing::Starting {
+            self.links.begin_serving();
         }
     }
 
-    pub fn detach(&mut self, call: Result<CallId>, tag: u64) {
-        match call.map(|id| (id, self.take_result(id, None))) {
-            Ok((id, None)) => self.calls.get(id).expect("open").progress = Progress::Detached(tag),
-            Ok((_, Some(result))) => self.finished.push_back((tag, result)),
-            Err(error) => self.finished.push_back((tag, Err(error))),
-        }
-    }
-
-    pub fn abandon(&mut self, id: CallId) {
-        self.calls.close(id);
+    #[cold]
+    pub fn record(&mut self, mark: Mark, step: Step) {
+        self.traces.current = (step == Step::Began).then_some(mark);
+        trace::record(mark, step);
+        self.tally.hasten(self.now);
     }
 
     #[inline]
-    fn finish(&mut self, id: CallId, result: Result<Buffer>) {
-        let Some(Pending { progress, callee, began, .. }) = self.calls.get(id) else { return };
-        if !matches!(progress, Progress::Finished(_)) {
-            self.tally.record(*callee, *began, self.now, result.is_err());
+    pub fn reply(&mut self, path: ReplyPath, result: Result<Buffer>, culprit: Option<FunctionId>) {
+        if let Some(mark) = path.mark {
+            self.record(mark, Step::Replied);
         }
-        match progress {
-            Progress::Awaited(waker) => {
-                let waker = waker.take();
-                *progress = Progress::Finished(result);
-                waker.into_iter().for_each(Waker::wake);
-            }
-            Progress::Detached(tag) => {
-                self.finished.push_back((*tag, result));
-                self.calls.close(id);
-            }
-            Progress::Finished(_) => {}
-        }
-    }
-
-    #[inline]
-    pub fn reply(&mut self, path: ReplyPath, result: Result<Buffer>) {
         let result = match result {
             _ if self.holder.is_inherited() => return,
             _ if self.now > path.deadline => Err(Error::Deadline),
@@ -239,7 +175,9 @@ impl Endpoint {
                     payload,
                 );
             }
-            result => link.channel.send(Descriptor::done(path.id, result.map(drop))),
+            result => {
+                link.channel.send(Descriptor::done(path.id, result.map(drop)).blaming(culprit))
+            }
         }
         if !self.batching {
             link.channel.flush();
@@ -257,17 +195,28 @@ impl Endpoint {
             let incoming = self.inbox.pop_front()?;
             let in_time = self.now <= incoming.path.deadline;
             if !(in_time && incoming.wants_reply) {
-                self.reply(incoming.path, Ok(Buffer::empty()));
+                self.reply(ReplyPath { mark: None, ..incoming.path }, Ok(Buffer::empty()), None);
             }
-            if in_time {
+            if incoming.caller == GATEWAY && !self.takes_pieces && stream::opens(&incoming.payload)
+            {
+                self.refuse_pieces(incoming);
+            } else if in_time {
                 return Some(incoming);
             }
         }
     }
 
+    #[cold]
+    fn refuse_pieces(&mut self, Incoming { path, .. }: Incoming) {
+        self.reply(path, Err(Error::TooLarge), None);
+    }
+
     pub fn next_outcome(&mut self) -> Option<Outcome> {
         match self.finished.pop_front() {
-            Some((tag, result)) => Some(Outcome::Finished(tag, result)),
+            Some((tag, result, culprit)) => {
+                let result = result.inspect_err(|error| self.failure = Some((*error, culprit)));
+                Some(Outcome::Finished(tag, result))
+            }
             None => self.next_request().map(Outcome::Request),
         }
     }
@@ -297,13 +246,14 @@ impl Endpoint {
             }
         }
         for id in self.calls.expired(self.now) {
-            if let Some(Pending { link: Some(link), progress, .. }) = self.calls.get(id)
-                && !matches!(progress, Progress::Finished(_))
-            {
+            if let Some(Pending { link: Some(link), .. }) = self.calls.get(id) {
                 self.links.probe(*link, self.now);
             }
-            self.finish(id, Err(Error::Deadline));
+            self.finish(id, Err(Error::Deadline), None);
             worked = true;
+        }
+        if !self.held.is_empty() {
+            self.release();
         }
         if self.now >= self.links.report_at {
             self.links.report_silences(self.now);
@@ -328,28 +278,31 @@ impl Endpoint {
         let Descriptor { kind, len, buffer, id, peer, ttl, status } = descriptor;
         let payload = match kind {
             Kind::Done => status.map(|()| Buffer::empty()),
-            Kind::Probe | Kind::Alive => return,
+            Kind::Probe | Kind::Alive | Kind::Serving | Kind::Left => return,
+            Kind::Leaving => return self.links.let_go(link),
+            Kind::Trace => return self.traces.announce(link, id, Mark::announced_by(descriptor)),
             Kind::Retire => return self.retirement = Some((link, descriptor)),
             _ => self.holder.claim(owner, buffer, len).ok_or(Error::Lost),
         };
         if let Kind::Request | Kind::Message = kind {
-            let path = ReplyPath { link, id, deadline: self.now + ttl.as_nanos() };
+            let mark = self.traces.of_request(link, id);
+            let path = ReplyPath { link, id, deadline: self.now + ttl.as_nanos(), mark };
             let (caller, wants_reply) = (sibling.unwrap_or(peer), kind == Kind::Request);
             match payload {
                 Ok(payload) => {
                     self.inbox.push_back(Incoming { payload, caller, wants_reply, path })
                 }
-                Err(error) => self.reply(path, Err(error)),
+                Err(error) => self.reply(path, Err(error), None),
             }
         } else if self.calls.get(id).is_some_and(|pending| pending.link == Some(link)) {
-            self.finish(id, payload);
+            self.finish(id, payload, (kind == Kind::Done).then(|| descriptor.culprit()).flatten());
         }
     }
 
     fn lose(&mut self, link: LinkId) {
         self.links.close(link);
         for id in self.calls.select(|pending| pending.link == Some(link)) {
-            self.finish(id, Err(Error::Lost));
+            self.finish(id, Err(Error::Lost), None);
         }
     }
 
@@ -363,21 +316,23 @@ impl Endpoint {
     /// Only for when the program has asked to wait, and so is not in the middle of anything.
     #[cold]
     fn retire_if_idle(&mut self) {
-        if self.inbox.is_empty()
-            && self.finished.is_empty()
-            && self.handling.is_idle()
-            && self.calls.select(|pending| pending.link.is_some()).is_empty()
-            && let Some((link, word)) = self.retirement.take()
-        {
-            self.tally.report(&self.links.agent, self.now);
-            self.links.get(link).into_iter().for_each(|link| link.channel.send(word));
+        let has_work = !self.inbox.is_empty() || !self.finished.is_empty() || !self.held.is_empty();
+        if has_work || !self.handling.is_idle() || self.under_way > 0 {
+            return;
+        }
+        self.tally.report(&self.links.agent, self.now);
+        match self.retirement.take() {
+            Some((link, word)) => {
+                self.links.get(link).into_iter().for_each(|it| it.channel.send(word))
+            }
+            None => self.links.report_if_drained(),
         }
     }
 
     /// Flushes before a wait.
     #[inline]
     fn settle(&mut self) {
-        if self.retirement.is_some() {
+        if self.retirement.is_some() || self.links.standing == Standing::Leaving {
             self.retire_if_idle();
         }
         self.flush();
@@ -392,6 +347,8 @@ impl Endpoint {
         let is_queued = on_queued && !(self.inbox.is_empty() && self.finished.is_empty());
         let may_sleep = !is_queued && self.links.iter_mut().all(|link| link.channel.arm());
         let chore = self.links.retry_at.min(self.links.report_at).min(self.tally.report_at);
+        // Nothing tells of a buffer that another process frees.
+        let chore = if self.held.is_empty() { chore } else { chore.min(self.now + MILLISECOND) };
         may_sleep.then(|| self.calls.next_expiry().min(chore))
     }
 
@@ -454,7 +411,8 @@ impl Drop for Endpoint {
         let limit = clock::now() + SECOND;
         let is_sent = |endpoint: &mut Self| {
             endpoint.flush();
-            endpoint.links.iter_mut().all(|link| link.channel.backlog() == 0).then_some(())
+            let is_taken = endpoint.links.iter_mut().all(|link| link.channel.backlog() == 0);
+            (is_taken && endpoint.held.is_empty()).then_some(())
         };
         if self.block_until(limit, is_sent).is_ok() {
             self.tally.report(&self.links.agent, self.now);
