@@ -8,6 +8,7 @@ int busy(EXTRACTED_HEADERS_T *headers, MATCH_DATA_T *match_data) {
     for (size_t round = 0; round < ROUNDS; round++) {
         sum += round;
     }
+    (void)sum;
     reply_text(match_data, "done\n");
     return RETURN_FORWARD;
 }

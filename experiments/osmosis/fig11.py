@@ -9,33 +9,30 @@ from offpath.results.estimates import Estimate, significant
 from offpath.results.plots import Bars, Published
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, model
+from . import LINK, PAPER, measures, model, workloads
 
-SETUPS = {"reference": model.REFERENCE, "osmosis": model.osmosis(), "fine": model.osmosis(64)}
-SERIES = {
-    "reference": "No management",
-    "osmosis": "OSMOSIS, 512 B fragments",
-    "fine": "OSMOSIS, 64 B fragments",
-}
+SETUPS = {"reference": model.REFERENCE, "osmosis": model.osmosis()}
+SERIES = {"reference": "No management", "osmosis": "OSMOSIS"}
 RATE = ("mpps", "Mpps")
 RELATIVE = ("relative", "Relative throughput")
 #: The ends of the paper's ranges of relative throughput.
 COMPUTE_RANGE, IO_RANGE = (0.97, 1.03), (0.77, 0.98)
+PEAKS = {"aggregate": 310, "io-write": 332}
 
 METHOD = f"""\
 {model.METHOD}
 
-One tenant fills the ingress link. The paper does not give this figure's fragment size, so two are \
-run, and the model's default of 512 bytes is judged."""
+As in the authors' scripts, one tenant gets 100 packets at line rate. Throughput counts from the \
+first kernel's start to the last one's end. OSMOSIS has WLBVT, and fragments of 512 bytes: for \
+sends in hardware, and for host DMA in the kernel."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
     simulator = nic.Simulator(lab)
-    for point in lab.sweep(kernel=model.KERNELS, size=lab.parameters["sizes"], series=SERIES):
-        traffic = {"size": point["size"], "packets": lab.parameters["bytes"] // point["size"]}
-        tenant = {"kernel": point["kernel"], "traffic": traffic}
-        [report] = simulator.run(point["repeat"], [tenant], nic=SETUPS[point["series"]]).values()
-        yield point | {"mpps": report["mpps"]}
+    for point in lab.sweep(kernel=workloads.KERNELS, size=lab.parameters["sizes"], series=SERIES):
+        workload = workloads.alone(point["kernel"], point["size"], lab.parameters["packets"])
+        journeys = simulator.journeys(point["repeat"], workload, SETUPS[point["series"]])
+        yield point | {"mpps": measures.mpps(journeys)}
 
 
 def _relative(samples: Samples) -> Samples:
@@ -60,32 +57,24 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield claims.ratio(
         "Management lowers IO kernels' throughput, at worst",
         IO_RANGE[0],
-        worst("osmosis", model.IO),
-        "The paper's overheads are 2–23%. Here the assumed handshake and fragment decide it: 512 "
-        "bytes take 10 cycles on AXI and 10.24 on the link, which hides the cost. With fragments "
-        f"of 64 bytes it is {worst('fine', model.IO).describe('×')}.",
+        worst("osmosis", workloads.IO),
+        f"The paper's overheads are 2–23%. {model.NO_CAUSE}",
     )
-    least, most = claims.band(310)
-    yield claims.within(
-        "Aggregate reaches its highest rate",
-        "310 Mpps",
-        peak("aggregate"),
-        at_least=least,
-        at_most=most,
-        unit=" Mpps",
-        note="Set by the kernel's instructions. The bounds are those of a ratio's band.",
-    )
+    for kernel, paper in PEAKS.items():
+        least, most = claims.band(paper)
+        yield claims.within(
+            f"{workloads.TITLES[kernel]} reaches its highest rate",
+            f"{paper} Mpps",
+            peak(kernel),
+            at_least=least,
+            at_most=most,
+            unit=" Mpps",
+            note="The bounds are those of a ratio's band.",
+        )
     yield claims.check(
         "Compute kernels' relative throughput at worst, against the paper's ±3%",
-        worst("osmosis", model.COMPUTE),
-        note="It is 1 by construction: they make no transfers, and the model hides a decision "
-        "behind the packet's fetch, as the paper describes.",
-    )
-    yield claims.check(
-        "IO write's highest rate, against the paper's 332 Mpps",
-        peak("io-write"),
-        " Mpps",
-        "It follows from an assumption: a write takes one beat and a handshake of 2 cycles.",
+        worst("osmosis", workloads.COMPUTE),
+        note="It is close to 1 by construction: they make no transfers.",
     )
 
 
@@ -94,11 +83,17 @@ def plot(samples: Samples) -> Figure:
     sizes = {it: f"{it // 1024}K" if it % 1024 == 0 else str(it) for it in samples.distinct("size")}
 
     def panel(kernel: str, title: str) -> Bars:
-        ends = COMPUTE_RANGE if kernel in model.COMPUTE else IO_RANGE if kernel in model.IO else ()
+        ends = (
+            COMPUTE_RANGE
+            if kernel in workloads.COMPUTE
+            else IO_RANGE
+            if kernel in workloads.IO
+            else ()
+        )
         paper = [Published("", None, it) for it in ends]
         return Bars(title, relative.where(kernel=kernel), ("size", sizes), RELATIVE, paper=paper)
 
-    panels = [panel(*it) for it in model.KERNELS.items()]
+    panels = [panel(*it) for it in workloads.TITLES.items()]
     figure = plots.bar_grid([panels[:3], panels[3:]], SERIES)
     for axes in figure.axes:
         axes.set(xlabel=model.SIZE[1], ylim=(0, 1.1))
@@ -109,7 +104,7 @@ def tabulate(samples: Samples) -> Table:
     sizes = samples.distinct("size")
     rows = [
         [title, label, *(significant(own.where(size=it).mean("mpps").value) for it in sizes)]
-        for kernel, title in model.KERNELS.items()
+        for kernel, title in workloads.TITLES.items()
         for series, label in SERIES.items()
         if (own := samples.where(kernel=kernel, series=series))
     ]
@@ -124,8 +119,9 @@ EXPERIMENT = Experiment(
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
-    parameters={"sizes": model.SIZES, "bytes": 4 << 20, "repeats": 3},
-    quick={"sizes": [64, 512, 4096], "bytes": 1 << 20, "repeats": 2},
+    parameters={"sizes": [64, 512, 1024, 2048, 4096], "packets": 100, "repeats": 3},
+    quick={"repeats": 2},
+    revision=2,
     axes=dict([model.SIZE]),
     measures=dict([RATE]),
     measure=measure,

@@ -1,5 +1,6 @@
 """Figure 12: fairness and flow completion times in a compute mix and an IO mix."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -10,98 +11,143 @@ from offpath.results.curves import Curves
 from offpath.results.estimates import Estimate, significant
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, mixtures, model
+from . import LINK, PAPER, measures, model, workloads
 
-SETUPS = {"reference": model.REFERENCE, "osmosis": model.osmosis()}
-TITLES = {"reference": "no management", "osmosis": "OSMOSIS"}
+SETUPS = {"reference": model.MIX_REFERENCE, "osmosis": model.osmosis()}
+TITLES = {"reference": "No management", "osmosis": "OSMOSIS"}
 #: What each mix contends for.
-RESOURCES = {"compute": ("pus", "PUs held"), "io": ("io_gbps", "IO (Gbit/s)")}
-TURNS = (
-    "WRR takes turns by transactions, and a congestor's fragment of 512 bytes is five of a "
-    "victim's transfers. The engines are contended only until the read congestor is done."
-)
-UNKNOWN = "It depends on the flows' lengths and rates, which the paper does not give."
-ZERO_SUM = (
-    "Unmanaged, a congestor takes more than its share and is done early. The model loses no "
-    "capacity to blocking, so one flow's gain is another's loss."
-)
+SHARES = {"compute": "PUs held", "io": "IO (Gbit/s)"}
+WINDOWS = 60
+UNFRAGMENTED = {"fragmentation": "none"}
 
 METHOD = f"""\
-{mixtures.METHOD} Here all four start together, have a quarter of the ingress link, and have the \
-same amount of data to process.
+{model.METHOD}
 
-Fairness is Jain's index of PU time, or of bytes moved, among the tenants that have work \
-throughout a window, averaged over the windows."""
+{workloads.MIX_METHOD}
+
+As in their scripts, a running kernel counts as one PU, or as its packet's bits over its time, and \
+twice that for a read. Fairness is Jain's index of those shares among the tenants with a backlog, \
+or 1 if there is none, averaged over every cycle of the run."""
+
+
+SPREAD = "The interval is over draws of the trace, of which the paper has one."
+
+
+def share(mix: str, journey: nic.Journey) -> float:
+    if mix == "compute":
+        return 1
+    is_read = list(workloads.MIXES[mix].values())[journey.tenant] == "io-read"
+    return 8 * journey.size * (1 + is_read) / (journey.ended - journey.started)
+
+
+def _rows(mix: str, journeys: list[nic.Journey]) -> Iterator[Sample]:
+    timeline = list(measures.steps(journeys, partial(share, mix)))
+    fairness, first, last = measures.mean_fairness(timeline), timeline[0].start, timeline[-1].end
+    edges = [first + (last - first) * it // WINDOWS for it in range(WINDOWS + 1)]
+    for tenant, name in enumerate(workloads.MIXES[mix]):
+        finish = max(it.ended for it in measures.of(tenant, journeys)) - first
+
+        def own(step: measures.Step, tenant: int = tenant) -> float:
+            return step.shares.get(tenant, 0)
+
+        for window in itertools.pairwise(edges):
+            yield {
+                "series": name,
+                "time_us": (window[1] - first) / 1000,
+                "share": measures.mean(timeline, own, *window),
+                "jain": measures.mean(timeline, lambda it: it.fairness, *window),
+                "fairness": fairness,
+                "finish_us": finish / 1000,
+            }
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
     simulator = nic.Simulator(lab)
-    for point in lab.sweep(mix=RESOURCES, setup=SETUPS):
-        tenants = mixtures.with_equal_data(point["mix"], lab.parameters["flow_bytes"])
-        window = lab.parameters[f"{point['mix']}_window"]
-        reports = simulator.run(point["repeat"], tenants, nic=SETUPS[point["setup"]], window=window)
-        for row in model.timeline(reports):
-            yield point | row | {"finish_us": reports[row["series"]]["last_finish"] / 1000}
+    for point in lab.sweep(mix=SHARES, setup=SETUPS):
+        mix, repeat = point["mix"], point["repeat"]
+        workload = workloads.mix(mix, lab.seed * 1000 + repeat, lab.parameters["packets"])
+        journeys = simulator.journeys(repeat, workload, SETUPS[point["setup"]])
+        whole = simulator.journeys(repeat, workload, SETUPS[point["setup"]] | UNFRAGMENTED)
+        first = min(it.scheduled for it in whole)
+        ends = {
+            name: max(it.ended for it in measures.of(tenant, whole)) - first
+            for tenant, name in enumerate(workloads.MIXES[mix])
+        }
+        for row in _rows(mix, journeys):
+            yield point | {**row, "unfragmented_us": ends[row["series"]] / 1000}
 
 
-def _fairness_gain(column: str, runs: Samples) -> float:
-    before, after = (model.mean_fairness(runs.where(setup=setup), column) for setup in SETUPS)
-    return after / before
-
-
-def _gain(samples: Samples, mix: str) -> Estimate:
-    return model.per_repeat(samples.where(mix=mix), partial(_fairness_gain, RESOURCES[mix][0]))
-
-
-def _finish(pick: Callable[[Iterable[float]], float], runs: Samples) -> Estimate:
-    """A flow's completion time under OSMOSIS over that with no management, of the one picked."""
-    return runs.extreme_ratio(
-        pick, "finish_us", "osmosis", "reference", over=["series"], by="setup"
+def _whole(samples: Samples, mix: str) -> Samples:
+    """One row for each tenant of each run."""
+    return Samples(
+        next(iter(it)) for it in samples.where(mix=mix).split("setup", "series", "repeat")
     )
 
 
+def _gain(runs: Samples) -> Estimate:
+    return model.per_repeat(
+        runs,
+        lambda it: (
+            it.where(setup="osmosis").distinct("fairness")[0]
+            / it.where(setup="reference").distinct("fairness")[0]
+        ),
+    )
+
+
+def _finish(
+    pick: Callable[[Iterable[float]], float], runs: Samples, column: str = "finish_us"
+) -> Estimate:
+    """A flow's completion time under OSMOSIS over that with no management, of the one picked."""
+    return runs.extreme_ratio(pick, column, "osmosis", "reference", over=["series"], by="setup")
+
+
 def judge(samples: Samples) -> Iterator[Finding]:
-    compute, io = (samples.where(mix=it) for it in RESOURCES)
-    yield claims.ratio("The compute mix is fairer", 1.47, _gain(samples, "compute"))
+    compute, io = (_whole(samples, it) for it in SHARES)
+    whole = _finish(max, io, "unfragmented_us").value
+    yield claims.ratio("The compute mix is fairer", 1.47, _gain(compute), SPREAD)
     text = "In the compute mix a flow takes less time, at best"
-    yield claims.ratio(text, 1 - 0.39, _finish(min, compute), UNKNOWN)
+    yield claims.ratio(text, 1 - 0.39, _finish(min, compute), model.NO_CAUSE)
     # As a ratio of 1.03, a loss of any size would count as the paper's direction.
     yield claims.ratio(
         "The Histogram congestor's flow takes hardly longer",
         1,
         _finish(max, compute.where(series="histogram-congestor")),
-        f"The paper's takes 3% longer. {ZERO_SUM}",
+        "The paper's takes 3% longer. Ours differs by more than that from one draw to the next.",
         tolerance=0.04,
     )
-    yield claims.ratio("The IO mix is fairer", 1.83, _gain(samples, "io"), TURNS)
+    yield claims.ratio("The IO mix is fairer", 1.83, _gain(io), SPREAD)
     text = "In the IO mix a flow takes less time, at best"
-    yield claims.ratio(text, 1 - 0.63, _finish(min, io), UNKNOWN)
+    yield claims.ratio(text, 1 - 0.63, _finish(min, io), model.NO_CAUSE)
     yield claims.within(
         "In the IO mix every flow takes less time",
         "reduced for all tenants",
         _finish(max, io),
         at_most=1,
         unit="×",
-        note=f"The flow that fares worst. {ZERO_SUM}",
+        note="The flow that fares worst, which is the read congestor's. It gives up PUs to the "
+        f"others, and pays for fragments: without those it takes {whole:.2f}× as long.",
     )
 
 
 def plot(samples: Samples) -> Figure:
-    rows = []
+    columns = []
     for mix, name in {"compute": "Compute", "io": "IO"}.items():
-        runs, (column, _) = samples.where(mix=mix, repeat=0), RESOURCES[mix]
-        top, indices, shares = 1.05 * max(runs.distinct(column)), [], []
-        for setup, title in TITLES.items():
-            run = runs.where(setup=setup)
-            heading = f"{name}, {title}: {model.mean_fairness(run, column):.2f}"
-            indices.append(model.fairness_over_time(heading, run, column))
-            shares.append(Curves("", run, model.TIME, RESOURCES[mix], top=top))
-        rows += [indices, shares]
-    tenants = {it: mixtures.label(it) for mix in mixtures.MIXES.values() for it in mix}
-    figure = curves.grid(rows, tenants | model.FAIRNESS)
-    for mix, panels in zip(RESOURCES, (figure.axes[:4], figure.axes[4:]), strict=True):
-        for axes in panels:
-            axes.set_xlim(0, 1.02 * max(samples.where(mix=mix).distinct("time_us")))
+        runs = samples.where(mix=mix, repeat=0)
+        one = runs.where(series=next(iter(workloads.MIXES[mix])))
+        means = " and ".join(f"{one.where(setup=it).distinct('fairness')[0]:.2f}" for it in SETUPS)
+        indices = Samples({**it, "series": it["setup"]} for it in one)
+        top, y = 1.05 * max(runs.distinct("share")), ("share", SHARES[mix])
+        fairness = Curves(
+            f"{name}: {means}", indices, model.TIME, ("jain", "Jain's index"), top=1.05
+        )
+        shares = [
+            Curves(it, runs.where(setup=at), model.TIME, y, top=top) for at, it in TITLES.items()
+        ]
+        columns.append([fairness, *shares])
+    tenants = {it: workloads.label(it) for mix in workloads.MIXES.values() for it in mix}
+    figure = curves.grid(list(zip(*columns, strict=True)), TITLES | tenants)
+    for mix, axes in zip(itertools.cycle(SHARES), figure.axes):
+        axes.set_xlim(0, 1.02 * max(samples.where(mix=mix, repeat=0).distinct("time_us")))
     return figure
 
 
@@ -110,8 +156,8 @@ def tabulate(samples: Samples) -> Table:
         rows = samples.where(series=tenant, setup=setup).combined("finish_us", max, keeping=[])
         return significant(rows.mean("finish_us").value)
 
-    tenants = [tenant for mix in mixtures.MIXES.values() for tenant in mix]
-    rows = [[mixtures.label(it), *(finish(it, setup) for setup in SETUPS)] for it in tenants]
+    tenants = [tenant for mix in workloads.MIXES.values() for tenant in mix]
+    rows = [[workloads.label(it), *(finish(it, setup) for setup in SETUPS)] for it in tenants]
     return Table("Flow completion time (µs)", ["Tenant", "No management", "OSMOSIS"], rows)
 
 
@@ -123,14 +169,15 @@ EXPERIMENT = Experiment(
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
-    parameters={"flow_bytes": 1 << 20, "compute_window": 10_000, "io_window": 2000, "repeats": 9},
-    quick={"repeats": 3},
+    parameters={"packets": 500, "repeats": 15},
+    quick={"repeats": 5},
+    revision=2,
     axes=dict([model.TIME]),
-    measures=dict(RESOURCES.values()),
+    measures={"share": "PUs held, or IO (Gbit/s)", "jain": "Jain's index"},
     measure=measure,
     judge=judge,
     plot=plot,
-    caption="The first repeat of each mix: Jain's index with its mean in the title, and under "
-    "it what each tenant gets.",
+    caption="The first repeat of each mix: Jain's index, with its means without management and "
+    "with it in the title, and under that what each tenant gets.",
     tabulate=tabulate,
 )

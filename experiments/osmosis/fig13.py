@@ -9,26 +9,25 @@ from offpath.results.curves import Curves
 from offpath.results.estimates import significant
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, mixtures, model
+from . import LINK, PAPER, model, workloads
 
-SETUPS = {"none": model.REFERENCE, "coarse": model.osmosis(512), "fine": model.osmosis(64)}
+SETUPS = {"none": model.MIX_REFERENCE, "coarse": model.osmosis(512), "fine": model.osmosis(64)}
 SERIES = {"none": "No management", "coarse": "512 B fragments", "fine": "64 B fragments"}
-FRAGMENTED = ("coarse", "fine")
 CYCLES, PERCENTILE = ("cycles", "Completion time (cycles)"), ("percentile", "Percentile")
 
 METHOD = f"""\
-{mixtures.METHOD} Here all four send as many packets, in random order and at line rate, so that \
-they overlap throughout. The paper uses Figure 12's flows. With ours from that figure the victims \
-send most packets after the read congestor is done, and their medians do not improve at all.
+{model.METHOD}
 
-A kernel's completion time is for how long it holds its PU."""
+{workloads.MIX_METHOD} It is the IO mix of Figure 12. The authors' scripts have only the larger \
+fragment, so the claims go by that. A kernel's completion time is for how long it holds its \
+PU."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
     simulator = nic.Simulator(lab)
-    tenants = mixtures.with_equal_packets("io", lab.parameters["packets"])
     for point in lab.sweep(series=SERIES):
-        reports = simulator.run(point["repeat"], tenants, nic=SETUPS[point["series"]])
+        workload = workloads.mix("io", lab.seed * 1000 + point["repeat"], lab.parameters["packets"])
+        reports = simulator.replay(point["repeat"], workload, nic=SETUPS[point["series"]])
         for name, report in reports.items():
             for percentile, cycles in list(enumerate(report["service"]["percentiles"]))[::2]:
                 yield point | {"tenant": name, "percentile": percentile, "cycles": cycles}
@@ -40,33 +39,32 @@ def judge(samples: Samples) -> Iterator[Finding]:
         [medians.where(tenant=f"{kind}-{role}") for kind in ("read", "write")]
         for role in ("victim", "congestor")
     )
+    unmanaged = medians.where(tenant="write-victim", series="none").mean("cycles").value
+    least = samples.where(tenant="write-victim", percentile=0).mean("cycles").value
     yield claims.ratio(
         "Both victims' kernels complete sooner",
         5,
-        estimates.extreme(min, [it.ratios("cycles", "none", "fine") for it in victims]),
-        "The median of the victim that gains less, with 64-byte fragments. The host's write engine "
-        "is faster than the ingress link, so even unmanaged a write waits behind only about one "
-        "large one. With Figure 12's flows there is no gain.",
+        estimates.extreme(min, [it.ratios("cycles", "none", "coarse") for it in victims]),
+        "The median of the victim that gains less, which is the one that writes. Unmanaged it "
+        f"takes {unmanaged:.0f} cycles, and with nothing in its way {least:.0f}, so it has less "
+        "than fivefold to gain. Why the paper's has more is not known.",
     )
-    slowdowns = [rows.ratios("cycles", it, "none") for rows in congestors for it in FRAGMENTED]
     yield claims.ratio(
         "Congestors' kernels take longer, at worst",
         8,
-        estimates.extreme(max, slowdowns),
-        "Medians, with the worse fragment size. At 64 bytes the assumed handshake leaves an engine "
-        "a third of its rate, so the write congestor goes from no queue to one as long as its "
-        "share of PUs.",
+        estimates.extreme(max, [it.ratios("cycles", "coarse", "none") for it in congestors]),
+        "Medians. The write congestor's depends on how its packets happen to bunch in a draw.",
     )
     for rows in victims:
-        [tenant], gain = rows.distinct("tenant"), rows.ratio("cycles", "none", "fine")
-        text = f"{mixtures.label(tenant)}: more than fivefold sooner with 64-byte fragments"
+        [tenant], gain = rows.distinct("tenant"), rows.ratio("cycles", "none", "coarse")
+        text = f"{workloads.label(tenant)}: more than fivefold sooner"
         yield claims.check(text, gain, holds=gain.value > 5)
 
 
 def plot(samples: Samples) -> Figure:
     panels = [
-        Curves(mixtures.label(it), samples.where(tenant=it, repeat=0), CYCLES, PERCENTILE, True)
-        for it in mixtures.MIXES["io"]
+        Curves(workloads.label(it), samples.where(tenant=it, repeat=0), CYCLES, PERCENTILE, True)
+        for it in workloads.MIXES["io"]
     ]
     figure = curves.grid([panels[:2], panels[2:]], SERIES)
     times = samples.distinct("cycles")
@@ -80,8 +78,8 @@ def tabulate(samples: Samples) -> Table:
         rows = samples.where(tenant=tenant, series=series, percentile=50)
         return significant(rows.mean("cycles").value)
 
-    tenants = mixtures.MIXES["io"]
-    rows = [[mixtures.label(it), *(median(it, series) for series in SERIES)] for it in tenants]
+    tenants = workloads.MIXES["io"]
+    rows = [[workloads.label(it), *(median(it, series) for series in SERIES)] for it in tenants]
     return Table("Median completion time (cycles)", ["Tenant", *SERIES.values()], rows)
 
 
@@ -93,8 +91,9 @@ EXPERIMENT = Experiment(
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
-    parameters={"packets": 4000, "repeats": 9},
-    quick={"repeats": 3},
+    parameters={"packets": 500, "repeats": 15},
+    quick={"repeats": 5},
+    revision=2,
     axes=dict([PERCENTILE]),
     measures=dict([CYCLES]),
     measure=measure,

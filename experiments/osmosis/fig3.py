@@ -8,16 +8,17 @@ from offpath.results.claims import Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, model
+from . import LINK, PAPER, model, workloads
 
-SERIES = {**model.KERNELS, "budget": "Per-packet budget"}
+SERIES = {**workloads.TITLES, "budget": "Per-packet budget"}
 CYCLES = ("cycles", "Service time (cycles)")
 
 METHOD = f"""\
 {model.METHOD}
 
-Each packet has the NIC to itself. Its service time is for how long it holds its PU: the fetch \
-into L1, the launch, the kernel and its IO. The budget is 32 PUs times its time on the link."""
+Each packet has the NIC to itself. Its service time is for how long it holds its PU: the launch, \
+the kernel and its IO. The budget is 32 PUs times its time on the link. The kernels do what the \
+authors' do, so IO read repeats its two transfers for each KiB of a packet."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
@@ -25,13 +26,14 @@ def measure(lab: Lab) -> Iterator[Sample]:
     for point in lab.sweep(size=lab.parameters["sizes"], series=SERIES):
         cycles = budget = model.budget(point["size"])
         if point["series"] != "budget":
-            cycles = simulator.alone(point["repeat"], point["series"], point["size"])
+            kernel = workloads.KERNELS[point["series"]]
+            cycles = simulator.alone(point["repeat"], kernel, point["size"])
         yield point | {"cycles": cycles, "of_budget": cycles / budget}
 
 
 def judge(samples: Samples) -> Iterator[Finding]:
-    compute = [row for row in samples if row["series"] in model.COMPUTE]
-    large_io = [row for row in samples if row["series"] in model.IO and row["size"] > 256]
+    compute = [row for row in samples if row["series"] in workloads.COMPUTE]
+    large_io = [row for row in samples if row["series"] in workloads.IO and row["size"] > 256]
     smallest = [row for row in samples.where(size=64) if row["series"] != "budget"]
     yield claims.within(
         "Compute kernels exceed the budget at every size",
@@ -92,6 +94,7 @@ EXPERIMENT = Experiment(
     quick={"repeats": 2},
     axes=dict([model.SIZE]),
     measures=dict([CYCLES]),
+    revision=2,
     measure=measure,
     judge=judge,
     plot=plot,

@@ -14,7 +14,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
     yield claims.ratio(
         "Under round robin the congestor holds twice the victim's PUs",
         contention.PUBLISHED["rr"],
-        contention.advantage(samples, "rr"),
+        contention.of_run(samples, "rr"),
         tolerance=0.05,
     )
 
@@ -33,7 +33,7 @@ EXPERIMENT = Experiment(
     needs=nic.NEEDS,
     fidelity="simulated",
     parameters=contention.PARAMETERS,
-    quick=contention.QUICK,
+    revision=2,
     axes=dict([model.TIME]),
     measures={"pus": "PUs held"},
     measure=lambda lab: contention.measure(lab, ["rr"]),

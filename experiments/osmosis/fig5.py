@@ -8,39 +8,32 @@ from offpath.results.claims import Finding
 from offpath.results.plots import Panel, Published
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, model
+from . import LINK, PAPER, measures, model, workloads
+from .workloads import CONGESTOR, VICTIM
 
-#: In the order of `transfer.c`'s kinds.
-SERIES = {
-    "send": "Egress send",
-    "host-write": "Host write",
-    "host-read": "Host read",
-    "l2-read": "L2 read",
-}
-SIZE = ("size", "Congestor's packet size (bytes)")
+SERIES = workloads.TRANSFERS
+SIZE = ("size", "Congestor's transfers (bytes)")
 SLOWDOWN = ("slowdown", "Victim's slowdown (×)")
 LEAST, MOST = 4, 15
 
 METHOD = f"""\
 {model.METHOD}
 
-Both tenants make one transfer of the same kind for each packet. The victim sends 64 bytes for \
-each of the congestor's packets, and together they fill the ingress link. The slowdown is its \
-median service time over what it is at the same rate with no congestor."""
+{workloads.CONTENTION_METHOD} The slowdown is the victim's mean kernel time over what it is when \
+its packets come first."""
 
 
 def measure(lab: Lab) -> Iterator[Sample]:
     simulator = nic.Simulator(lab)
-    setup = {"nic": model.REFERENCE, "cycles": lab.parameters["cycles"]}
+
+    def victim(point: Sample, first: int) -> float:
+        workload = workloads.contention(point["series"], point["size"], first)
+        journeys = simulator.journeys(point["repeat"], workload, model.REFERENCE)
+        return measures.completion(measures.of(VICTIM, journeys))
+
     for point in lab.sweep(size=lab.parameters["sizes"], series=SERIES):
-        kind = list(SERIES).index(point["series"])
-        victim = model.victim(kind, point["size"])
-        congestor = model.transfer("congestor", kind, size=point["size"])
-        alone, beside = (
-            simulator.run(point["repeat"], tenants, **setup)["victim"]["service"]["percentiles"][50]
-            for tenants in ([victim], [victim, congestor])
-        )
-        yield point | {"slowdown": beside / alone, "cycles": beside}
+        beside = victim(point, first=CONGESTOR)
+        yield point | {"slowdown": beside / victim(point, first=VICTIM), "cycles": beside}
 
 
 def judge(samples: Samples) -> Iterator[Finding]:
@@ -52,10 +45,8 @@ def judge(samples: Samples) -> Iterator[Finding]:
         "A congestor slows every kind of a victim's IO down",
         (LEAST, MOST),
         furthest,
-        "The kind that fits the range worst, beside the largest packets. Egress is no faster than "
-        "ingress, so a queue builds up, and the victim waits behind the sends of half of the PUs. "
-        "The other engines move 512 Gbit/s and the link brings only 400, so there it waits for at "
-        "most one large transfer, and one large fetch into L1.",
+        f"The kind that fits the range worst, beside the largest transfers. {model.NO_CAUSE} The "
+        "RTL agrees with the model on these kernels, and the authors' own were not run.",
     )
     for name, label in SERIES.items():
         here = largest.where(series=name).geometric_mean("slowdown")
@@ -76,8 +67,8 @@ EXPERIMENT = Experiment(
     method=METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
-    parameters={"sizes": model.SIZES, "cycles": 400_000, "repeats": 5},
-    quick={"sizes": [64, 512, 4096], "cycles": 200_000, "repeats": 2},
+    parameters={"sizes": model.SIZES, "repeats": 2},
+    revision=2,
     axes=dict([SIZE]),
     measures=dict([SLOWDOWN]),
     measure=measure,

@@ -9,7 +9,7 @@ from offpath.results.claims import Finding
 from offpath.results.plots import Panel
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, model
+from . import LINK, PAPER, kernels, model
 
 LINKS = {f"{gbps} Gbit/s": gbps for gbps in (400, 800, 1600)}
 REDUCE_SIZE = 512
@@ -35,6 +35,7 @@ def measure(lab: Lab) -> Iterator[Sample]:
         yield point | {
             "budget": model.budget(statistics.fmean(model.SIZES), 8 * clusters, gbps),
             "service": simulator.alone(repeat, "reduce", REDUCE_SIZE),
+            "unrolled": simulator.alone(repeat, kernels.path("unrolled"), REDUCE_SIZE),
             "mpps": reports["reduce"]["mpps"],
         }
 
@@ -57,8 +58,9 @@ def judge(samples: Samples) -> Iterator[Finding]:
         at_most=1,
         unit="×",
         note=f"It takes {service / words:.1f} cycles a word, and the budget allows "
-        f"{budget / words:.1f}. Six of them go on the counter, two pointers and the branch, which "
-        "PsPIN's hardware loops and post-increment loads mostly remove and RV32IMA lacks.",
+        f"{budget / words:.1f}. The cause is the loop's overhead: unrolled eight times, it takes "
+        f"{four.mean('unrolled').value / words:.1f}. The authors compile with PULP's hardware "
+        "loops and post-increment loads, which remove that overhead, and clang cannot emit them.",
     )
 
 
@@ -91,6 +93,7 @@ EXPERIMENT = Experiment(
     },
     axes=dict([CLUSTERS]),
     measures=dict([BUDGET, RATE]),
+    revision=2,
     measure=measure,
     judge=judge,
     plot=plot,

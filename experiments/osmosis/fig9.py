@@ -1,12 +1,11 @@
 """Figure 9: WLBVT shares PUs equally, whatever a packet costs, and leaves none idle."""
 
-import statistics
 from collections.abc import Iterator
 
 from offpath.lab import Experiment, nic
 from offpath.results import Figure, claims, curves
 from offpath.results.claims import Finding
-from offpath.results.samples import Samples
+from offpath.results.samples import Samples, titles
 
 from . import LINK, PAPER, contention, model
 
@@ -17,25 +16,21 @@ def _end(run: Samples) -> float:
     return float(max(run.distinct("time_us")))
 
 
-def _congestor_alone(run: Samples) -> float:
-    """The part of all PUs that it holds once the victim has finished."""
-    idle = {row["time_us"] for row in run.where(series="victim", active=0)} - {_end(run)}
-    alone = [row for row in run.where(series="congestor") if row["time_us"] in idle]
-    return statistics.fmean(row["pus"] for row in alone) / contention.PUS
-
-
 def judge(samples: Samples) -> Iterator[Finding]:
+    wide = contention.of_run(samples, "wlbvt", "wide_advantage")
     yield claims.ratio(
         "Under WLBVT the congestor holds as many PUs as the victim",
         contention.PUBLISHED["wlbvt"],
-        contention.advantage(samples, "wlbvt"),
-        "Over the 4 µs windows in which both have work.",
+        contention.of_run(samples, "wlbvt"),
+        "PsPIN's scheduler also counts the two packets that wait for a PU as running, and those "
+        "are more often the victim's. Among more PUs they matter less: with "
+        f"{contention.WIDE} the ratio is {wide.value:.2f}.",
         tolerance=0.05,
     )
     yield claims.within(
         "Once the victim is done, the congestor takes all PUs",
         "work-conserving",
-        model.per_repeat(samples.where(scheduler="wlbvt"), _congestor_alone),
+        contention.of_run(samples, "wlbvt", "alone"),
         at_least=0.99,
     )
     yield claims.within(
@@ -49,10 +44,10 @@ def judge(samples: Samples) -> Iterator[Finding]:
     )
     yield claims.check(
         "Under round robin: the congestor's PUs for each of the victim's",
-        contention.advantage(samples, "rr"),
+        contention.of_run(samples, "rr"),
         note="Figure 4 scores this.",
     )
-    for scheduler, label in SCHEDULERS.items():
+    for scheduler, label in titles(samples, "scheduler", SCHEDULERS).items():
         runs = samples.where(scheduler=scheduler)
         index = model.per_repeat(runs, lambda run: model.mean_fairness(run, "pus"))
         yield claims.check(f"{label}: Jain's index while both have work", index, unit="")
@@ -60,7 +55,7 @@ def judge(samples: Samples) -> Iterator[Finding]:
 
 def plot(samples: Samples) -> Figure:
     shares, indices = [], []
-    for scheduler, title in SCHEDULERS.items():
+    for scheduler, title in titles(samples, "scheduler", SCHEDULERS).items():
         run = samples.where(scheduler=scheduler, repeat=0)
         shares.append(contention.occupancy(title, samples, scheduler))
         indices.append(model.fairness_over_time("", run, "pus"))
@@ -78,11 +73,11 @@ EXPERIMENT = Experiment(
     method=contention.METHOD,
     needs=nic.NEEDS,
     fidelity="simulated",
-    parameters=contention.PARAMETERS,
-    quick=contention.QUICK,
+    parameters={**contention.PARAMETERS, "schedulers": list(SCHEDULERS)},
+    revision=2,
     axes=dict([model.TIME]),
     measures={"pus": "PUs held"},
-    measure=lambda lab: contention.measure(lab, SCHEDULERS),
+    measure=lambda lab: contention.measure(lab, lab.parameters["schedulers"]),
     judge=judge,
     plot=plot,
     caption="The first repeat. Above, the PUs that each tenant holds, with the paper's splits "

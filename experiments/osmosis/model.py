@@ -1,4 +1,4 @@
-"""The paper's NIC, its two set-ups and its workloads, and what all its figures ask of samples."""
+"""The paper's NIC and its set-ups, and what all its figures ask of samples."""
 
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,9 +12,12 @@ from offpath.results.samples import Sample, Samples, jain
 
 METHOD = """\
 A cycle-level model of the paper's NIC: 4 clusters of 8 RISC-V PUs at 1 GHz, on 400 Gbit/s links. \
-It executes each kernel's compiled instructions. Repeats differ only in their seed, so an interval \
+It executes each kernel's compiled instructions. Its constants are measured on PsPIN's RTL, and \
+docs/osmosis.md says how closely the two agree. Repeats differ only in their seed, so an interval \
 covers the traffic's randomness and none of the model's error; a value that no seed changes has \
-none. docs/osmosis.md lists every constant with its source."""
+none."""
+
+NO_CAUSE = "No cause is known."
 
 PUS, LINK_GBPS = 32, 400
 SIZES = [64, 128, 256, 512, 1024, 2048, 4096]
@@ -23,32 +26,20 @@ TIME = ("time_us", "Time (µs)")
 #: The series of `fairness_over_time`.
 FAIRNESS = {"jain": "Jain's index, of tenants with work"}
 
-COMPUTE = {"aggregate": "Aggregate", "reduce": "Reduce", "histogram": "Histogram"}
-IO = {"io-read": "IO read", "io-write": "IO write"}
-KERNELS = {**COMPUTE, **IO, "filter": "Filtering"}
-
 #: PsPIN as it was, with no management.
-REFERENCE = {"scheduler": "rr", "io_scheduler": "clusters", "fragmentation": "none"}
+REFERENCE = {"scheduler": "rr", "io_scheduler": "fifo", "fragmentation": "none"}
+#: The same in the mixes.
+MIX_REFERENCE = REFERENCE | {"scheduler": "wrr"}
 
 
-def osmosis(fragment: int = 512, fragmentation: str = "hardware") -> dict[str, Any]:
-    managed = {"scheduler": "wlbvt", "io_scheduler": "wrr"}
-    return {**managed, "fragmentation": fragmentation, "fragment": fragment}
+def osmosis(fragment: int = 512) -> dict[str, Any]:
+    """As the authors' simulation has it."""
+    return REFERENCE | {"scheduler": "wlbvt", "fragmentation": "mixed", "fragment": fragment}
 
 
 def budget(size: float, pus: int = PUS, gbps: int = LINK_GBPS) -> float:
     """The per-packet budget in cycles: for how long each PU may work and keep up with the link."""
     return pus * 8 * size / gbps
-
-
-def transfer(name: str, kind: int, **traffic: Any) -> dict[str, Any]:
-    """A tenant that makes one transfer of each packet's size. See `transfer.c` for the kinds."""
-    return {"name": name, "kernel": "transfer", "argument": kind, "traffic": traffic}
-
-
-def victim(kind: int, congestor_size: int) -> dict[str, Any]:
-    """It sends 64 bytes for each packet of a congestor that fills the rest of the link."""
-    return transfer("victim", kind, size=64, gbps=LINK_GBPS * 64 / (64 + congestor_size))
 
 
 def timeline(reports: Mapping[str, Report]) -> Iterator[dict[str, Any]]:

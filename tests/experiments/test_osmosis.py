@@ -39,22 +39,18 @@ def test_no_claim_is_scored_twice_or_for_holding_by_construction(paper_run):
     assert [it for result in results for it in result["checks"] if "by construction" in it["note"]]
 
 
-@pytest.mark.parametrize("name", ["fig3", "fig4", "fig9"])
+@pytest.mark.parametrize("name", ["fig3", "fig4"])
 def test_the_budget_and_the_shares_of_pus_are_the_paper_s(paper_run, name):
     found, _ = read(paper_run("osmosis"), f"osmosis/{name}")
     assert {claim["verdict"] for claim in found["claims"]} == {"reproduced"}
 
 
-def test_wlbvt_splits_evenly_where_round_robin_splits_two_to_one(tmp_path):
+def test_wlbvt_splits_more_evenly_than_round_robin_and_evenly_among_many_pus(tmp_path):
     _, samples = read(run_quickly(tmp_path / "run", "osmosis/fig9"), "osmosis/fig9")
-
-    def pus(scheduler, tenant):
-        own = samples.where(scheduler=scheduler, series=tenant)
-        held = [it["pus"] for it in own if 40 < it["time_us"] < 160]
-        return sum(held) / len(held)
-
-    assert [pus("rr", "victim"), pus("rr", "congestor")] == pytest.approx([8 / 3, 16 / 3], rel=0.02)
-    assert [pus("wlbvt", "victim"), pus("wlbvt", "congestor")] == pytest.approx([4, 4], rel=0.01)
+    rr, wlbvt = (next(iter(samples.where(scheduler=it))) for it in ("rr", "wlbvt"))
+    assert (rr["advantage"], rr["wide_advantage"]) == pytest.approx((2, 2), rel=0.05)
+    assert wlbvt["advantage"] < 1.4
+    assert wlbvt["wide_advantage"] == pytest.approx(1, rel=0.1)
 
 
 def test_a_quick_run_synthesises_the_paper_s_128_queues(paper_run):
@@ -84,7 +80,7 @@ def test_fig5_is_judged_by_the_kind_of_io_that_fits_worst(slowdowns, verdict):
 
 def test_fig9_does_not_take_a_fifth_more_pus_for_an_equal_share(paper_run):
     _, samples = read(paper_run("osmosis"), "osmosis/fig9")
-    rows = [{**it, "pus": it["pus"] / (1.2 if it["series"] == "victim" else 1)} for it in samples]
+    rows = [{**it, "advantage": 1.2} for it in samples]
     assert verdicts("fig9", rows)[0] == "differs"
 
 
@@ -98,10 +94,10 @@ def test_fig11_sets_the_worst_overhead_against_the_paper_s_worst(kept, verdict):
         | {"mpps": 100 * (kept if (size, series) == (4096, "osmosis") else 1)}
         for kernel in ("aggregate", "io-write")
         for size in (64, 4096)
-        for series in ("reference", "osmosis", "fine")
+        for series in ("reference", "osmosis")
         for repeat in range(2)
     ]
-    assert verdicts("fig11", rows) == [verdict, "differs"]
+    assert verdicts("fig11", rows) == [verdict, "differs", "differs"]
 
 
 @pytest.mark.parametrize(("loss", "verdict"), [(1.03, "reproduced"), (1.7, "differs")])

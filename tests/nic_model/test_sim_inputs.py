@@ -8,7 +8,7 @@ import struct
 import pytest
 
 from harness import ROOT, offpath
-from simulation import ETHERNET, Bench, offpath_sim, pcap, tcp, tenant, udp
+from simulation import ETHERNET, Bench, ip, offpath_sim, pcap, tcp, tenant, udp
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def refusal(*arguments):
 def test_the_examples_run_through_the_command(tmp_path):
     done = offpath("sim", ROOT / "examples/sim/rogues.toml", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"^behaves +2000 +0 ", done.stdout, re.MULTILINE)
+    assert re.search(r"^behaves +2000 +2000 +0 ", done.stdout, re.MULTILINE)
     for event in ("loops: cycle-limit", "overruns: illegal-write at 0x", "pries: host-page"):
         assert event in done.stdout
     done = offpath("sim", ROOT / "examples/sim/mixed.toml", "--json", "--seed", 0, cwd=tmp_path)
@@ -154,13 +154,39 @@ def test_the_matching_engine_sorts_a_capture_among_tenants(bench):
     assert summary["unmatched"] == 3
 
 
+@pytest.mark.parametrize("to", ["10.0.0.1", "2001:db8::1"])
+def test_a_segment_that_the_nic_was_to_cut_has_its_length_on_the_wire(bench, to):
+    packet, at = bytearray(tcp(b"x" * 9000, 80, to=to)), 4 if ":" in to else 2
+    packet[at : at + 2] = bytes(2)
+    bench.write("in.pcap", pcap([bytes(packet)], link=101, snap=200))
+    report = bench.one({"kernel": "spin", "match": {"ports": [80]}}, pcap="in.pcap")
+    assert report["bytes"] == len(packet)
+
+
+def test_ports_are_found_behind_ipv6_s_extension_headers(bench):
+    options = bytes([17, 0]) + bytes(6)
+    bench.write("in.pcap", pcap([ip(options + udp(b"a", 53)[20:], 60, "2001:db8::1")], link=101))
+    assert bench.one({"kernel": "spin", "match": {"ports": [53]}}, pcap="in.pcap")["packets"] == 1
+
+
+TRACE = "2 3 512\nclient 192.168.0.0 64 0\nclient 192.168.0.1 512 1\nclient 192.168.0.0 128 1\n"
+
+
+@pytest.mark.parametrize("saved", [TRACE.encode(), TRACE.replace("\n", " \r\n").encode("utf-16")])
+def test_the_authors_traces_replay(bench, saved):
+    bench.write("in.trace", saved)
+    rules = {str(it): {"destination": f"192.168.0.{it}"} for it in range(2)}
+    tenants = [{"name": name, "kernel": "spin", "match": rule} for name, rule in rules.items()]
+    assert [it["bytes"] for it in bench.run(*tenants, pcap="in.trace")["tenants"]] == [192, 512]
+
+
 WHOLE = pcap([ETHERNET + udp(b"x")] * 2)
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"", "byte 0: this is not a pcap"),
+        (b"", "is not a pcap file, nor a text trace"),
         (b"\x0a\x0d\x0d\x0a" + bytes(40), "this is pcapng; convert it with `editcap"),
         (gzip.compress(WHOLE, mtime=0), "gunzip"),
         (WHOLE[:10], "ends inside its header"),
@@ -169,6 +195,8 @@ WHOLE = pcap([ETHERNET + udp(b"x")] * 2)
         (WHOLE + struct.pack("<4I", 0, 0, 2**31, 2**31), "packet 3 at byte 142: the file ends"),
         (WHOLE + struct.pack("<4I", 0, 0, 0, 2**31), "packet 3 at byte 142: it claims"),
         (WHOLE + struct.pack("<4I", 2**32 - 1, 0, 0, 0), "over a day after the first"),
+        (TRACE.replace(" 3 ", " 4 ").encode(), "says 4 packets, and it has 3"),
+        (TRACE.replace(" 64 ", " 6 ").encode(), "line 2: a size is from 28"),
         (pcap([], link=105), "link type 105"),
     ],
 )

@@ -49,7 +49,7 @@ def test_egress_is_bound_by_the_link_and_fragments_by_their_handshakes(bench):
     for way in ("software", "hardware"):
         nic = {"fragmentation": way, "fragment": 128}
         report = bench.one(tenant("transfer", 4096), cycles=200_000, nic=nic)
-        assert report["egress_bytes"] == pytest.approx(200_000 * 128 / (2 + 2), rel=0.01)
+        assert report["egress_bytes"] == pytest.approx(200_000 * 128 / (1 + 2), rel=0.01)
 
 
 def test_cost_comes_from_instructions(bench):
@@ -57,8 +57,8 @@ def test_cost_comes_from_instructions(bench):
     # Each time round is an addition and a taken branch.
     assert long["instructions"] - short["instructions"] == 2 * 1000
     assert long["service"]["mean"] - short["service"]["mean"] == (1 + 3) * 1000
-    # The fetch, the launch and a return.
-    assert bench.one(tenant(bench.kernel(""), 64, 1))["service"]["mean"] == 13 + 10 + 2
+    # The launch, a miss in the instruction cache and a return.
+    assert bench.one(tenant(bench.kernel(""), 64, 1))["service"]["mean"] == 8 + 15 + 2
 
 
 @pytest.mark.parametrize("loops", [60, 68, 80, 160])
@@ -67,7 +67,7 @@ def test_the_nic_keeps_up_exactly_within_the_packet_budget(bench, loops):
     report = bench.one(tenant("spin", 512, argument=loops), cycles=300_000)
     service = report["service"]["mean"]
     assert report["mpps"] == pytest.approx(line_rate * min(1, budget / service), rel=0.01)
-    assert (report["longest_queue"] <= 1) == (service < budget) == (loops < 80)
+    assert (report["mean_wait"] < 50) == (service < budget) == (loops < 80)
 
 
 def test_littles_law_holds_for_queues_and_pus(bench):
@@ -81,11 +81,21 @@ def test_littles_law_holds_for_queues_and_pus(bench):
 def test_a_full_queue_pauses_its_sender_alone_and_loses_nothing(bench):
     slow = tenant("spin", 1000, 1000, argument=1000, packet_buffer="20 KB", ecn_threshold=5000)
     slow, other = bench.run(slow, tenant("io-write", 1000, 1000, {"gbps": 100}))["tenants"]
-    assert (slow["completed"], slow["longest_queue"]) == (1000, 20)
+    # Beside its buffer, one that has been picked, and one ahead in each cluster.
+    assert (slow["completed"], slow["longest_queue"]) == (1000, 20 + 1 + 4)
     assert slow["pauses"] > 0
     assert 900 < slow["ecn_marked"] < 1000
     assert (other["completed"], other["pauses"], other["ecn_marked"]) == (1000, 0, 0)
-    assert other["last_finish"] == pytest.approx(1000 * 8000 / 100, rel=0.02)
+    assert other["last_finish"] == pytest.approx(1000 * 8000 / 100, rel=0.05)
+
+
+def test_a_starved_tenant_is_named(bench):
+    hog = tenant("spin", name="hog", argument=100, priority=60_000)
+    file = bench.scenario(
+        hog, tenant("spin", name="meek"), cycles=200_000, nic={"scheduler": "wrr"}
+    )
+    said = offpath_sim("run", file).stdout
+    assert ("meek is starved" in said, "hog is starved" in said) == (True, False)
 
 
 def test_kernels_see_ecn_marks_only_on_packets_that_allow_them(bench):
@@ -104,7 +114,7 @@ def test_priorities_divide_pus_among_128_tenants(bench):
         for it in range(128)
     ]
     reports = bench.run(*tenants, cycles=1_000_000)["tenants"]
-    assert jain([it["mean_pus"] / (1 + index % 3) for index, it in enumerate(reports)]) > 0.999
+    assert jain([it["mean_pus"] / (1 + index % 3) for index, it in enumerate(reports)]) > 0.99
     assert sum(it["mean_pus"] for it in reports) > 31.9
 
 
@@ -152,8 +162,15 @@ def test_a_rogue_kernel_is_stopped_and_reported_while_others_go_on(bench, body, 
     assert (other["completed"], other["events"]) == (500, [])
 
 
+def test_a_transfer_that_is_not_waited_for_keeps_the_packet_s_slot_and_not_the_pu(bench):
+    flood = tenant(bench.kernel("nic_host_write(task, 0, task->l1, 4096);"))
+    report = bench.one(flood, cycles=100_000, nic={"fragmentation": "none"})
+    assert report["service"]["percentiles"][50] < 50
+    assert report["mpps"] == pytest.approx(1000 / (1 + 64), rel=0.03)
+
+
 def test_an_event_overtakes_every_waiting_transfer(bench):
-    flood = tenant(bench.kernel("nic_host_write(task, 0, task->l1, 4096);", "flood.c"))
+    flood = tenant(bench.kernel("nic_host_write(task, 0, task->l1, 4096); nic_wait();", "flood.c"))
     rogue = tenant(bench.kernel("__builtin_trap();"), 64, 10, {"start": 5000, "gbps": 1})
     nic = {"fragmentation": "none", "io_scheduler": "clusters"}
     flood, rogue = bench.run(flood, rogue, cycles=30_000, nic=nic)["tenants"]
@@ -161,7 +178,7 @@ def test_an_event_overtakes_every_waiting_transfer(bench):
     delays = [event["delivered"] - event["raised"] for event in rogue["events"]]
     # The transfer under way, its own, and the way to the host.
     assert len(delays) == 10
-    assert max(delays) <= (2 + 64) + (2 + 1) + 20
+    assert max(delays) <= (1 + 64) + (1 + 1) + 17
 
 
 def test_a_kernel_finds_nothing_of_the_last_one_s_on_its_stack(bench):

@@ -68,7 +68,7 @@ def installed(request, stage):
 @pytest.mark.timeout(2400)
 def test_it_has_its_binaries_experiments_and_dashboards(installed):
     home, offpath, activated = installed
-    assert len(json.loads(offpath("list", "--json").stdout)) == 47
+    assert len(json.loads(offpath("list", "--json").stdout)) == 48
 
     report = home / offpath("run", "nadino/fig16", "--quick").stdout.strip()
     result = json.loads((report.parent / "nadino/fig16/result.json").read_text())

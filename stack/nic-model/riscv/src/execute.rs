@@ -66,6 +66,7 @@ impl Core {
                 if self.cycle >= deadline {
                     return Err(Stop::Deadline);
                 }
+                self.cycle = memory.fetch(self.pc, self.cycle);
                 self.step(instruction, memory)?;
             }
         })();
@@ -173,7 +174,7 @@ impl Core {
         operand: u32,
         memory: &mut impl Memory,
     ) -> Result<(u32, u64), Stop> {
-        let access = if it.op == Op::Lr { Access::Read } else { Access::Write };
+        let access = if it.op == Op::Lr { Access::Read } else { Access::Update };
         if !address.is_multiple_of(4) {
             return Err(Stop::Forbidden(access, address));
         }
@@ -189,7 +190,6 @@ impl Core {
             _ => (combine(it.immediate, old, operand), old),
         };
         bytes.copy_from_slice(&new.to_le_bytes());
-        // The memory reads in one cycle and writes in the next.
-        Ok((result, cycles + 1))
+        Ok((result, cycles))
     }
 }

@@ -30,6 +30,8 @@ pub use execute::Core;
 pub enum Access {
     Read,
     Write,
+    /// An atomic's read and write.
+    Update,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,11 @@ pub trait Memory {
         access: Access,
         cycle: u64,
     ) -> Result<(&mut [u8], u64), Denied>;
+
+    /// When the core has the instruction that it asks for in `cycle`.
+    fn fetch(&mut self, _pc: u32, cycle: u64) -> u64 {
+        cycle
+    }
 }
 
 /// Why a core stopped. It has gone past the instruction only in the case of `Call`.

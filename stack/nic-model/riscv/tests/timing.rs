@@ -53,7 +53,7 @@ fn a_core_stops_at_what_it_may_not_do() {
     // sw zero, 16(zero)
     assert_eq!(run(&[0x0000_2823]).0, Stop::Forbidden(Access::Write, 16));
     // amoadd.w zero, zero, (a1)
-    assert_eq!(run(&[0x0005_a02f]).0, Stop::Forbidden(Access::Write, 1));
+    assert_eq!(run(&[0x0005_a02f]).0, Stop::Forbidden(Access::Update, 1));
     // ebreak
     assert_eq!(run(&[0x0010_0073]).0, Stop::IllegalInstruction);
 }

@@ -45,8 +45,9 @@ struct task {
     uint32_t host_size;
     /* The tenant's `argument` in the scenario. */
     uint32_t argument;
-    /* The most that one IO command may move; the calls below see to it. */
+    /* The most that one IO command may move, and one send; the calls below see to it. */
     uint32_t fragment;
+    uint32_t send_fragment;
 };
 
 /* How every generated payload of 16 bytes or more begins. The range is within `host_pages`. */
@@ -75,17 +76,24 @@ static inline void nic_issue(enum nic_command command, uintptr_t to, uintptr_t f
     __asm__ volatile("ecall" : : "r"(a0), "r"(a1), "r"(a2), "r"(a7) : "memory");
 }
 
+/* Returns when all the transfers that this run of the kernel has started have ended. */
+static inline void nic_wait(void) {
+    register uint32_t a7 __asm__("a7") = NIC_WAIT;
+    __asm__ volatile("ecall" : : "r"(a7) : "memory");
+}
+
 /* This loop is software fragmentation. In the other modes `fragment` exceeds every size. */
 static inline void nic_transfer(const struct task *task, enum nic_command command, uintptr_t to,
                                 uintptr_t from, uint32_t size) {
-    const uint32_t fragment = task->fragment;
+    const uint32_t fragment = command == NIC_SEND ? task->send_fragment : task->fragment;
     for (; size > fragment; to += fragment, from += fragment, size -= fragment) {
         nic_issue(command, to, from, fragment);
+        nic_wait();
     }
     nic_issue(command, to, from, size);
 }
 
-/* The next four only start a transfer. A PU stays taken until its last one has ended. */
+/* The next four start a transfer, or its last fragment. The packet stays in L1 until all have ended. */
 
 static inline void nic_host_write(const struct task *task, uint32_t to, const void *from,
                                   uint32_t size) {
@@ -104,12 +112,6 @@ static inline void nic_send(const struct task *task, const void *from, uint32_t 
 /* DMA within the NIC, such as between L2 and the stack. */
 static inline void nic_copy(const struct task *task, void *to, const void *from, uint32_t size) {
     nic_transfer(task, NIC_COPY, (uintptr_t)to, (uintptr_t)from, size);
-}
-
-/* Returns when all the transfers that this run of the kernel has started have ended. */
-static inline void nic_wait(void) {
-    register uint32_t a7 __asm__("a7") = NIC_WAIT;
-    __asm__ volatile("ecall" : : "r"(a7) : "memory");
 }
 
 /* Adds to an aligned 32-bit word, and returns what it held. The other __atomic builtins work too. */

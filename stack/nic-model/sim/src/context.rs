@@ -5,26 +5,20 @@ use std::path::Path;
 use std::rc::Rc;
 
 use offpath_manifest::Bytes;
-use offpath_riscv::{Access, Core, Denied, Memory, Stop};
+use offpath_riscv::{Access, Core, Stop};
 
 use crate::Cycle;
 use crate::error::Error;
 use crate::kernel::Kernel;
+use crate::memory::{
+    L1, L2, LINE, PACKET, PACKET_RING, RETURN, STACK, STACK_BYTES, Scratch, Shared, UNCACHED, View,
+};
+use crate::nic::Engine;
 use crate::output::Output;
-use crate::scenario::{Fragmentation, Hardware, PAGE, Scenario, Source, Tenant};
+use crate::scenario::{Hardware, PAGE, Scenario, Source, Tenant};
 
-// Every kernel sees the same addresses, as behind PsPIN's relocation registers.
-pub const L1: u32 = 0x1000_0000;
-pub const L2: u32 = 0x2000_0000;
-const PACKET: u32 = 0x3000_0000;
-const STACK: u32 = 0x4000_0000;
-const OFFSET: u32 = 0x0fff_ffff;
-/// A kernel has ended when it jumps here.
-pub const RETURN: u32 = 0xffff_fff0;
-
-const STACK_BYTES: usize = 16 << 10;
 /// `struct task`, which lies at the top of the stack.
-const TASK_BYTES: usize = 48;
+const TASK_BYTES: usize = 64;
 const SETUP_CYCLES: Cycle = 100_000_000;
 /// Host memory starts with each byte at its address modulo this prime, so that reads can be
 /// checked.
@@ -37,6 +31,8 @@ pub struct Context<'a> {
     /// One for each cluster.
     l1: Vec<Vec<u8>>,
     l2: Vec<u8>,
+    /// For each cluster, since when its instruction cache has each line of the code.
+    lines: Vec<Vec<Cycle>>,
     /// The pages that have been touched.
     host: BTreeMap<u64, Vec<u8>>,
     /// Where to keep what goes to the egress link.
@@ -46,8 +42,8 @@ pub struct Context<'a> {
 /// Loads every tenant, or refuses the first that asks for more than is left.
 pub fn admit<'a>(scenario: &'a Scenario, source: &Source) -> Result<Vec<Context<'a>>, Error> {
     let nic = &scenario.nic;
-    let each_pu = STACK_BYTES as u64 + u64::from(scenario.largest_packet());
-    let reserved = each_pu * u64::from(nic.pus_per_cluster);
+    let (pus, largest) = (u64::from(nic.pus_per_cluster), u64::from(scenario.largest_packet()));
+    let reserved = pus * STACK_BYTES as u64 + (pus * largest).min(largest.max(PACKET_RING));
     let Some(l1) = nic.l1_memory.0.checked_sub(reserved) else {
         let cause = format!("a cluster's stacks and packets need {}", Bytes(reserved));
         return Err(source.blame("nic.l1_memory", format!("{cause}; raise `l1_memory`")));
@@ -87,26 +83,14 @@ pub fn admit<'a>(scenario: &'a Scenario, source: &Source) -> Result<Vec<Context<
         let mut l2 = vec![0; tenant.l2_memory.0 as usize];
         l2[..kernel.image.len()].copy_from_slice(&kernel.image);
         let l1 = vec![vec![0; tenant.l1_memory.0 as usize]; nic.clusters as usize];
+        let lines = vec![vec![UNCACHED; kernel.code_size.div_ceil(LINE)]; nic.clusters as usize];
         let mut context =
-            Context { tenant, nic, kernel, l1, l2, host: BTreeMap::new(), sent: None };
+            Context { tenant, nic, kernel, l1, l2, lines, host: BTreeMap::new(), sent: None };
         context.set_up().map_err(|cause| blame("kernel", format!("its `setup` {cause}")))?;
+        context.lines[0].fill(UNCACHED);
         contexts.push(context);
     }
     Ok(contexts)
-}
-
-/// The part of L1 that is one PU's own.
-pub struct Scratch {
-    pub packet: Vec<u8>,
-    stack: Vec<u8>,
-    /// Below this the stack is all zeros.
-    dirty_from: usize,
-}
-
-impl Scratch {
-    pub fn new() -> Self {
-        Self { packet: Vec::new(), stack: vec![0; STACK_BYTES], dirty_from: STACK_BYTES }
-    }
 }
 
 impl<'a> Context<'a> {
@@ -123,7 +107,8 @@ impl<'a> Context<'a> {
             [L1, self.tenant.l1_memory.0 as u32],
             [L2 + image, self.l2.len() as u32 - image],
             [host as u32, host_size.min(u32::MAX.into()) as u32],
-            [self.tenant.argument, self.nic.piece(Fragmentation::Software)],
+            [self.tenant.argument, self.nic.software_piece(Engine::HostWrite)],
+            [self.nic.software_piece(Engine::Egress), 0],
         ];
         let slots = scratch.stack[scratch.dirty_from..].as_chunks_mut().0;
         for (slot, word) in slots.iter_mut().zip(task.as_flattened()) {
@@ -139,17 +124,21 @@ impl<'a> Context<'a> {
     pub fn view<'v>(
         &'v mut self,
         scratch: &'v mut Scratch,
+        shared: &'v mut Shared,
         cluster: usize,
         now: Cycle,
     ) -> View<'v> {
-        let (code_size, l2_cycles) = (self.kernel.code_size, self.nic.l2_cycles);
-        View { scratch, l1: &mut self.l1[cluster], l2: &mut self.l2, code_size, l2_cycles, now }
+        let (nic, code_size) = (self.nic, self.kernel.code_size);
+        let (l1, l2, lines) = (&mut self.l1[cluster], &mut self.l2, &mut self.lines[cluster]);
+        View { nic, scratch, l1, l2, lines, shared, cluster, code_size, now }
     }
 
     fn set_up(&mut self) -> Result<(), String> {
         let (kernel, mut scratch) = (Rc::clone(&self.kernel), Scratch::new());
         let mut core = self.call(kernel.setup, &mut scratch, 0, 0);
-        match core.run(&kernel.program, &mut self.view(&mut scratch, 0, Cycle::MAX), SETUP_CYCLES) {
+        let mut shared = Shared::new(self.nic);
+        let mut memory = self.view(&mut scratch, &mut shared, 0, Cycle::MAX);
+        match core.run(&kernel.program, &mut memory, SETUP_CYCLES) {
             Stop::OutsideProgram if core.pc == RETURN => Ok(()),
             Stop::Deadline => Err(format!("has not returned after {SETUP_CYCLES} cycles")),
             Stop::Call => Err("starts IO, which only `kernel` may".into()),
@@ -177,7 +166,7 @@ impl<'a> Context<'a> {
             let len = page.len().min(buffer.len());
             match access {
                 Access::Read => buffer[..len].copy_from_slice(&page[..len]),
-                Access::Write => page[..len].copy_from_slice(&buffer[..len]),
+                _ => page[..len].copy_from_slice(&buffer[..len]),
             }
             (address, buffer) = (address + len as u64, &mut buffer[len..]);
         }
@@ -197,42 +186,4 @@ impl<'a> Context<'a> {
 
 fn fresh_page(number: u64) -> Vec<u8> {
     (number * PAGE..(number + 1) * PAGE).map(|address| (address % HOST_PATTERN) as u8).collect()
-}
-
-/// Memory behind the PU's protection unit.
-pub struct View<'a> {
-    scratch: &'a mut Scratch,
-    l1: &'a mut [u8],
-    l2: &'a mut [u8],
-    code_size: usize,
-    l2_cycles: Cycle,
-    now: Cycle,
-}
-
-impl Memory for View<'_> {
-    #[inline(always)]
-    fn reach(
-        &mut self,
-        address: u32,
-        len: usize,
-        access: Access,
-        cycle: Cycle,
-    ) -> Result<(&mut [u8], Cycle), Denied> {
-        let offset = (address & OFFSET) as usize;
-        let (region, cycles) = match address & !OFFSET {
-            PACKET => (&mut self.scratch.packet[..], 1),
-            STACK => {
-                self.scratch.dirty_from = self.scratch.dirty_from.min(offset);
-                (&mut self.scratch.stack[..], 1)
-            }
-            // A PU runs ahead of the others only for as long as they cannot tell.
-            L1 | L2 if cycle > self.now => return Err(Denied::Early),
-            L1 => (&mut *self.l1, 1),
-            L2 if access == Access::Read || offset >= self.code_size => {
-                (&mut *self.l2, self.l2_cycles)
-            }
-            _ => return Err(Denied::Forbidden),
-        };
-        Ok((region.get_mut(offset..offset + len).ok_or(Denied::Forbidden)?, cycles))
-    }
 }

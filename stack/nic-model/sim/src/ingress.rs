@@ -5,8 +5,9 @@ use fastrand::Rng;
 use crate::Cycle;
 use crate::error::Error;
 use crate::packet::{Body, HEADERS, Packet, REQUEST, Tuple};
-use crate::pcap::Capture;
-use crate::scenario::{MAX_CYCLE, Scenario, Tenant, Timing, Traffic};
+use crate::packet_list::Listed;
+use crate::pcap::{Capture, Replay};
+use crate::scenario::{MAX_CYCLE, Rule, Scenario, Sizes, Tenant, Timing, Traffic};
 
 /// A link. It counts in bits, since a small packet takes a fraction of a cycle.
 pub struct Wire {
@@ -57,21 +58,32 @@ impl Generator<'_> {
             return None;
         }
         let size = traffic.size.draw(random);
-        let carried = size.saturating_sub(HEADERS + REQUEST);
-        let asked = traffic.read_size.map_or(carried, |sizes| sizes.draw(random));
-        let (base, room) = self.tenant.host_range();
-        let address = base + (random.u64(..=room.saturating_sub(asked.max(carried).into())) & !63);
-        let (request, seed) = ([address as u32, asked], random.u64(..));
+        let packet = generate(self.tenant, self.headers, size, traffic.read_size, random);
         self.packets += 1;
         self.bits += 8 * u64::from(size);
-        let body = Body::Generated { headers: self.headers, request, seed };
-        Some((traffic.start + paced, Packet { size, payload_offset: HEADERS, body }))
+        Some((traffic.start + paced, packet))
     }
+}
+
+fn generate(
+    tenant: &Tenant,
+    headers: [u8; HEADERS as usize],
+    size: u32,
+    read_size: Option<Sizes>,
+    random: &mut Rng,
+) -> Packet {
+    let carried = size.saturating_sub(HEADERS + REQUEST);
+    let asked = read_size.map_or(carried, |sizes| sizes.draw(random));
+    let (base, room) = tenant.host_range();
+    let address = base + (random.u64(..=room.saturating_sub(asked.max(carried).into())) & !63);
+    let body = Body::Generated { headers, request: [address as u32, asked], seed: random.u64(..) };
+    Packet { size, payload_offset: HEADERS, body }
 }
 
 enum Sender<'a> {
     Generator(Generator<'a>),
     Capture(Capture),
+    List(std::vec::IntoIter<Listed>, Rng),
 }
 
 impl Sender<'_> {
@@ -85,6 +97,18 @@ impl Sender<'_> {
                 size: packet.size,
                 packet: matched((generator.tuple, packet)),
             })),
+            Self::List(list, random) => {
+                Ok(list.next().map(|Listed { source, destination, size }| {
+                    let (source, destination) = (source.map(Into::into), Some(destination.into()));
+                    let tuple =
+                        Tuple::generated_for(&Rule { source, destination, ..Rule::default() });
+                    let packet =
+                        scenario.tenants.iter().enumerate().find(|it| it.1.rule.matches(&tuple));
+                    let packet = packet
+                        .map(|(at, it)| (at, generate(it, tuple.headers(), size, None, random)));
+                    Offer { due: 0, size, packet }
+                }))
+            }
             Self::Capture(capture) => {
                 let Some(frame) = capture.next()? else { return Ok(None) };
                 let due = match scenario.pcap_timing {
@@ -123,14 +147,17 @@ pub struct Ingress<'a> {
 impl<'a> Ingress<'a> {
     pub fn new(scenario: &'a Scenario) -> Result<Self, Error> {
         let mut random = Rng::with_seed(scenario.seed);
+        let replay = scenario.pcap.as_deref().map(Capture::open).transpose()?.map(|it| match it {
+            Replay::Capture(capture) => Sender::Capture(capture),
+            Replay::List(list) => Sender::List(list.into_iter(), random.fork()),
+        });
         let generators = scenario.tenants.iter().filter_map(|tenant| {
             let (traffic, tuple) = (tenant.traffic.as_ref()?, Tuple::generated_for(&tenant.rule));
             let (headers, random) = (tuple.headers(), random.fork());
             Some(Generator { tenant, traffic, tuple, headers, random, packets: 0, bits: 0 })
         });
-        let capture = scenario.pcap.as_deref().map(Capture::open).transpose()?;
         let mut senders = Vec::new();
-        for mut sender in generators.map(Sender::Generator).chain(capture.map(Sender::Capture)) {
+        for mut sender in generators.map(Sender::Generator).chain(replay) {
             senders.extend(sender.next(scenario)?.map(|offer| (sender, offer)));
         }
         let tenants = scenario.tenants.len();

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use offpath_riscv::Program;
 
-use crate::context::L2;
 use crate::error::Error;
+use crate::memory::L2;
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../kernels/", $name)))),*] };

@@ -5,10 +5,12 @@ mod context;
 mod error;
 mod ingress;
 mod kernel;
+mod memory;
 mod meter;
 mod nic;
 mod output;
 mod packet;
+mod packet_list;
 mod pcap;
 mod scenario;
 mod summary;
@@ -53,6 +55,9 @@ struct Run {
     /// Write a trace that Perfetto opens
     #[arg(long)]
     trace: Option<PathBuf>,
+    /// Write each packet's times as CSV
+    #[arg(long)]
+    packets: Option<PathBuf>,
     /// Write each tenant's memory, and what it sent, into this folder
     #[arg(long)]
     dump: Option<PathBuf>,
@@ -79,9 +84,11 @@ fn simulate(run: Run) -> Result<(), Error> {
     }
     let kernels = scenario.tenants.iter().map(|tenant| source.folder().join(&tenant.kernel));
     let inputs = run.scenario.into_iter().chain(scenario.pcap.clone()).chain(kernels);
-    let trace = run.trace.map(|file| Output::create_apart_from(&file, inputs)).transpose()?;
+    let create = |file: PathBuf| Output::create_apart_from(&file, inputs.clone());
+    let trace =
+        Trace::new(run.trace.map(create).transpose()?, run.packets.map(create).transpose()?);
 
-    let (summary, contexts) = Nic::new(&scenario, contexts, ingress, Trace::new(trace)).run()?;
+    let (summary, contexts) = Nic::new(&scenario, contexts, ingress, trace).run()?;
     if let Some(folder) = &run.dump {
         contexts.into_iter().enumerate().try_for_each(|(index, it)| it.dump(folder, index))?;
     }

@@ -5,6 +5,19 @@ use hdrhistogram::Histogram;
 use crate::Cycle;
 use crate::summary::Event;
 
+/// One packet's times.
+#[derive(Clone, Copy, Debug)]
+pub struct Journey {
+    pub tenant: usize,
+    pub size: u32,
+    pub arrived: Cycle,
+    /// When it left its flow's queue, and how many it left behind there.
+    pub scheduled: Cycle,
+    pub backlog: usize,
+    /// When it got a PU.
+    pub started: Cycle,
+}
+
 /// Sums over all cycles so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
@@ -23,7 +36,8 @@ pub struct Meter {
     pub completed: u64,
     pub stopped: u64,
     pub instructions: u64,
-    pub waited: u64,
+    /// Since when it has had packets waiting, none of which has got a PU.
+    pub unserved_since: Cycle,
     pub longest_queue: u64,
     pub first_arrival: Option<Cycle>,
     pub last_finish: Option<Cycle>,
@@ -47,7 +61,7 @@ impl Meter {
             completed: 0,
             stopped: 0,
             instructions: 0,
-            waited: 0,
+            unserved_since: 0,
             longest_queue: 0,
             first_arrival: None,
             last_finish: None,
@@ -73,6 +87,9 @@ impl Meter {
 
     pub fn arrive(&mut self, bytes: u32, is_marked: bool, now: Cycle) {
         self.advance(now);
+        if self.packets == self.started {
+            self.unserved_since = now;
+        }
         self.packets += 1;
         self.bytes += u64::from(bytes);
         self.marked += u64::from(is_marked);
@@ -81,9 +98,9 @@ impl Meter {
     }
 
     /// Returns the packet's number.
-    pub fn start(&mut self, arrived: Cycle, now: Cycle) -> u64 {
+    pub fn start(&mut self, now: Cycle) -> u64 {
         self.advance(now);
-        self.waited = self.waited.saturating_add(now - arrived);
+        self.unserved_since = now;
         self.started += 1;
         self.started - 1
     }

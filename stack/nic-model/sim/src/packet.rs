@@ -14,6 +14,7 @@ pub const LARGEST: u32 = 65535;
 
 const TCP: u8 = 6;
 const UDP: u8 = 17;
+const NOTHING: u8 = 59;
 const ECN_CAPABLE: u8 = 0b10;
 const ECN_CONGESTED: u8 = 0b11;
 
@@ -94,6 +95,21 @@ where
     Some(IpAddr::from(*bytes.get(at..)?.first_chunk::<N>()?))
 }
 
+/// The protocol that follows IPv6's extension headers, and where. Offload adds one above 64 KiB.
+fn behind_extensions(ip: &[u8]) -> Option<(u8, u32)> {
+    let (mut protocol, mut at) = (*ip.get(6)?, 40);
+    while let Some(&[next, length, high, low]) = ip.get(at..).and_then(<[u8]>::first_chunk) {
+        at += match protocol {
+            0 | 43 | 60 => 8 * (usize::from(length) + 1),
+            // Only a datagram's first fragment has the ports.
+            44 if u16::from_be_bytes([high, low]) >> 3 == 0 => 8,
+            _ => break,
+        };
+        protocol = next;
+    }
+    Some((protocol, at as u32))
+}
+
 /// `ip` is what was captured of `size` bytes. None unless it is IPv4 or IPv6.
 pub fn parse(ip: &[u8], size: u32) -> Option<(Tuple, Packet)> {
     let (source, destination, protocol, header, stated) = match *ip.first()? {
@@ -104,8 +120,10 @@ pub fn parse(ip: &[u8], size: u32) -> Option<(Tuple, Packet)> {
             (address::<4>(ip, 12)?, address::<4>(ip, 16)?, protocol, header, short(ip, 2)?.into())
         }
         0x60..=0x6f => {
-            let stated = 40 + u32::from(short(ip, 4)?);
-            (address::<16>(ip, 8)?, address::<16>(ip, 24)?, *ip.get(6)?, 40, stated)
+            let (protocol, header) = behind_extensions(ip)?;
+            let stated = short(ip, 4).filter(|it| *it > 0 || protocol == NOTHING);
+            let stated = stated.map_or(0, |payload| 40 + u32::from(payload));
+            (address::<16>(ip, 8)?, address::<16>(ip, 24)?, protocol, header, stated)
         }
         _ => return None,
     };

@@ -10,6 +10,7 @@ use pcap_file::pcap::{PcapReader, PcapTsResolution, RawPcapPacket};
 use crate::Cycle;
 use crate::error::Error;
 use crate::packet::{self, Packet, Tuple};
+use crate::packet_list::{self, Listed};
 use crate::scenario::MAX_CYCLE;
 
 const MICROSECONDS: u32 = 0xa1b2_c3d4;
@@ -18,7 +19,7 @@ const PCAPNG: u32 = 0x0a0d_0d0a;
 const FILE_HEADER: u64 = 24;
 const RECORD_HEADER: usize = 16;
 /// tcpdump's own limit.
-const MAX_RECORD: u32 = 262_144;
+pub const MAX_RECORD: u32 = 262_144;
 const VLAN_TAGS: [[u8; 2]; 3] = [[0x81, 0x00], [0x88, 0xa8], [0x91, 0x00]];
 const IP_TYPES: [[u8; 2]; 2] = [[0x08, 0x00], [0x86, 0xdd]];
 
@@ -55,8 +56,13 @@ fn ip_offset(link: (usize, Option<usize>), bytes: &[u8]) -> Option<usize> {
     }
 }
 
+pub enum Replay {
+    Capture(Capture),
+    List(Vec<Listed>),
+}
+
 impl Capture {
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    pub fn open(path: &Path) -> Result<Replay, Error> {
         let mut magic = Vec::new();
         let file =
             File::open(path).and_then(|it| (&it).take(4).read_to_end(&mut magic).map(|_| it));
@@ -67,7 +73,7 @@ impl Capture {
             }
             [0x1f, 0x8b, ..] => "this is compressed; unpack it with gunzip",
             _ if is_capture(&magic) => "the file ends inside its header",
-            _ => "this is not a pcap file",
+            _ => return packet_list::read(path, Cursor::new(magic).chain(file)).map(Replay::List),
         };
         let reader = PcapReader::with_capacity(
             Cursor::new(magic).chain(file),
@@ -87,14 +93,14 @@ impl Capture {
                 return Err(Error::in_file(path, cause));
             }
         };
-        Ok(Self {
+        Ok(Replay::Capture(Self {
             path: path.into(),
             reader,
             link,
             records: 0,
             offset: FILE_HEADER,
             first_time: None,
-        })
+        }))
     }
 
     pub fn next(&mut self) -> Result<Option<Frame>, Error> {
@@ -116,10 +122,6 @@ impl Capture {
         let parse = |at: usize| packet::parse(data.get(at..)?, size - at as u32);
         let ip = ip_offset(self.link, &data).and_then(parse);
         let size = ip.as_ref().map_or(size, |(_, packet)| packet.size);
-        if size > packet::LARGEST {
-            let cure = "capture with segmentation offload off";
-            return Err(self.blame(format!("{size} bytes is more than an IP packet holds; {cure}")));
-        }
         self.offset += RECORD_HEADER as u64 + u64::from(incl_len);
         Ok(Some(Frame { time, size, ip }))
     }

@@ -75,7 +75,11 @@ struct Report {
     mean_pus: f64,
     mean_queue: f64,
     longest_queue: u64,
+    /// Of all its packets. One that still waits counts with its age.
     mean_wait: f64,
+    waiting: u64,
+    /// For how long, at the end, packets had waited and none had got a PU.
+    unserved_for: Cycle,
     service: Service,
     host_write_bytes: u64,
     host_read_bytes: u64,
@@ -127,6 +131,7 @@ impl Summary {
         let report = |(index, (tenant, meter)): (usize, (&Tenant, Meter))| {
             let [host_write_bytes, host_read_bytes, egress_bytes, l2_dma_bytes] = meter.io_bytes;
             let percentile = |step| meter.service.value_at_quantile(f64::from(step) / 100.0);
+            let waiting = meter.packets - meter.started;
             Report {
                 name: tenant.name.clone(),
                 packets: meter.packets,
@@ -142,7 +147,9 @@ impl Summary {
                 mean_pus: per(meter.totals.pu_cycles, cycles),
                 mean_queue: per(meter.totals.queued_cycles, cycles),
                 longest_queue: meter.longest_queue,
-                mean_wait: per(meter.waited, meter.started),
+                mean_wait: per(meter.totals.queued_cycles, meter.packets),
+                waiting,
+                unserved_for: if waiting > 0 { cycles - meter.unserved_since } else { 0 },
                 service: Service {
                     mean: per(meter.served, meter.completed + meter.stopped),
                     percentiles: (0..=100).map(percentile).collect(),
@@ -166,9 +173,10 @@ impl Summary {
 }
 
 impl Report {
-    const HEADER: [&str; 12] = [
+    const HEADER: [&str; 13] = [
         "tenant",
         "packets",
+        "done",
         "stopped",
         "marked",
         "pauses",
@@ -182,11 +190,12 @@ impl Report {
     ];
     const EVENTS_SHOWN: usize = 3;
 
-    fn row(&self) -> [String; 12] {
+    fn row(&self) -> [String; 13] {
         let io = self.host_write_bytes + self.host_read_bytes + self.egress_bytes;
         [
             self.name.clone(),
             self.packets.to_string(),
+            self.completed.to_string(),
             self.stopped.to_string(),
             self.ecn_marked.to_string(),
             self.pauses.to_string(),
@@ -221,12 +230,21 @@ impl fmt::Display for Summary {
         let header = Report::HEADER.map(String::from);
         let rows: Vec<_> = [header].into_iter().chain(tenants.iter().map(Report::row)).collect();
         let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-        let widths: [usize; 12] = std::array::from_fn(|column| widest(column).unwrap_or(0));
+        let widths: [usize; 13] = std::array::from_fn(|column| widest(column).unwrap_or(0));
         for row in &rows {
             write!(f, "\n{}{}", row[0], " ".repeat(widths[0] - row[0].chars().count()))?;
             for (cell, width) in row.iter().zip(widths).skip(1) {
                 write!(f, "  {cell:>width$}")?;
             }
+        }
+        // Any tenant may wait for as long as a packet holds a PU.
+        let longest = tenants.iter().map(|it| it.service.percentiles[100]).max().unwrap_or(0);
+        for it in tenants.iter().filter(|it| it.unserved_for > (2 * longest).max(cycles / 10)) {
+            let Report { name, waiting, unserved_for, .. } = it;
+            write!(
+                f,
+                "\n\n{name} is starved: {waiting} packets wait, and none has got a PU for {unserved_for} cycles"
+            )?;
         }
         if *unmatched > 0 {
             write!(f, "\n\n{unmatched} packets matched no tenant and went to the host")?;

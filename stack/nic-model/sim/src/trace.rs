@@ -1,10 +1,12 @@
-//! A trace in the JSON Trace Event Format, which Perfetto opens. It is written as the run goes.
+//! What is written as the run goes: a trace in the JSON Trace Event Format, which Perfetto opens,
+//! and a table of packets.
 
 use std::fmt;
 use std::ops::Range;
 
 use crate::Cycle;
 use crate::error::Error;
+use crate::meter::Journey;
 use crate::nic::Engine;
 use crate::output::Output;
 use crate::scenario::Scenario;
@@ -26,6 +28,7 @@ impl fmt::Display for Micros {
 
 pub struct Trace {
     output: Option<Output>,
+    packets: Option<Output>,
     /// As JSON strings.
     names: Vec<String>,
     separator: &'static str,
@@ -42,8 +45,10 @@ macro_rules! emit {
 }
 
 impl Trace {
-    pub fn new(output: Option<Output>) -> Self {
-        Self { output, names: Vec::new(), separator: "" }
+    pub fn new(output: Option<Output>, mut packets: Option<Output>) -> Self {
+        const HEADER: &[u8] = b"tenant,size,arrived,scheduled,backlog,started,ended\n";
+        packets.iter_mut().for_each(|it| it.write(HEADER));
+        Self { output, packets, names: Vec::new(), separator: "" }
     }
 
     pub fn begin(&mut self, scenario: &Scenario) {
@@ -59,8 +64,8 @@ impl Trace {
             let name = format!("cluster {} PU {}", pu % clusters, pu / clusters);
             self.label("thread_name", PUS, track(PUS, pu), &name);
         }
-        for (engine, name) in Engine::NAMES.into_iter().enumerate() {
-            self.label("thread_name", ENGINES, track(ENGINES, engine), name);
+        for (port, name) in Engine::NAMES.into_iter().enumerate() {
+            self.label("thread_name", ENGINES, track(ENGINES, port), name);
         }
     }
 
@@ -71,19 +76,19 @@ impl Trace {
         );
     }
 
-    pub fn kernel(
-        &mut self,
-        pu: usize,
-        tenant: usize,
-        packet: u64,
-        size: usize,
-        span: Range<Cycle>,
-    ) {
-        self.slice(PUS, pu, tenant, span, format_args!(r#""packet":{packet},"bytes":{size}"#));
+    pub fn kernel(&mut self, pu: usize, packet: u64, journey: &Journey, ended: Cycle) {
+        let Journey { tenant, size, arrived, scheduled, backlog, started } = *journey;
+        let args = format_args!(r#""packet":{packet},"bytes":{size}"#);
+        self.slice(PUS, pu, tenant, started..ended, args);
+        if let Some(packets) = &mut self.packets {
+            let row =
+                format!("{tenant},{size},{arrived},{scheduled},{backlog},{started},{ended}\n");
+            packets.write(row.as_bytes());
+        }
     }
 
-    pub fn transaction(&mut self, engine: Engine, tenant: usize, bytes: u32, span: Range<Cycle>) {
-        self.slice(ENGINES, engine as usize, tenant, span, format_args!(r#""bytes":{bytes}"#));
+    pub fn transaction(&mut self, port: usize, tenant: usize, bytes: u32, span: Range<Cycle>) {
+        self.slice(ENGINES, port, tenant, span, format_args!(r#""bytes":{bytes}"#));
     }
 
     fn slice(
@@ -117,6 +122,7 @@ impl Trace {
     }
 
     pub fn end(&mut self) -> Result<(), Error> {
+        self.packets.take().map_or(Ok(()), Output::close)?;
         let Some(mut output) = self.output.take() else { return Ok(()) };
         output.write(b"\n]}\n");
         output.close()

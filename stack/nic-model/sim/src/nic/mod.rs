@@ -2,29 +2,30 @@
 //! free.
 
 mod calendar;
+mod cluster;
 mod port;
 mod pu;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use offpath_sched::Scheduler;
 
 use self::calendar::Calendar;
+use self::cluster::{Cluster, Task};
 pub use self::port::Engine;
 use self::port::{Owner, Port, Transfer};
-use self::pu::{Next, Pu};
+use self::pu::Pu;
 use crate::Cycle;
 use crate::context::Context;
 use crate::error::Error;
 use crate::ingress::{Ingress, Step};
+use crate::memory::Shared;
 use crate::meter::{Meter, Timeline};
 use crate::packet::Packet;
-use crate::scenario::Scenario;
+use crate::scenario::{IoPolicy, Scenario};
 use crate::summary::Summary;
 use crate::trace::Trace;
-
-/// With its one beat, a packet of 64 bytes takes the paper's 13 cycles from L2 to L1.
-const FETCH_CYCLES: Cycle = 12;
 
 #[derive(Clone, Copy, Debug)]
 enum Happening {
@@ -32,7 +33,10 @@ enum Happening {
     Arrive,
     Dispatch,
     Resume(u16),
-    Arbitrate(Engine),
+    Arbitrate(u16),
+    EndFetch(u16),
+    Idle(u16),
+    Release(u16),
     EndTransfer(u16),
     Deliver { tenant: u16, event: u16 },
 }
@@ -56,11 +60,13 @@ pub struct Nic<'a> {
     queues: Vec<Queue>,
     scheduler: Box<dyn Scheduler>,
     is_dispatching: bool,
-    /// When the packet buffer's read port is free.
-    next_fetch: Cycle,
+    picked: Option<Task>,
+    clusters: Vec<Cluster>,
+    slots: Vec<Option<Task>>,
     pus: Vec<Pu>,
-    idle: VecDeque<usize>,
+    shared: Shared,
     ports: [Port<'a>; 4],
+    out_of_l1: Cycle,
     contexts: Vec<Context<'a>>,
     buffer: Vec<u8>,
     unmatched: u64,
@@ -83,8 +89,7 @@ impl<'a> Nic<'a> {
             bytes: 0,
             ecn_threshold: tenant.ecn_threshold.map_or(room / 2, |it| it.0),
         });
-        // Neighbours are in different clusters, which spreads a light load.
-        let pus = 0..nic.pus() as usize;
+        let (clusters, slots) = (nic.clusters as usize, nic.clusters * nic.slots());
         trace.begin(scenario);
         Self {
             scenario,
@@ -94,12 +99,15 @@ impl<'a> Nic<'a> {
             next_send: None,
             on_the_wire: VecDeque::new(),
             queues: queues.collect(),
-            scheduler: nic.scheduler.build(&weights, nic.pus()),
+            scheduler: nic.scheduler.build(&weights, slots),
             is_dispatching: false,
-            next_fetch: 0,
-            pus: pus.clone().map(|pu| Pu::new(pu % nic.clusters as usize)).collect(),
-            idle: pus.collect(),
+            picked: None,
+            clusters: (0..clusters).map(|index| Cluster::new(nic, index)).collect(),
+            slots: (0..slots).map(|_| None).collect(),
+            pus: (0..nic.pus() as usize).map(|pu| Pu::new(pu % clusters)).collect(),
+            shared: Shared::new(nic),
             ports: Engine::ALL.map(|engine| Port::new(scenario, engine)),
+            out_of_l1: 0,
             contexts,
             buffer: Vec::new(),
             unmatched: 0,
@@ -131,8 +139,11 @@ impl<'a> Nic<'a> {
                 Happening::Arrive => self.arrive(),
                 Happening::Dispatch => self.dispatch(),
                 Happening::Resume(pu) => self.resume(pu.into()),
-                Happening::Arbitrate(engine) => self.arbitrate(engine),
-                Happening::EndTransfer(pu) => self.end_transfer(pu.into()),
+                Happening::Arbitrate(port) => self.arbitrate(port.into()),
+                Happening::EndFetch(slot) => self.end_fetch(slot.into()),
+                Happening::Idle(pu) => self.idle(pu.into()),
+                Happening::Release(slot) => self.release(slot.into()),
+                Happening::EndTransfer(slot) => self.end_transfer(slot.into()),
                 Happening::Deliver { tenant, event } => {
                     self.meters[usize::from(tenant)].events[usize::from(event)].delivered =
                         Some(at);
@@ -178,76 +189,39 @@ impl<'a> Nic<'a> {
         self.wake_scheduler();
     }
 
-    fn wake_scheduler(&mut self) {
-        if !self.is_dispatching && !self.idle.is_empty() {
-            self.is_dispatching = true;
-            self.calendar.push(self.now, Happening::Dispatch);
-        }
-    }
-
-    /// The scheduler is pipelined: it starts at most one decision in a cycle.
-    fn dispatch(&mut self) {
-        let (now, nic) = (self.now, &self.scenario.nic);
-        let choice = self.idle.front().and_then(|pu| Some((*pu, self.scheduler.pick(now)?)));
-        let Some((index, tenant)) = choice else { return self.is_dispatching = false };
-        self.calendar.push(now + 1, Happening::Dispatch);
-        self.idle.pop_front();
-
-        let queue = &mut self.queues[tenant];
-        let (arrived, packet) = queue.packets.pop_front().expect("an empty queue was picked");
-        queue.bytes -= u64::from(packet.size);
-        self.trace.queue(tenant, queue.packets.len(), now);
-        if self.ingress.release(tenant, packet.size) {
-            self.send_at(now);
-        }
-
-        self.next_fetch = self.next_fetch.max(now) + nic.beats(packet.size);
-        // The decision's latency overlaps the fetch, as in the paper's §5.2.
-        let start = (self.next_fetch + FETCH_CYCLES).max(now + nic.decision_cycles);
-        let start = start + nic.launch_cycles;
-        let (pu, context) = (&mut self.pus[index], &self.contexts[tenant]);
-        packet.write_to(&mut pu.scratch.packet);
-        pu.core = context.call(context.kernel.entry, &mut pu.scratch, packet.payload_offset, start);
-        pu.serial = self.meters[tenant].start(arrived, now);
-        (pu.next, pu.tenant, pu.taken, pu.was_stopped) = (Next::Execute, tenant, now, false);
-        pu.deadline = start + context.tenant.cycle_limit;
-        self.resume(index);
-    }
-
-    fn vacate(&mut self, index: usize) {
-        let (pu, now) = (&self.pus[index], self.now);
-        self.scheduler.charge(pu.tenant, now - pu.taken, now);
-        self.scheduler.finish(pu.tenant, now);
-        self.meters[pu.tenant].finish(pu.taken, pu.core.retired, pu.was_stopped, now);
-        self.trace.kernel(index, pu.tenant, pu.serial, pu.scratch.packet.len(), pu.taken..now);
-        self.idle.push_back(index);
-        self.wake_scheduler();
-    }
-
     fn submit(&mut self, engine: Engine, transfer: Transfer) {
-        let port = &mut self.ports[engine as usize];
-        port.submit(transfer, self.now);
-        if !port.is_busy {
-            self.arbitrate(engine);
+        let port = engine as usize;
+        self.ports[port].submit(transfer, self.now);
+        if !self.ports[port].is_busy {
+            self.arbitrate(port);
         }
     }
 
-    fn arbitrate(&mut self, engine: Engine) {
-        let port = &mut self.ports[engine as usize];
-        let started = port.start(self.now);
-        port.is_busy = started.is_some();
+    /// In the RTL the host's two directions can begin together, but neither while the other is in
+    /// the middle of a transaction.
+    fn arbitrate(&mut self, port: usize) {
+        if port <= Engine::HostRead as usize && self.scenario.nic.io_scheduler == IoPolicy::Fifo {
+            let Range { start, end } = self.ports[1 - port].latest;
+            if start < self.now && self.now < end {
+                self.ports[port].is_busy = true;
+                return self.calendar.push(end, Happening::Arbitrate(port as u16));
+            }
+        }
+        let started = self.ports[port].start(self.now, &mut self.out_of_l1);
+        self.ports[port].is_busy = started.is_some();
         let Some(transaction) = started else { return };
-        let Transfer { tenant, owner, bytes } = transaction.piece;
-        self.calendar.push(transaction.frees, Happening::Arbitrate(engine));
-        self.trace.transaction(engine, tenant, bytes, self.now..transaction.frees);
+        let Transfer { tenant, owner, bytes, .. } = transaction.piece;
+        self.calendar.push(transaction.frees, Happening::Arbitrate(port as u16));
+        self.trace.transaction(port, tenant, bytes, self.ports[port].latest.clone());
         let ending = match owner {
-            Owner::Pu(pu) => {
-                self.meters[tenant].io_bytes[engine as usize] += u64::from(bytes);
-                Happening::EndTransfer(pu as u16)
+            Owner::Kernel(slot) => {
+                self.meters[tenant].io_bytes[port] += u64::from(bytes);
+                Happening::EndTransfer(slot as u16)
             }
             Owner::Event(event) => {
                 Happening::Deliver { tenant: tenant as u16, event: event as u16 }
             }
+            Owner::Fetch(slot) => Happening::EndFetch(slot as u16),
         };
         transaction.ends.inspect(|at| self.calendar.push(*at, ending));
     }

@@ -1,17 +1,16 @@
-//! A processing unit, from a kernel's first instruction to its last transfer.
+//! A processing unit, from a kernel's first instruction to its last.
 
-use offpath_riscv::{Access, Core, Memory, Stop};
+use offpath_riscv::{Access, Core, Stop};
 
 use super::port::{Engine, Owner, Transfer};
 use super::{Happening, Nic};
 use crate::Cycle;
-use crate::context::{Context, RETURN, Scratch};
+use crate::context::Context;
+use crate::memory::{RETURN, Scratch, Shared};
 use crate::summary::{Event, Fault};
 
-/// A command is four register writes, and `ecall` has paid for one.
-const COMMAND_CYCLES: Cycle = 3;
 /// A PU with this many transfers under way stalls at its next command.
-const COMMANDS_IN_FLIGHT: u32 = 8;
+const COMMANDS_IN_FLIGHT: u32 = 4;
 /// An entry of an event queue is one cache line.
 const EVENT_BYTES: u32 = 64;
 
@@ -31,10 +30,9 @@ pub struct Pu {
     pub cluster: usize,
     /// Which of the tenant's packets it has, counted from 0.
     pub serial: u64,
-    pub taken: Cycle,
+    pub slot: usize,
     pub deadline: Cycle,
     pub was_stopped: bool,
-    pub in_flight: u32,
     /// Until a transfer ends.
     pub is_stalled: bool,
 }
@@ -48,26 +46,28 @@ impl Pu {
             tenant: 0,
             cluster,
             serial: 0,
-            taken: 0,
+            slot: 0,
             deadline: 0,
             was_stopped: false,
-            in_flight: 0,
             is_stalled: false,
         }
     }
 
-    fn execute(&mut self, context: &mut Context, now: Cycle) -> Next {
+    fn execute(&mut self, context: &mut Context, shared: &mut Shared, now: Cycle) -> Next {
         let kernel = context.kernel.clone();
-        let mut memory = context.view(&mut self.scratch, self.cluster, now);
+        let mut memory = context.view(&mut self.scratch, shared, self.cluster, now);
         match self.core.run(&kernel.program, &mut memory, self.deadline) {
             Stop::Early => Next::Execute,
-            Stop::Call => Next::Command,
+            Stop::Call => {
+                self.core.cycle += if self.core.x[17] == 0 { 0 } else { memory.nic.command_cycles };
+                Next::Command
+            }
             Stop::OutsideProgram if self.core.pc == RETURN => Next::Leave,
             Stop::OutsideProgram => Next::Stop(Fault::IllegalJump, Some(self.core.pc)),
             Stop::Deadline => Next::Stop(Fault::CycleLimit, None),
             Stop::IllegalInstruction => Next::Stop(Fault::IllegalInstruction, None),
             Stop::Forbidden(Access::Read, at) => Next::Stop(Fault::IllegalRead, Some(at)),
-            Stop::Forbidden(Access::Write, at) => Next::Stop(Fault::IllegalWrite, Some(at)),
+            Stop::Forbidden(_, at) => Next::Stop(Fault::IllegalWrite, Some(at)),
         }
     }
 
@@ -76,6 +76,7 @@ impl Pu {
         &mut self,
         engine: Engine,
         context: &mut Context,
+        shared: &mut Shared,
         buffer: &mut Vec<u8>,
     ) -> Result<(), (Fault, u32)> {
         let [to, from, size] = [10, 11, 12].map(|register| self.core.x[register]);
@@ -84,9 +85,9 @@ impl Pu {
         if engine == Engine::HostRead {
             context.may_reach_host(from, size).then_some(()).ok_or((Fault::HostPage, from))?;
         } else {
-            let mut memory = context.view(&mut self.scratch, self.cluster, 0);
-            let source = memory.reach(from, len, Access::Read, 0);
-            buffer.extend_from_slice(source.map_err(|_| (Fault::IllegalRead, from))?.0);
+            let mut memory = context.view(&mut self.scratch, shared, self.cluster, 0);
+            let source = memory.bytes(from, len, Access::Read);
+            buffer.extend_from_slice(source.ok_or((Fault::IllegalRead, from))?);
         }
         match engine {
             Engine::Egress => context.sent.iter_mut().for_each(|file| file.write(buffer)),
@@ -95,14 +96,14 @@ impl Pu {
                 context.access_host(Access::Write, to, buffer);
             }
             Engine::HostRead | Engine::L2 => {
-                let mut memory = context.view(&mut self.scratch, self.cluster, 0);
-                memory.reach(to, len, Access::Write, 0).map_err(|_| (Fault::IllegalWrite, to))?;
+                let mut memory = context.view(&mut self.scratch, shared, self.cluster, 0);
+                memory.bytes(to, len, Access::Write).ok_or((Fault::IllegalWrite, to))?;
                 if engine == Engine::HostRead {
                     buffer.resize(len, 0);
                     context.access_host(Access::Read, from, buffer);
                 }
-                let mut memory = context.view(&mut self.scratch, self.cluster, 0);
-                if let Ok((target, _)) = memory.reach(to, len, Access::Write, 0) {
+                let mut memory = context.view(&mut self.scratch, shared, self.cluster, 0);
+                if let Some(target) = memory.bytes(to, len, Access::Write) {
                     target.copy_from_slice(buffer);
                 }
             }
@@ -121,14 +122,14 @@ impl Nic<'_> {
             }
             pu.core.cycle = self.now;
             let next = match pu.next {
-                Next::Execute => Some(pu.execute(&mut self.contexts[pu.tenant], self.now)),
+                Next::Execute => {
+                    Some(pu.execute(&mut self.contexts[pu.tenant], &mut self.shared, self.now))
+                }
                 Next::Command => self.command(index),
                 Next::Stop(fault, address) => {
                     self.report(index, fault, address);
                     Some(Next::Leave)
                 }
-                // Transfers use the PU's memory, so even a stopped kernel's must end first.
-                Next::Leave if pu.in_flight > 0 => None,
                 Next::Leave => return self.vacate(index),
             };
             let pu = &mut self.pus[index];
@@ -140,33 +141,41 @@ impl Nic<'_> {
     /// None if the PU must wait for a transfer, and then try again.
     fn command(&mut self, index: usize) -> Option<Next> {
         let pu = &mut self.pus[index];
+        let task = self.slots[pu.slot].as_mut().expect("it is running");
         let Some(command) = pu.core.x[17].checked_sub(1) else {
-            return (pu.in_flight == 0).then_some(Next::Execute);
+            return (task.in_flight == 0).then_some(Next::Execute);
         };
         let Some(&engine) = Engine::ALL.get(command as usize) else {
             return Some(Next::Stop(Fault::IllegalInstruction, None));
         };
-        if pu.in_flight == COMMANDS_IN_FLIGHT {
+        if task.in_flight == COMMANDS_IN_FLIGHT {
             return None;
         }
-        pu.core.cycle += COMMAND_CYCLES;
         let (tenant, bytes) = (pu.tenant, pu.core.x[12]);
         if bytes > 0 {
-            let moved = pu.move_bytes(engine, &mut self.contexts[tenant], &mut self.buffer);
+            let moved = pu.move_bytes(
+                engine,
+                &mut self.contexts[tenant],
+                &mut self.shared,
+                &mut self.buffer,
+            );
             if let Err((fault, address)) = moved {
                 return Some(Next::Stop(fault, Some(address)));
             }
-            pu.in_flight += 1;
-            self.submit(engine, Transfer { tenant, owner: Owner::Pu(index), bytes });
+            task.in_flight += 1;
+            let transfer = Transfer::new(tenant, Owner::Kernel(pu.slot), bytes);
+            self.submit(engine, transfer);
         }
         Some(Next::Execute)
     }
 
-    pub(super) fn end_transfer(&mut self, index: usize) {
-        let pu = &mut self.pus[index];
-        pu.in_flight -= 1;
-        if std::mem::take(&mut pu.is_stalled) {
-            self.resume(index);
+    pub(super) fn end_transfer(&mut self, slot: usize) {
+        let task = self.slots[slot].as_mut().expect("its transfers keep it");
+        task.in_flight -= 1;
+        match task.pu {
+            Some(pu) if std::mem::take(&mut self.pus[pu].is_stalled) => self.resume(pu),
+            Some(_) => {}
+            None => self.release_if_done(slot),
         }
     }
 
@@ -179,7 +188,7 @@ impl Nic<'_> {
         if (events.len() as u64) < self.scenario.tenants[tenant].event_queue {
             let owner = Owner::Event(events.len());
             events.push(Event { kind, packet, pc, address, raised: self.now, delivered: None });
-            self.submit(Engine::HostWrite, Transfer { tenant, owner, bytes: EVENT_BYTES });
+            self.submit(Engine::HostWrite, Transfer::new(tenant, owner, EVENT_BYTES));
         }
     }
 }

@@ -68,8 +68,15 @@ impl Scenario {
             ("l2_cycles", nic.l2_cycles, 1, 1_000_000),
             ("host_cycles", nic.host_cycles, 0, 1_000_000),
             ("handshake_cycles", nic.handshake_cycles, 0, 1_000_000),
+            ("fetch_cycles", nic.fetch_cycles, 0, 1_000_000),
             ("launch_cycles", nic.launch_cycles, 0, 1_000_000),
             ("decision_cycles", nic.decision_cycles, 0, 1_000_000),
+            ("release_cycles", nic.release_cycles, 0, 1_000_000),
+            ("miss_cycles", nic.miss_cycles, 0, 1_000_000),
+            ("l2_atomic_cycles", nic.l2_atomic_cycles, 0, 1_000_000),
+            ("command_cycles", nic.command_cycles, 0, 1_000_000),
+            ("egress_cycles", nic.egress_cycles, 0, 1_000_000),
+            ("copy_cycles", nic.copy_cycles, 0, 1_000_000),
             ("fragment", nic.fragment.0, 1, MAX_MEMORY),
         ];
         within(source, "nic.", &limits)

@@ -15,6 +15,7 @@ pub use sizes::Sizes;
 pub use source::Source;
 
 use crate::Cycle;
+use crate::nic::Engine;
 
 pub const PAGE: u64 = 4096;
 
@@ -66,8 +67,15 @@ pub struct Hardware {
     pub l2_cycles: Cycle,
     pub host_cycles: Cycle,
     pub handshake_cycles: Cycle,
+    pub fetch_cycles: Cycle,
     pub launch_cycles: Cycle,
     pub decision_cycles: Cycle,
+    pub release_cycles: Cycle,
+    pub miss_cycles: Cycle,
+    pub l2_atomic_cycles: Cycle,
+    pub command_cycles: Cycle,
+    pub egress_cycles: Cycle,
+    pub copy_cycles: Cycle,
     pub scheduler: UnitPolicy,
     pub io_scheduler: IoPolicy,
     pub fragmentation: Fragmentation,
@@ -84,11 +92,18 @@ impl Default for Hardware {
             l1_memory: Bytes(1 << 20),
             l2_memory: Bytes(4 << 20),
             packet_buffer: Bytes(4 << 20),
-            l2_cycles: 20,
-            host_cycles: 20,
-            handshake_cycles: 2,
-            launch_cycles: 10,
+            l2_cycles: 21,
+            host_cycles: 17,
+            handshake_cycles: 1,
+            fetch_cycles: 15,
+            launch_cycles: 8,
             decision_cycles: 5,
+            release_cycles: 2,
+            miss_cycles: 15,
+            l2_atomic_cycles: 10,
+            command_cycles: 9,
+            egress_cycles: 6,
+            copy_cycles: 13,
             scheduler: UnitPolicy::Wlbvt,
             io_scheduler: IoPolicy::Wrr,
             fragmentation: Fragmentation::Hardware,
@@ -107,21 +122,41 @@ impl Hardware {
         (8 * u64::from(bytes)).div_ceil(self.axi_bits)
     }
 
-    /// The most that goes in one piece, where fragmentation is done in this way.
-    pub fn piece(&self, way: Fragmentation) -> u32 {
-        if self.fragmentation == way { self.fragment.0 as u32 } else { u32::MAX }
+    /// The packets that a cluster holds: one for each PU, and one that it fetches ahead.
+    pub fn slots(&self) -> u32 {
+        self.pus_per_cluster + 1
+    }
+
+    fn way(&self, engine: Engine) -> Fragmentation {
+        match (self.fragmentation, engine) {
+            (Fragmentation::Mixed, Engine::Egress) => Fragmentation::Hardware,
+            (Fragmentation::Mixed, _) => Fragmentation::Software,
+            (way, _) => way,
+        }
+    }
+
+    /// The most that a kernel gives that engine in one command.
+    pub fn software_piece(&self, engine: Engine) -> u32 {
+        if self.way(engine) == Fragmentation::Software { self.fragment.0 as u32 } else { u32::MAX }
+    }
+
+    /// The most that the engine moves in one transaction.
+    pub fn hardware_piece(&self, engine: Engine) -> u32 {
+        if self.way(engine) == Fragmentation::Hardware { self.fragment.0 as u32 } else { u32::MAX }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum IoPolicy {
-    /// As in PsPIN: a queue for each cluster, and round robin among them.
+    /// A queue for each cluster, and round robin among them.
     Clusters,
     /// A queue for each tenant, and turns by transactions.
     Wrr,
     /// A queue for each tenant, and turns by bytes.
     Dwrr,
+    /// As in the authors' simulation: one queue, to whose end a transfer goes after each fragment.
+    Fifo,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -130,6 +165,8 @@ pub enum Fragmentation {
     None,
     Software,
     Hardware,
+    /// As in the authors' simulation: sends in hardware, and all else in software.
+    Mixed,
 }
 
 #[derive(Debug, Deserialize)]
@@ -225,7 +262,7 @@ impl Scenario {
 
     pub fn largest_packet(&self) -> u32 {
         let generated = self.tenants.iter().flat_map(|it| &it.traffic).map(|it| it.size.most);
-        let captured = self.pcap.as_ref().map(|_| crate::packet::LARGEST);
+        let captured = self.pcap.as_ref().map(|_| crate::pcap::MAX_RECORD);
         generated.chain(captured).max().unwrap_or(0)
     }
 }
