@@ -60,7 +60,7 @@ in
     # They load rdma-core and DOCA at run time, so the linker has not recorded those.
     postFixup = ''
       patchelf --add-rpath ${lib.makeLibraryPath ([rdma-core] ++ lib.optional withDoca docaSdk)} \
-        $out/bin/* $out/lib/liboffpath.so
+        $out/bin/* $out/lib/liboffpath.so $out/lib/liboffpath_python.so
     '';
 
     meta = {

@@ -2,6 +2,7 @@
 # The lambda runtime for arm64, and its library for Debian's DPDK.
 
 make_dpu_dpdk() {
+  # shellcheck disable=SC2034 # foreign_apt sets `apt`, and closure reads it.
   local folder=$PWD/target/${DPU_TRIPLE:?} apt packages
   local work=$folder/apt root=$folder/dpdk
   need_cross_compiler

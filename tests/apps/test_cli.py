@@ -77,7 +77,7 @@ def test_bench_measures_every_path_beside_its_peers():
     names = ["boutique", "echo", "engines", "roundtrip", "idle", "overload"]
     results = json.loads(offpath("bench", *names, "--quick", "--json", check=True).stdout)
     assert [it["name"] for it in results] == [
-        *["boutique"] * 2,
+        *["boutique"] * 3,
         *["echo"] * 3,
         "engines",
         *["roundtrip"] * 2,

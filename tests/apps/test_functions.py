@@ -1,5 +1,6 @@
 """The C ABI and the Python binding, and the example in each language."""
 
+import ctypes
 import re
 import subprocess
 import sys
@@ -8,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import ROOT, App, eventually
-from offpath.function import Status, abi
+from offpath import installation
+from offpath.function import Status
 
 
 @pytest.fixture(scope="module")
@@ -89,8 +91,10 @@ def test_header_library_and_binding_agree():
     header = (ROOT / "stack/ffi/include/offpath.h").read_text()
     declared = set(re.findall(r"^\w[\w ]*[ *](offpath_\w+)\(", header, re.MULTILINE))
     assert "offpath_attach" in declared
-    assert all(hasattr(abi.library(), name) for name in declared)
+    library = ctypes.CDLL(installation.binaries() / "liboffpath.so")
+    library.offpath_strerror.restype = ctypes.c_char_p
+    assert all(hasattr(library, name) for name in declared)
     statuses = {name: int(code) for name, code in re.findall(r"OFFPATH_(\w+) = (\d+)", header)}
     assert statuses == {"OK": 0, **{status.name: status for status in Status}}
-    texts = [abi.library().offpath_strerror(code) for code in range(1, len(Status) + 2)]
+    texts = [library.offpath_strerror(code) for code in range(1, len(Status) + 2)]
     assert texts.index(b"unknown status") == len(Status)

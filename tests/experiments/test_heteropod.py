@@ -118,7 +118,7 @@ def test_figure_7_offers_every_rate_to_many_ciphers_and_the_lowest_to_all(run):
     samples = read(run, "heteropod/fig7")[1]
     lowest, *higher = samples.distinct("rate")
     assert len(samples.where(rate=lowest).split("app", "series")) == 18
-    assert samples.where(app="many").distinct("instances") == [70]
+    assert samples.where(app="many").distinct("instances") == [4]
     assert higher
     for rate in higher:
         own = samples.where(rate=rate)

@@ -23,7 +23,14 @@ from offpath.lab import fstack
 
 ROOT = Path(__file__).resolve().parents[2]
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
-BINARIES = ["offpathd", "offpath-echo", "offpath-boutique", "offpath-wordcount", "liboffpath.so"]
+BINARIES = [
+    "offpathd",
+    "offpath-echo",
+    "offpath-boutique",
+    "offpath-wordcount",
+    "liboffpath.so",
+    "liboffpath_python.so",
+]
 #: `ci/check-fstack` sets this, in a network namespace, to put every app's gateway on F-Stack.
 ON_FSTACK = bool(os.environ.get("OFFPATH_TEST_FSTACK"))
 TAP_NUMBERS = itertools.count()

@@ -84,10 +84,6 @@ struct offpath_event {
    0 for a message, whose reply is discarded.
    */
   uint8_t wants_reply;
-  /*
-   For the library's own bindings.
-   */
-  uint8_t flags;
 };
 
 struct offpath_http_request {
@@ -247,15 +243,6 @@ offpath_function *offpath_attach_forking(const char **why);
  In its place, if the runtime finds the process unfit: has the replicas start warm, and exits.
  */
 void offpath_decline_fork(const char *why);
-
-/*
- For a runtime that forks by itself: the first once the program has loaded, and the second in
- each child. Each returns NULL, or why a child cannot have its own copy of what the process
- holds. `beside_rdma` says whether offpath_rdma_open has been called.
- */
-const char *offpath_prepare_forks(int beside_rdma);
-
-const char *offpath_after_fork(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -6,10 +6,6 @@
 #![allow(unsafe_code, clippy::missing_safety_doc, clippy::boxed_local)]
 
 mod forks;
-/// cbindgen:ignore
-mod python;
-/// cbindgen:ignore
-mod rdma;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -42,8 +38,6 @@ pub struct CEvent {
     caller: u16,
     /// 0 for a message, whose reply is discarded.
     wants_reply: u8,
-    /// For the library's own bindings.
-    flags: u8,
 }
 
 /// Bytes inside a buffer, not terminated.
@@ -108,18 +102,6 @@ pub extern "C" fn offpath_strerror(status: c_int) -> *const c_char {
     lend(error_of(status).map_or(other.into(), |error| error.to_string()))
 }
 
-/// Into a pipe, C's `stdout` would hold back what is printed, and lose it at SIGTERM.
-fn print_by_lines() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-    }
-    // SAFETY: the stream is libc's own, and keeps its buffer.
-    unsafe {
-        libc::fflush(stdout);
-        libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0);
-    }
-}
-
 /// Attaches as the function that this process was started for. On failure returns NULL and, if
 /// `why` is not NULL, points it at a text that lasts like that of offpath_strerror.
 ///
@@ -130,7 +112,7 @@ fn print_by_lines() {
 pub extern "C" fn offpath_attach(
     why: Option<&mut MaybeUninit<*const c_char>>,
 ) -> Option<Box<Function>> {
-    print_by_lines();
+    offpath_os::print_by_lines();
     let attached = Function::attach().map(Box::new);
     attached.map_err(|error| why.map(|why| why.write(lend(error.to_string())))).ok()
 }
@@ -286,7 +268,6 @@ pub extern "C" fn offpath_recv(
         Event::Request(request, responder) => CEvent {
             time_left_ms: request.time_left().as_micros().div_ceil(1000) as u32,
             caller: request.caller.0,
-            flags: python::flags(&request, &responder),
             wants_reply: responder.wants_reply().into(),
             payload: Some(Box::new(request.payload)),
             responder: Some(Box::new(responder)),

@@ -19,10 +19,10 @@ use offpath_os::fork::Pid;
 use offpath_os::poll::Poller;
 use offpath_os::socket::Connection;
 use offpath_pool::{Holder, Pool};
-use offpath_wire::{FunctionId, GATEWAY, InstanceId};
+use offpath_wire::GATEWAY;
 
 use crate::endpoint::Endpoint;
-use crate::links::Links;
+use crate::links::{Links, Sibling};
 use crate::{Function, Shared, Target, forks};
 
 /// Long enough for a daemon that dies in mid-answer to be restarted.
@@ -49,7 +49,7 @@ pub(crate) struct Admission {
     agent: Connection,
     welcome: Welcome,
     pool: Pool,
-    siblings: Vec<(FunctionId, InstanceId, End)>,
+    siblings: Vec<Sibling>,
     engine: End,
 }
 
@@ -59,8 +59,13 @@ impl Admission {
         let mut siblings = Vec::new();
         let (mut welcome, memory) = loop {
             match unless_refused(agent.recv()?)? {
-                (Answer::Sibling { function, instance, channel: handle }, fds) => {
-                    siblings.push((function, instance, End { handle, fds }));
+                (Answer::Sibling { function, instance, is_serving, channel: handle }, fds) => {
+                    siblings.push(Sibling {
+                        function,
+                        instance,
+                        is_serving,
+                        end: End { handle, fds },
+                    });
                 }
                 (Answer::Welcome(welcome), fds) => break (welcome, only_fd(fds)?),
                 _ => return Err(io::Error::other("that is not an agent")),
@@ -136,14 +141,11 @@ impl Function {
         let on_sockets = engine.handle.kind.is_on_sockets();
         let poller = Poller::new()?;
         let mut links = Links::new(poller.clone(), holder.clone(), agent, &welcome, engine)?;
-        for (function, instance, end) in siblings {
-            links.add_sibling(function, instance, end);
-        }
+        siblings.into_iter().for_each(|it| links.add_sibling(it));
         if welcome.ticket.replica == STANDBY {
             links.join(replica());
         }
-        let mut endpoint =
-            Endpoint::new(links, holder.clone(), replica(), welcome.wait, on_sockets);
+        let mut endpoint = Endpoint::new(links, holder.clone(), replica(), &welcome, on_sockets);
         if welcome.ticket.function == GATEWAY {
             endpoint.never_hold();
         }

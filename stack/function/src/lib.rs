@@ -21,6 +21,7 @@
 #![forbid(unsafe_code)]
 
 mod attach;
+mod batch;
 mod call;
 mod endpoint;
 mod executor;
@@ -184,13 +185,25 @@ impl Function {
         let limit = timeout.map_or(NEVER, |it| clock::now().saturating_add(clock::nanos(it)));
         self.endpoint().serve();
         let outcome = self.endpoint().block_until(limit, Endpoint::next_outcome)?;
-        Ok(match outcome {
+        Ok(self.event_of(outcome))
+    }
+
+    /// For an event loop of your own, before it [arms](Self::arm): the same, but it also gives up
+    /// where the function's `wait` would have it sleep.
+    pub fn linger(&self, timeout: Duration) -> Result<Event> {
+        let outcome = self.endpoint().linger(clock::now().saturating_add(clock::nanos(timeout)))?;
+        Ok(self.event_of(outcome))
+    }
+
+    #[inline]
+    fn event_of(&self, outcome: Outcome) -> Event {
+        match outcome {
             Outcome::Finished(tag, result) => Event::Finished { tag, result },
             Outcome::Request(incoming) => {
                 let (request, responder) = request::open(self, incoming);
                 Event::Request(request, responder)
             }
-        })
+        }
     }
 
     /// Where down the chain the last call that failed did so, if that was with `error`.
@@ -210,7 +223,7 @@ impl Function {
     #[doc(hidden)]
     pub fn take_pieces(&self) -> Pin {
         self.endpoint().takes_pieces = true;
-        self.0.holder.id() as Pin
+        offpath_wire::pin_of(self.endpoint().node(), self.0.holder.id())
     }
 
     /// The gateway's side of that protocol.

@@ -21,6 +21,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// On the monotonic clock.
+    pub fn deadline(&self) -> Nanos {
+        self.deadline
+    }
+
     /// How long the caller will still wait.
     pub fn time_left(&self) -> Duration {
         Duration::from_nanos(self.deadline.saturating_sub(clock::now()))

@@ -49,6 +49,9 @@ impl Node {
             engine: address.clone(),
             wait: Wait::Sleep,
             functions: vec!["own".into(), "other".into()],
+            direct: Vec::new(),
+            node: 0,
+            is_in_crowd: false,
         });
         let [ours, theirs] = offpath_channel::pair(ChannelKind::Ring).unwrap();
         let engine = ours.open(&Poller::new().unwrap(), Token::new(0, 0)).unwrap();

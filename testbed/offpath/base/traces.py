@@ -178,7 +178,7 @@ def assemble(by_machine: Mapping[str, Any]) -> list[Trace]:
     traces: dict[int, dict[int, list[_Point]]] = defaultdict(lambda: defaultdict(list))
     names: list[str] = []
     for machine, said in by_machine.items():
-        names = [name for name, _ in said["functions"]]
+        names = said["functions"]
         for it in said["points"]:
             [(step, facts)] = (
                 [(it["step"], {})] if isinstance(it["step"], str) else it["step"].items()

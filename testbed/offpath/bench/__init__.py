@@ -10,8 +10,10 @@ from offpath.base.progress import progress
 from offpath.bench import unmodified
 from offpath.bench.calls import engines, roundtrip
 from offpath.bench.elastic import starts
+from offpath.bench.growth import growth
+from offpath.bench.hellos import python
 from offpath.bench.hetero_socket import connections, sockperf
-from offpath.bench.packets import cores, lambdas
+from offpath.bench.packets import cores, image, lambdas
 from offpath.bench.result import Result
 from offpath.bench.serving import boutique, echo, idle, overload
 from offpath.lab import Lab
@@ -29,6 +31,8 @@ PARTS = {
     "postgres": ["postgres"],
     "node": ["programs"],
     "lambdas": ["lambdas", "dpdk"],
+    "python": ["asgi"],
+    "image": ["lambdas", "dpdk", "memcached"],
     "cores": ["lambdas"],
     "starts": ["containers"],
 }
@@ -38,6 +42,8 @@ BENCHMARKS = {
     for it in (
         boutique,
         echo,
+        python,
+        growth,
         engines,
         roundtrip,
         idle,
@@ -46,6 +52,7 @@ BENCHMARKS = {
         connections,
         *unmodified.BENCHMARKS,
         lambdas,
+        image,
         cores,
         starts,
     )

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from offpath.bench.result import CLIENTS, Result, beside
-from offpath.lab import Lab, servers, testpmd, wrk
+from offpath.lab import Lab, load, servers, testpmd, wrk
 from offpath.lab import lambdas as lambda_lab
 from offpath.results.samples import Samples
 
 MANY_LAMBDAS, LAMBDAS_IN_FLIGHT, LAMBDA_CYCLES, LAMBDA_REPEATS = 1000, 256, 100_000, 8
+PIXELS, IMAGES_IN_FLIGHT = 256 * 256, 8
 BUSY = """\
 #include <offpath_lambda.h>
 LAMBDA_IDEMPOTENT;
@@ -46,6 +47,30 @@ def cores(lab: Lab) -> Iterator[Result]:
     )
 
 
+def image(lab: Lab) -> Iterator[Result]:
+    """Each has one core, and the client the other."""
+    target, seconds, peer = lab.target, lab.parameters["seconds"], "the native service"
+    lab = replace(lab, parameters={"repeats": min(lab.parameters["repeats"], LAMBDA_REPEATS)})
+    calls = lambda_lab.write_calls(target, "grey", [lambda_lab.grey_call(PIXELS, lab.seed)])
+    options = {"in_flight": IMAGES_IN_FLIGHT, "seconds": seconds, "warm_up": seconds / 4}
+    functions, address = lambda_lab.grey(target), target.reserve_address()
+    target.start(
+        "native",
+        [load.PROGRAM, "lambda-baseline", address, f"--memcached={servers.memcached(target)}"],
+        address,
+    )
+
+    def rate(series: str) -> float:
+        if series == peer:
+            return lambda_lab.Server(address, "http").load(target, calls, **options).rps
+        port = lambda_lab.memif(target, "runtime")
+        with lambda_lab.runtime(target, "runtime", functions, port) as server:
+            return server.load(target, calls, **options).rps
+
+    samples = Samples({**it, "rps": rate(it["series"])} for it in lab.sweep(series=["ours", peer]))
+    yield beside(samples, peer, "image", at_least=0.8)
+
+
 def lambdas(lab: Lab) -> Iterator[Result]:
     """Whatever polls is started for its turn alone. A wrong or lost reply fails the run."""
     target, seconds = lab.target, lab.parameters["seconds"]
@@ -68,7 +93,7 @@ def lambdas(lab: Lab) -> Iterator[Result]:
         nginx: lambda: wrk.load(target, origin, "/", CLIENTS, seconds, {}, False)["rps"],
     }
     samples = Samples({**it, "rps": takers[it["series"]]()} for it in lab.sweep(series=takers))
-    yield beside(samples, forwarding, "lambdas", at_least=0.3)
+    yield beside(samples, forwarding, "lambdas", at_least=0.35)
     yield beside(samples, nginx, "lambdas", at_least=10)
     yield Result(
         name="lambdas",

@@ -54,10 +54,10 @@ class Result:
         ]
 
 
-def beside(samples: Samples, peer: str, name: str, at_least: float) -> Result:
+def beside(samples: Samples, peer: str, name: str, at_least: float, how: str = "") -> Result:
     return Result(
         name=name,
-        comparison=f"throughput against {peer}",
+        comparison=f"throughput against {peer}{how}",
         unit="/s",
         ours=samples.where(series="ours").mean("rps").value,
         peer=samples.where(series=peer).mean("rps").value,

@@ -1,5 +1,6 @@
 """Apps behind the gateway: at full load, idle and overloaded."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 
 from offpath import apps, installation
@@ -11,13 +12,22 @@ from offpath.results.samples import Sample, Samples
 from offpath.targets import Service
 
 CHAIN = 5
-SMALLEST_PAGE = 4096
+SAME_SIZE = "nginx returning as many bytes"
 CAPACITY, OFFERED = 2_000, 20_000
 DEADLINES = ["5s", "100ms"]
 
 
-def _throughput(lab: Lab, path: str, deploy: Callable[[Lab], Mapping[str, Service]]) -> Samples:
-    """The warm-up shows that no service redirects, so wrk then runs as it does with no script."""
+def throughput(
+    lab: Lab,
+    path: str,
+    deploy: Callable[[Lab], Mapping[str, Service]],
+    clients: int = CLIENTS,
+    rest: float = 0,
+) -> Samples:
+    """The warm-up shows that no service redirects, so wrk then runs as it does with no script.
+
+    `rest` is the time in which a service works off what the last sample left open.
+    """
 
     @afresh
     def measure(lab: Lab) -> Iterator[Sample]:
@@ -25,7 +35,8 @@ def _throughput(lab: Lab, path: str, deploy: Callable[[Lab], Mapping[str, Servic
 
         def sample(series: str, is_warm_up: bool = False) -> dict[str, float]:
             seconds = lab.parameters["seconds"] / (4 if is_warm_up else 1)
-            taken = wrk.load(lab.target, services[series], path, CLIENTS, seconds, {}, is_warm_up)
+            time.sleep(rest)
+            taken = wrk.load(lab.target, services[series], path, clients, seconds, {}, is_warm_up)
             if taken["errors"]:
                 raise OffpathError(f"{taken['errors']} requests to {series} failed")
             return taken
@@ -41,22 +52,26 @@ def _deploy(lab: Lab, example: str) -> Service:
     return lab.target.deploy(example, apps.check(installation.example(example)))
 
 
-def _shop_and_peers(lab: Lab) -> dict[str, Service]:
+def _shop_and_nginx(lab: Lab) -> dict[str, Service]:
     ours = _deploy(lab, "boutique")
-    if len(lab.target.fetch(f"{ours.url}/").body) < SMALLEST_PAGE:
-        raise OffpathError(
-            f"the home page is under the {SMALLEST_PAGE} bytes that the goals assume"
-        )
-    chain = origin = servers.nginx_origin(lab.target, "origin")
+    size = len(lab.target.fetch(f"{ours.url}/").body)
+    return {"ours": ours, SAME_SIZE: servers.nginx_page(lab.target, "page", size)}
+
+
+def _shop_and_peers(lab: Lab) -> dict[str, Service]:
+    services = _shop_and_nginx(lab)
+    chain = services[SAME_SIZE]
     for hop in range(CHAIN):
         chain = servers.behind_nginx(lab.target, f"hop{hop}", chain)
-    return {"ours": ours, "five nginx proxies": chain, "nginx return 200": origin}
+    return services | {"five nginx proxies": chain}
 
 
 def boutique(lab: Lab) -> Iterator[Result]:
-    samples = _throughput(lab, "/", _shop_and_peers)
+    samples = throughput(lab, "/", _shop_and_peers)
     yield beside(samples, "five nginx proxies", "boutique", at_least=4)
-    yield beside(samples, "nginx return 200", "boutique", at_least=0.4)
+    yield beside(samples, SAME_SIZE, "boutique", at_least=0.5)
+    samples = throughput(lab, "/", _shop_and_nginx, clients=1)
+    yield beside(samples, SAME_SIZE, "boutique", at_least=0.25, how=", at one connection")
 
 
 def _echo_and_peers(lab: Lab) -> dict[str, Service]:
@@ -70,7 +85,7 @@ def _echo_and_peers(lab: Lab) -> dict[str, Service]:
 
 
 def echo(lab: Lab) -> Iterator[Result]:
-    samples = _throughput(lab, "/echo?ok", _echo_and_peers)
+    samples = throughput(lab, "/echo?ok", _echo_and_peers)
     for peer in ("one nginx proxy", "one HAProxy"):
         yield beside(samples, peer, "echo", at_least=1.5)
     yield beside(samples, "nginx return 200", "echo", at_least=0.9)

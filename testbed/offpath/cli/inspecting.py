@@ -55,10 +55,8 @@ def logs(
 ) -> None:
     """Print the running app's latest output."""
     ask, wanted = _app(target)[0], function and function.strip().lower()
-    known = (
-        [name for said in ask("traces").values() for name, _ in said["functions"]] if wanted else []
-    )
-    if wanted and wanted.partition(".")[0] not in known:
+    known = [name for it in ask("traces").values() for name in it["functions"]] if wanted else []
+    if wanted and re.split("[.@]", wanted)[0] not in known:
         raise UsageError(
             f"the app has no function {function!r}; it has {', '.join(dict.fromkeys(known))}"
         )
@@ -70,7 +68,7 @@ def logs(
         for machine, lines in parts.items():
             for line in (it for it in lines if it["number"] >= unread.get(machine, 0)):
                 replica = line["function"] or ""
-                name = replica.partition(".")[0]
+                name = re.split("[.@]", replica)[0]
                 is_within = any(
                     (name, machine) == it[:2] and it[2] <= line["time"] <= it[3] + LINE_LAG_NS
                     for it in spans

@@ -45,7 +45,7 @@ def gather(ip: str, rshim: str, programs: list[str]) -> dict[str, Any]:
     words = _output("ip", "-oneline", "address", "show", "to", ip).split() if ip else []
     interface = words[1] if words else ""
     pages = Path("/sys/kernel/mm/hugepages/hugepages-2048kB")
-    trial = "import offpath.function.abi as it; it.library(); print('ok')"
+    trial = "import offpath.function.native; print('ok')"
     return {
         "probe": probe,
         "missing": [it for it in programs if not shutil.which(it)],

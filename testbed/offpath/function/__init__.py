@@ -16,11 +16,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from offpath.function.abi import CallError, Status
-    from offpath.function.attachment import Request
-    from offpath.function.buffer import Buffer
+    from offpath.function.errors import CallError, Status
     from offpath.function.handlers import Context
     from offpath.function.http import HttpRequest, Response
+    from offpath.function.native import Buffer, Request
     from offpath.function.rdma import RdmaError
     from offpath.function.runtime import Call, Function
 
@@ -38,9 +37,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    "abi": ["CallError", "Status"],
-    "attachment": ["Request"],
-    "buffer": ["Buffer"],
+    "errors": ["CallError", "Status"],
+    "native": ["Buffer", "Request"],
     "handlers": ["Context"],
     "http": ["HttpRequest", "Response"],
     "rdma": ["RdmaError"],

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
-from offpath.function.abi import CallError, Status, library
-from offpath.function.attachment import Attachment, Request, attach
+from offpath.function.errors import CallError, Status
 from offpath.function.handlers import Context, Event, Handler, Outcome
 from offpath.function.http import Response
 from offpath.function.invocations import Child, call_here
+from offpath.function.native import Endpoint, Request
 from offpath.function.pool import Lease, Pool
 from offpath.function.rdma import RdmaError
 
@@ -37,12 +37,12 @@ class _Job:
     is_answered: bool = False
 
 
-class Dispatcher(Attachment):
+class Dispatcher:
     def __init__(
         self, handler: Handler, start: str, pool: Pool | None, in_child: Callable[[], None] | None
     ) -> None:
         """With `in_child`, which a child calls first, each request gets a child."""
-        super().__init__(attach())
+        self._endpoint = Endpoint()
         self._handler, self._start, self._pool = handler, start, pool
         self._in_child = in_child
         self._serials = itertools.count()
@@ -50,7 +50,7 @@ class Dispatcher(Attachment):
         self._waiting: list[tuple[float, int, _Job]] = []
         self._running: dict[Child, _Job] = {}
         self._by_fd: dict[int, Child] = {}
-        self._fd: int = library().offpath_fd(self._handle.get())
+        self._fd = self._endpoint.fileno()
         self._poller = select.poll()
         for fd in [self._fd, pool.fileno()] if pool else [self._fd]:
             self._poller.register(fd, select.POLLIN)
@@ -66,9 +66,8 @@ class Dispatcher(Attachment):
 
     def _take_requests(self) -> None:
         for _ in range(_BATCH):
-            if (event := self._next_event(0)) is None:
+            if not isinstance(request := self._endpoint.next(0), Request):
                 return
-            request = Request(self, event)
             left = request.time_left
             left -= min(left * _MARGIN, _LONGEST_MARGIN_S)
             left = left if request.wants_reply else max(left, _MESSAGE_S)
@@ -127,11 +126,11 @@ class Dispatcher(Attachment):
         if may_sleep:
             deadlines = [it.deadline for it in self._running] + [it[0] for it in self._waiting[:1]]
             limits = [(it - time.monotonic()) * 1000 for it in deadlines if it < math.inf]
-            if (own := library().offpath_arm(self._handle.get())) >= 0:
-                limits.append(own)
+            if (own := self._endpoint.arm()) is not None:
+                limits.append(own * 1000)
         for fd, _ in self._poller.poll(max(math.ceil(min(limits)), 0) if limits else None):
             if fd == self._fd:
-                library().offpath_notify(self._handle.get())
+                self._endpoint.notify()
             elif child := self._by_fd.get(fd):
                 self._hear(child, fd)
             elif self._pool:
@@ -181,7 +180,7 @@ class Dispatcher(Attachment):
             request.fail(Status(outcome.failure))
         else:
             # In the request's own buffer, so that an empty pool cannot hold a reply up.
-            body = request.payload if request.payload.capacity else self.alloc()
+            body = request.payload if request.payload.capacity else self._endpoint.alloc()
             body.resize(0)
             body.append(outcome.body)
             if job.lease:

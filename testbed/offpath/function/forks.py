@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import io
 import os
 import signal
 import stat
@@ -9,8 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from offpath.function import generators
-from offpath.function.abi import library
+from offpath.function import generators, native
 
 _VARIABLE = "OFFPATH_INIT"
 _PR_SET_PDEATHSIG = 1
@@ -24,6 +24,12 @@ def die_with(parent: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, _KILL)
     if os.getppid() != parent:
         os._exit(1)
+
+
+def print_by_lines() -> None:
+    """Into a file or a pipe, Python would hold back what is printed, and lose it at SIGTERM."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
+        sys.stdout.reconfigure(line_buffering=True)
 
 
 def flush_output() -> None:
@@ -56,13 +62,12 @@ class UnfitError(Exception):
 
 def prepare_own(beside_rdma: bool) -> Callable[[], None]:
     """For a process that forks by itself. Returns what each child is to call first."""
-    if why := _obstacle() or os.fsdecode(library().offpath_prepare_forks(beside_rdma) or b""):
+    if why := _obstacle() or native.prepare_forks(beside_rdma):
         raise UnfitError(why)
-    renew, separate = _prepare(), library().offpath_after_fork
+    renew = _prepare()
 
     def in_child() -> None:
-        if why := separate():
-            raise OSError(os.fsdecode(why))
+        native.after_fork()
         renew()
 
     return in_child
@@ -75,7 +80,7 @@ def is_due() -> bool:
     return False
 
 
-def serve() -> int:
+def serve() -> native.Endpoint:
     """Becomes INIT. Returns only in a child, with its attachment.
 
     No Python runs in INIT from here on, so one preparation holds for every fork. Each page that a
@@ -83,17 +88,5 @@ def serve() -> int:
     """
     if obstacle := _obstacle():
         flush_output()
-        library().offpath_decline_fork(obstacle.encode())
-    # Unlike CDLL it keeps the interpreter's lock, as `os.fork` does.
-    attach = ctypes.PyDLL(library()._name).offpath_attach_forking
-    attach.restype = ctypes.c_void_p
-    why, python = ctypes.c_char_p(), ctypes.pythonapi
-    reason, in_child = ctypes.byref(why), python.PyOS_AfterFork_Child
-    renew = _prepare()
-    python.PyOS_BeforeFork()
-    pointer: int | None = attach(reason)
-    in_child()
-    renew()
-    if not pointer:
-        raise OSError((why.value or b"").decode())
-    return pointer
+        native.decline_fork(obstacle)
+    return native.Endpoint(in_child=_prepare())

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-from offpath.function.abi import Status
+from offpath.function.errors import Status
 from offpath.function.http import HttpRequest, Response
 from offpath.function.pool import Lease
 from offpath.function.rdma import MemoryRegion, ProtectionDomain, QueuePair, RdmaError

@@ -24,9 +24,9 @@ def main() -> str:
         return f"offpath: cannot use OFFPATH_RDMA: {error}"
 
     from offpath.function import forks
-    from offpath.function.abi import CallError
-    from offpath.function.attachment import print_by_lines
     from offpath.function.dispatch import Dispatcher
+    from offpath.function.errors import CallError
+    from offpath.function.forks import print_by_lines
     from offpath.function.handlers import Handler
 
     print_by_lines()

@@ -12,11 +12,11 @@ import ctypes
 import itertools
 import mmap
 import os
+import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from offpath.function.buffer import Home
 from offpath.function.pool import Lease
 from offpath.function.rdma_abi import Done, Kind, Pair, RdmaError, Region, Work, check, library
 
@@ -51,14 +51,12 @@ class MemoryRegion:
 
 class ProtectionDomain:
     def __init__(self, lease: Lease) -> None:
-        self._lease, self._home = lease, Home()
+        self._lease, self._thread = lease, threading.get_ident()
 
     def _pointer(self) -> int:
         # The lease could otherwise end while another thread is inside the library.
-        try:
-            self._home.enter()
-        except RuntimeError:
-            raise RdmaError("use `context` only on the thread that runs the handler") from None
+        if threading.get_ident() != self._thread:
+            raise RdmaError("use `context` only on the thread that runs the handler")
         return self._lease.pointer
 
     def _first_region(self) -> MemoryRegion:

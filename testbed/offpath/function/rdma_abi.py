@@ -1,4 +1,4 @@
-"""`stack/ffi/src/rdma.rs`, as ctypes sees it."""
+"""`stack/python/src/rdma.rs`, as ctypes sees it."""
 
 import ctypes
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any
 
-from offpath.function import abi
+from offpath.function import native
 
 
 class RdmaError(Exception):
@@ -72,6 +72,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 @cache
 def library() -> ctypes.CDLL:
-    if not hasattr(abi.library(), "offpath_rdma_open"):
-        raise RdmaError("this liboffpath is older than the Python package; rebuild it")
-    return abi.declare(abi.library(), _SIGNATURES)
+    loaded = ctypes.CDLL(native.PATH)
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(loaded, f"offpath_{name}")
+        function.restype, function.argtypes = result, arguments
+    return loaded

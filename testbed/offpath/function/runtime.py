@@ -1,79 +1,85 @@
 """Calls and requests, blocking or on asyncio."""
 
 import asyncio
-import ctypes
 import itertools
 import math
 import time
 from collections import deque
 from collections.abc import Generator, Iterable
 from typing import Any, NoReturn
-from weakref import WeakValueDictionary
 
 from offpath.function import forks
-from offpath.function.abi import GATEWAY, CallError, check, library
-from offpath.function.attachment import Answer, Attachment, Payload, Request, attach, print_by_lines
-from offpath.function.buffer import Buffer
-from offpath.function.serving import LONGEST_S, Handler, Server, inherited
+from offpath.function.errors import CallError
+from offpath.function.native import GATEWAY, Buffer, Endpoint, Request, Terms
+from offpath.function.serving import Answer, Handler, Payload, Server, inherited
 from offpath.function.streams import Streams
 
 __all__ = ["Answer", "Call", "Function", "Handler", "Payload", "Request"]
 
 #: Python runs signal handlers only between calls into the library, so none blocks for longer.
-_SLICE_MS = 200
-#: Events taken in one turn, before asyncio's other work gets its own.
-_BATCH = 256
+_SLICE_S = 0.2
+#: Of one turn, before asyncio's other work gets its own.
+_TURN_S = 0.001
 
 
 class Call:
     """A call that is already under way. Await it, or `wait` for it."""
 
+    __slots__ = ("__weakref__", "_culprit", "_function", "_name", "_outcome", "_waiters")
+
     def __init__(self, function: "Function", name: str) -> None:
         self._function, self._name = function, name
         self._outcome: Buffer | int | None = None
-        self._ended, self._culprit = asyncio.Event(), GATEWAY
+        self._waiters: tuple[asyncio.Future[None], ...] = ()
 
     def _end(self, outcome: Buffer | int, culprit: int = GATEWAY) -> None:
         self._outcome, self._culprit = outcome, culprit
-        self._ended.set()
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     def wait(self) -> Buffer:
         """Blocks until the call ends. Returns the reply or raises `CallError`."""
         while self._outcome is None:
-            self._function._step(_SLICE_MS)
-            self._function._turn_soon()
+            self._function._step(_SLICE_S)
         if isinstance(self._outcome, int):
             raise CallError(self._outcome, self._name, self._culprit)
         return self._outcome
 
     def __await__(self) -> Generator[Any, None, Buffer]:
-        self._function._join_loop()
-        yield from self._ended.wait().__await__()
+        if self._outcome is None:
+            waiter = self._function._join_loop().create_future()
+            self._waiters += (waiter,)
+            yield from waiter
         return self.wait()
 
 
-class Function(Attachment):
+class Function:
     """This process's attachment to its node. Other threads and forked children make their own.
 
     With `start = "fork"` the first one is where the program forks: it returns in each instance.
     """
 
     def __init__(self) -> None:
-        self._targets: dict[str, int] = {}
         self._tags = itertools.count()
-        self._calls: WeakValueDictionary[int, Call] = WeakValueDictionary()
+        self._calls: dict[int, Call] = {}
         self._requests: deque[Request] = deque()
-        self._arrived = asyncio.Event()
         self._stopped: CallError | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._next_turn: asyncio.Handle | None = None
+        self._alarm: asyncio.TimerHandle | None = None
         self._is_turn_due = False
         self._streams: Streams | None = None
-        #: That of the request which `recv` gave last.
-        self._mark = 0
-        print_by_lines()
+        self._server: Server | None = None
+        self._ended = asyncio.Event()
+        #: Those of the request which `recv` gave last.
+        self._terms: Terms | None = None
+        forks.print_by_lines()
         # Last, so that no forked replica has to do the rest.
-        super().__init__(forks.serve() if forks.is_due() else attach())
+        self._endpoint = forks.serve() if forks.is_due() else Endpoint()
+
+    def alloc(self) -> Buffer:
+        """A buffer from the tenant's pool, with no bytes in it yet."""
+        return self._endpoint.alloc()
 
     def call(self, name: str, payload: Payload = b"", timeout: float | None = None) -> Call:
         """Starts a call. A `Buffer` is handed over as it is; anything else is copied into one.
@@ -81,33 +87,16 @@ class Function(Attachment):
         It ends within `timeout` seconds and, inside `serve`, by the deadline of the request being
         handled. With neither it has five seconds.
         """
-        return self._start(library().offpath_start_call, name, payload, timeout)
+        return self._start(name, payload, timeout, True)
 
     def send(self, name: str, payload: Payload = b"", timeout: float | None = None) -> Call:
         """Sends a message that gets no reply. The `Call` ends once the receiver has taken it."""
-        return self._start(library().offpath_send, name, payload, timeout)
+        return self._start(name, payload, timeout, False)
 
-    def _start(self, start: Any, name: str, payload: Payload, timeout: float | None) -> Call:
-        handle = self._handle.get()
-        if name not in self._targets:
-            target = ctypes.c_uint16()
-            encoded = name.encode().replace(b"\0", b"?")
-            check(library().offpath_resolve(handle, encoded, ctypes.byref(target)), name)
-            self._targets[name] = target.value
-        if (terms := inherited.get()) and terms.deadline < math.inf:
-            left = terms.deadline - time.monotonic()
-            timeout = left if timeout is None else min(left, timeout)
-        limit = -1 if timeout is None else math.ceil(min(max(timeout, 0), LONGEST_S) * 1000)
-        pointer, mark = self._buffer(payload).give_up(), terms.mark if terms else self._mark
-        if mark:
-            library().offpath_follow(handle, mark)
-        started = start(handle, self._targets[name], pointer, limit)
-        if mark:
-            library().offpath_follow(handle, 0)
-        tag = next(self._tags)
+    def _start(self, name: str, payload: Payload, timeout: float | None, wants_reply: bool) -> Call:
+        tag, terms = next(self._tags), inherited.get() or self._terms
+        self._endpoint.start(tag, name, payload, timeout, terms, wants_reply)
         call = self._calls[tag] = Call(self, name)
-        library().offpath_detach_call(started, tag)
-        self._turn_soon()
         return call
 
     def join(self, calls: Iterable[Call]) -> list[Buffer]:
@@ -117,61 +106,91 @@ class Function(Attachment):
     def recv(self, timeout: float | None = None) -> Request:
         """Blocks for the next request or message, or raises `TimeoutError`."""
         give_up = math.inf if timeout is None else time.monotonic() + timeout
-        self._turn_soon()
         while not self._requests:
-            left_ms = math.ceil(min(max(give_up - time.monotonic(), 0) * 1000, _SLICE_MS))
-            if not self._step(left_ms) and time.monotonic() >= give_up:
+            left = min(max(give_up - time.monotonic(), 0), _SLICE_S)
+            if not self._step(left) and time.monotonic() >= give_up:
                 raise TimeoutError("no request arrived")
-        self._mark = self._requests[0]._terms.mark
+        self._terms = self._requests[0]._trace
         return self._requests.popleft()
 
-    def _step(self, timeout_ms: int) -> bool:
+    def _step(self, timeout: float) -> bool:
         """Takes in one event. Returns whether there was one."""
-        if (event := self._next_event(timeout_ms)) is None:
-            return False
-        if event.responder:
-            request = Request(self, event)
-            if not (request._is_piece and self._streams and self._streams.hear(request)):
-                self._requests.append(request)
-                self._arrived.set()
-        else:
-            outcome = event.status or Buffer(self._home, event.payload)
-            if call := self._calls.pop(event.tag, None):
-                call._end(outcome, event.caller)
-        return True
+        if (event := self._endpoint.next(timeout)) is not None:
+            self._take(event)
+        return event is not None
 
-    def _join_loop(self) -> None:
+    def _take(self, event: Request | tuple[int, Buffer | int, int]) -> None:
+        if isinstance(event, tuple):
+            tag, outcome, culprit = event
+            self._calls.pop(tag)._end(outcome, culprit)
+        elif not (event._is_piece and self._streams and self._streams.hear(event)):
+            self._requests.append(event)
+
+    def _join_loop(self) -> asyncio.AbstractEventLoop:
         if (loop := asyncio.get_running_loop()) is not self._loop:
-            self._loop, self._arrived, self._is_turn_due = loop, asyncio.Event(), False
-            loop.add_reader(library().offpath_fd(self._handle.get()), self._on_readable)
+            self._loop, self._alarm, self._is_turn_due = loop, None, False
+            loop.add_reader(self._endpoint.fileno(), self._on_readable)
+            self._endpoint.watch(self._turn_soon)
             self._turn_soon()
+        return loop
 
     def _on_readable(self) -> None:
-        library().offpath_notify(self._handle.get())
+        self._endpoint.notify()
+        if not self._is_turn_due:
+            self._turn()
+
+    def _on_alarm(self) -> None:
+        self._alarm = None
         self._turn_soon()
 
     def _turn_soon(self) -> None:
-        """Any use of the library may have undone its preparations for sleep."""
         if self._loop and not self._loop.is_closed() and not self._is_turn_due:
             self._is_turn_due = True
             self._loop.call_soon(self._turn)
 
+    def _work(self) -> bool:
+        """Returns whether more may be waiting."""
+        server, requests, calls, linger = (
+            self._server,
+            self._requests,
+            self._calls,
+            self._endpoint.linger,
+        )
+        # Only asyncio's own loops tell whether they have work.
+        others, end = getattr(self._loop, "_ready", True), time.monotonic() + _TURN_S
+        while (left := end - time.monotonic()) > 0:
+            if server and requests:
+                server.start(requests.popleft())
+                continue
+            # While it waits here, the loop's sockets and timers do not get their turn.
+            may_wait = server and not others and len(server.running) <= len(calls)
+            if (event := linger(left if may_wait else 0)) is None:
+                return bool(others) or time.monotonic() >= end
+            self._take(event)
+            del event
+        return True
+
     def _turn(self) -> None:
         assert self._loop
         self._is_turn_due = False
-        if self._next_turn:
-            self._next_turn.cancel()
+        self._endpoint.wake()
         try:
-            all(self._step(0) for _ in range(_BATCH))
+            has_more = self._work()
         except CallError as error:
             self._stopped = error
-            self._loop.remove_reader(library().offpath_fd(self._handle.get()))
-            self._arrived.set()
-            for call in list(self._calls.values()):
-                call._end(error.status)
+            self._loop.remove_reader(self._endpoint.fileno())
+            self._ended.set()
+            while self._calls:
+                self._calls.popitem()[1]._end(error.status)
             return
-        if (wait_ms := library().offpath_arm(self._handle.get())) >= 0:
-            self._next_turn = self._loop.call_later(wait_ms / 1000, self._turn_soon)
+        if has_more or (wait := self._endpoint.arm()) == 0:
+            self._turn_soon()
+        elif wait is not None and not (
+            self._alarm and self._alarm.when() <= self._loop.time() + wait
+        ):
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm = self._loop.call_later(wait, self._on_alarm)
 
     def serve(self, handler: Handler, *, stream: bool = False) -> NoReturn:
         """Replies to every request with what `handler` returns. An `async` one runs many at once.
@@ -184,11 +203,12 @@ class Function(Attachment):
     async def serve_async(self, handler: Handler, *, stream: bool = False) -> NoReturn:
         """`serve`, on a loop that is already running."""
         self._join_loop()
-        self._streams = self._streams or Streams(self)
-        server = Server(handler, self._streams, stream)
-        while not self._stopped:
-            self._arrived.clear()
-            while self._requests:
-                server.start(self._requests.popleft())
-            await self._arrived.wait()
+        self._streams = self._streams or Streams(self._endpoint)
+        self._server, self._ended = Server(handler, self._streams, stream), asyncio.Event()
+        try:
+            self._turn_soon()
+            while not self._stopped:
+                await self._ended.wait()
+        finally:
+            self._server = None
         raise self._stopped

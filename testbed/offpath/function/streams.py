@@ -8,13 +8,12 @@ import itertools
 import math
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
-from offpath.function.abi import CallError, Status, library
-from offpath.function.attachment import Attachment, Request
-from offpath.function.buffer import Handle
+from offpath.function.errors import CallError, Status
 from offpath.function.http import HttpRequest
+from offpath.function.native import Endpoint, Request
 
 _PIECE, _ENVELOPE = struct.Struct("<HI?c"), struct.Struct("<IHBc")
 _LONGEST_HOLD_S, _SILENCE_S, _SWEEP_S = 2.0, 30.0, 0.5
@@ -30,14 +29,21 @@ def _parse_head(payload: bytes) -> HttpRequest:
     return HttpRequest(payload[:method_size].decode(), path, query, lines, b"")
 
 
+async def pieces(request: Request) -> AsyncIterator[bytes]:
+    if body := request.http().body:
+        yield body
+    while request._exchange and (piece := await request._exchange.read()):
+        yield piece
+
+
 class Streams:
     """Those that an instance has open."""
 
-    def __init__(self, function: Attachment) -> None:
-        self.function = function
-        self.pin: int = library().offpath_take_pieces(function._handle.get())
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.pin, size = endpoint.take_pieces()
         #: What fits a buffer beside a trailer.
-        self.room: int = library().offpath_buffer_size(function._handle.get()) - _PIECE.size
+        self.room = size - _PIECE.size
         self.open: dict[int, Exchange] = {}
         self._numbers, self._is_sweeping = itertools.count(1), False
 
@@ -86,15 +92,13 @@ class Exchange:
         self._asked, self._heard = math.inf, time.monotonic()
         self._pushed: tuple[Request, bytes, bool] | None = None
         self._number, self._changed = 0, asyncio.Event()
-        self._stay: Handle | None = None
+        self._stay: object = None
         request._exchange = self
 
     def _trailer(self, kind: bytes, is_last: bool = False) -> bytes:
         """The first makes it a stream, which no deadline bounds."""
         if not self._number:
-            function, fail = self._streams.function, library().offpath_fail
-            stay = library().offpath_stay(function._handle.get())
-            self._stay = Handle(function._home, stay, lambda it: fail(it, Status.FAILED), "")
+            self._stay = self._streams.endpoint.stay()
             self._heard, self._request.deadline = time.monotonic(), math.inf
             self._number = self._streams.add(self)
         return _PIECE.pack(self._streams.pin, self._number, is_last, kind)
@@ -126,7 +130,7 @@ class Exchange:
         """Fails the request, unless its response is whole."""
         self._streams.open.pop(self._number, None)
         for call in filter(None, (self._asker, self._pushed and self._pushed[0])):
-            if call._responder:
+            if call._is_open:
                 call.fail(status)
         self._asker = self._pushed = self._stay = None
         self.is_over = True

@@ -11,9 +11,9 @@ from functools import reduce
 from typing import Any, NoReturn
 
 from offpath.function import asgi, forks, wsgi
-from offpath.function.abi import GATEWAY, CallError, Status
-from offpath.function.attachment import Request
+from offpath.function.errors import CallError, Status
 from offpath.function.http import HttpRequest
+from offpath.function.native import GATEWAY, Request
 from offpath.function.runtime import Function
 from offpath.function.streams import Exchange, Streams
 

@@ -132,6 +132,15 @@ def nginx_origin(target: Target, name: str, body: str = "ok") -> Service:
     return Service(f"http://{address}", {"proxy": [pid]})
 
 
+def nginx_page(target: Target, name: str, size: int) -> Service:
+    """Like `nginx_origin`, with `size` bytes. A word of nginx's configuration holds under 4 KiB."""
+    address, (parts, rest) = target.reserve_address(Place(0)), divmod(size, 2048)
+    config = origin_config(name, address, "x" * rest + "${part}" * parts)
+    config = config.replace("http {", f"http {{ geo $part {{ default {'x' * 2048}; }}", 1)
+    pid = target.start(name, nginx_command(target, name, config), address, Place(0))
+    return Service(f"http://{address}", {"proxy": [pid]})
+
+
 def behind_nginx(target: Target, name: str, service: Service, workers: int = 1) -> Service:
     """Several workers are processes that the kernel deals connections to."""
     address, pids = target.reserve_address(target.ingress), []

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use offpath_os::pace::Wait;
 use offpath_os::socket::{Connection, Received};
-use offpath_wire::{FunctionId, Handle, InstanceId, Layout, TenantId};
+use offpath_wire::{FunctionId, Handle, InstanceId, Layout, NodeId, TenantId};
 use serde::{Deserialize, Serialize};
 
 use crate::Ticket;
@@ -33,8 +33,13 @@ pub enum Answer {
     Sibling {
         function: FunctionId,
         instance: InstanceId,
+        is_serving: bool,
         channel: Handle,
     },
+    /// To a function: it has been sent every instance that there is of one that it wants.
+    Introduced(FunctionId),
+    /// To a function, from an agent that has adopted it: say again what you want.
+    Adopted,
     /// To a fresh engine, with the pool's descriptor. One on a DPU has a window on it instead.
     Pool(TenantId),
     /// In place of that on the `doca` fabric, with what a BlueField needs to import the pool.
@@ -48,6 +53,11 @@ pub enum Answer {
 /// All that an attached function says to its agent.
 #[derive(Serialize, Deserialize)]
 pub enum FunctionReport {
+    /// It calls `function`, and wants a channel to each instance but the `known`, now and later.
+    Wants {
+        function: FunctionId,
+        known: Vec<InstanceId>,
+    },
     /// Its calls to one other since it last spoke.
     Usage {
         callee: FunctionId,
@@ -73,6 +83,11 @@ pub struct Welcome {
     pub wait: Wait,
     /// Every function's name, by id.
     pub functions: Vec<String>,
+    /// Those that it may call without the engine.
+    pub direct: Vec<FunctionId>,
+    pub node: NodeId,
+    /// Whether its function has so many replicas on so few cores that they should name a batch.
+    pub is_in_crowd: bool,
 }
 
 /// Connects and shows the credential. The daemon's answers follow.

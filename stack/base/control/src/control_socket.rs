@@ -27,8 +27,8 @@ pub struct Boot<M> {
     pub manifest: M,
     pub node: NodeId,
     pub key: ClusterKey,
-    /// How many cores the app's processes share.
-    pub cores: usize,
+    /// Whether this machine has a core for each of the app's loops on it, and one over.
+    pub has_spare_core: bool,
     /// By node that listens for links.
     pub addresses: Vec<Addresses>,
     /// Where host and DPU share the node's pools, the device that shows each on this machine.

@@ -165,6 +165,7 @@ impl Function {
         let of_programs = [
             ("command", !self.command.is_empty()),
             ("replicas", self.replicas != 1),
+            ("nodes", !self.nodes.is_empty()),
             ("env", !self.env.is_empty()),
             ("pass_env", !self.pass_env.is_empty()),
             ("scale", self.scale.is_some()),

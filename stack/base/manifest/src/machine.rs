@@ -19,7 +19,7 @@ pub(crate) fn check(plan: &Plan) -> Result<(), Problem> {
 /// Looks for the programs of the functions on the nodes that `is_here` picks.
 pub(crate) fn check_programs(plan: &Plan, is_here: impl Fn(&str) -> bool) -> Result<(), Problem> {
     let programs = plan.functions.iter().filter(|it| it.spec.lambda.is_none());
-    for function in programs.filter(|it| is_here(plan.node_name(it.node))) {
+    for function in programs.filter(|it| it.nodes.iter().any(|it| is_here(plan.node_name(*it)))) {
         let at = |key| ["functions", &function.name, key];
         let (program, directory) = (&function.spec.command[0], &function.spec.directory);
         if !directory.is_dir() {

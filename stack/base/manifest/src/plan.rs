@@ -6,7 +6,7 @@ use std::time::Duration;
 use offpath_os::pace::Wait;
 use offpath_wire::{FunctionId, Layout, NodeId, TenantId};
 
-use crate::{Function, Gateway, LambdaPlan, Lambdas, Network, RateLimit, WaitPolicy};
+use crate::{Function, Gateway, LambdaPlan, Lambdas, LocalCalls, Network, RateLimit, WaitPolicy};
 
 pub const MAX_INSTANCES: usize = Layout::INSTANCES;
 
@@ -54,7 +54,8 @@ pub struct TenantPlan {
 pub struct FunctionPlan {
     pub name: String,
     pub tenant: TenantId,
-    pub node: NodeId,
+    /// An elastic function or a lambda has one.
+    pub nodes: Vec<NodeId>,
     pub spec: Function,
 }
 
@@ -92,7 +93,7 @@ impl Plan {
         if worker == 0 { name.into() } else { format!("{name}.{}", worker + 1) }
     }
 
-    /// The lambda runtime's place on the fabric, which is the `node` of every lambda.
+    /// The lambda runtime's place on the fabric, which is the node of every lambda.
     pub fn lambda_node(&self) -> Option<NodeId> {
         self.lambda_home.map(|_| self.workers)
     }
@@ -165,18 +166,45 @@ impl Plan {
         lanes
     }
 
-    /// What `policy` means when the whole app shares `cores`, one of which is left for its clients.
-    pub fn wait(&self, policy: WaitPolicy, cores: usize) -> Wait {
-        let programs = self.functions.iter().filter(|it| it.spec.lambda.is_none());
-        let instances: usize = programs.map(|it| it.spec.scaling().most() as usize).sum();
-        match policy {
-            WaitPolicy::Auto if instances + self.nodes.len() + self.runtime.cores() <= cores => {
-                Wait::Spin
-            }
-            WaitPolicy::Auto | WaitPolicy::Yield => Wait::Yield,
-            WaitPolicy::Sleep => Wait::Sleep,
-            WaitPolicy::Spin => Wait::Spin,
-            WaitPolicy::Poll => Wait::Poll,
+    /// The functions that `caller` reaches on `node` without the engine. That must see every call
+    /// of an elastic function, to count its load and drain it, and chooses among several nodes.
+    pub fn direct_callees(
+        &self,
+        tenant: TenantId,
+        caller: FunctionId,
+        node: NodeId,
+    ) -> Vec<FunctionId> {
+        let is_fixed =
+            self.functions.get(usize::from(caller)).is_none_or(|it| !it.spec.is_elastic());
+        let is_direct = |it: &FunctionPlan| {
+            is_fixed
+                && self.network.local_calls == LocalCalls::Direct
+                && (it.tenant, &it.nodes[..]) == (tenant, &[node][..])
+                && !it.spec.is_elastic()
+        };
+        (0..).zip(&self.functions).filter(|it| is_direct(it.1)).map(|it| it.0).collect()
+    }
+
+    /// The cores that a machine needs for every loop on it to have one. It runs the functions of the
+    /// nodes that `hosts` picks, and the engine, lambdas or gateway of those that `serves` does.
+    pub fn loops(&self, hosts: impl Fn(NodeId) -> bool, serves: impl Fn(NodeId) -> bool) -> usize {
+        let instances = self.functions.iter().filter(|it| it.spec.lambda.is_none()).map(|it| {
+            it.spec.scaling().most() as usize * it.nodes.iter().filter(|it| hosts(**it)).count()
+        });
+        let daemons = (0..self.nodes.len() as NodeId).filter(|it| serves(*it));
+        let cores = |node| if Some(node) == self.lambda_node() { self.runtime.cores() } else { 1 };
+        instances.chain(daemons.map(cores)).sum()
+    }
+}
+
+impl WaitPolicy {
+    pub fn resolve(self, has_spare_core: bool) -> Wait {
+        match self {
+            Self::Auto if has_spare_core => Wait::Spin,
+            Self::Auto | Self::Yield => Wait::Yield,
+            Self::Sleep => Wait::Sleep,
+            Self::Spin => Wait::Spin,
+            Self::Poll => Wait::Poll,
         }
     }
 }

@@ -61,7 +61,7 @@ impl Manifest {
             if function.tenant.is_empty() && self.tenants.len() == 1 {
                 function.tenant.extend(self.tenants.keys().cloned());
             }
-            if function.node.is_empty() && self.nodes.len() == 1 {
+            if function.node.is_empty() && function.nodes.is_empty() && self.nodes.len() == 1 {
                 function.node.clone_from(&self.nodes[0]);
             }
             if function.command.is_empty() && function.lambda.is_none() {

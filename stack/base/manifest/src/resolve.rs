@@ -57,8 +57,10 @@ impl Manifest {
         for (name, function) in &self.functions {
             let function = self.resolve_function(name, function)?;
             let tenant = &mut plan.tenants[usize::from(function.tenant)];
-            add_once(&mut tenant.homes, function.node);
-            add_once(&mut tenant.pools, function.node);
+            for node in &function.nodes {
+                add_once(&mut tenant.homes, *node);
+                add_once(&mut tenant.pools, *node);
+            }
             plan.functions.push(function);
         }
         plan.lambdas = self.resolve_lambdas(&plan)?;
@@ -142,16 +144,40 @@ impl Manifest {
             }
         }
         let tenant = find(&at("tenant"), "tenant", &spec.tenant, self.tenants.keys())?;
-        let node = find(&at("node"), "node", &spec.node, self.nodes.iter())?;
+        let nodes = self.resolve_nodes(name, spec)?;
         spec.check_elastic(name)?;
         spec.check_web(name, self.tenants.len() > 1 && !self.tenants_trust_each_other)?;
         spec.check_handler(name, &self.tenants[&spec.tenant])?;
         Ok(FunctionPlan {
             name: name.into(),
             tenant,
-            node: if spec.lambda.is_some() { self.nodes.len() as NodeId } else { node },
+            nodes: if spec.lambda.is_some() { vec![self.nodes.len() as NodeId] } else { nodes },
             spec: spec.clone(),
         })
+    }
+
+    fn resolve_nodes(&self, name: &str, spec: &Function) -> Result<Vec<NodeId>, Problem> {
+        let at = |key| ["functions", name, key];
+        if spec.nodes.is_empty() {
+            return Ok(vec![find(&at("node"), "node", &spec.node, self.nodes.iter())?]);
+        }
+        if !spec.node.is_empty() {
+            return Err(Problem::at(&at("nodes"), "give `node` or `nodes`, not both"));
+        }
+        if spec.nodes.len() > 1 && spec.is_elastic() {
+            let cause = "a function with `scale` or `start` runs on one node";
+            return Err(Problem::at(&at("nodes"), cause));
+        }
+        let mut nodes = Vec::new();
+        for (index, node) in spec.nodes.iter().enumerate() {
+            let keys = ["functions", name, "nodes", &index.to_string()];
+            let id = find(&keys, "node", node, self.nodes.iter())?;
+            if nodes.contains(&id) {
+                return Err(Problem::at(&keys, format!("node `{node}` is listed twice")));
+            }
+            nodes.push(id);
+        }
+        Ok(nodes)
     }
 
     fn resolve_route(&self, index: &str, route: &Route, plan: &Plan) -> Result<RoutePlan, Problem> {
@@ -202,11 +228,12 @@ impl Gateway {
 
 fn check_capacity(plan: &Plan) -> Result<(), Problem> {
     let mut attached = HashMap::new();
-    for function in plan.functions.iter().filter(|it| it.spec.lambda.is_none()) {
-        let total = attached.entry((function.tenant, function.node)).or_insert(0);
+    let programs = plan.functions.iter().filter(|it| it.spec.lambda.is_none());
+    for (function, node) in programs.flat_map(|it| it.nodes.iter().map(move |node| (it, *node))) {
+        let total = attached.entry((function.tenant, node)).or_insert(0);
         *total += function.spec.most_instances();
         // Places are kept for a gateway on the node.
-        let kept = plan.gateway_nodes().iter().filter(|node| **node == function.node).count();
+        let kept = plan.gateway_nodes().iter().filter(|it| **it == node).count();
         let most = MAX_INSTANCES - kept.max(1);
         if *total > most {
             let cause = format!("a tenant can have at most {most} instances on one node");

@@ -145,8 +145,11 @@ pub struct Function {
     pub command: Vec<String>,
     #[serde(default, deserialize_with = "names")]
     pub tenant: String,
-    #[serde(default, deserialize_with = "names")]
+    #[serde(default, deserialize_with = "names", skip_serializing_if = "String::is_empty")]
     pub node: String,
+    /// In place of `node`. Each gets `replicas`.
+    #[serde(default, deserialize_with = "names", skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
     #[serde(default = "one")]
     pub replicas: u32,
     /// In place of `replicas`.

@@ -154,11 +154,12 @@ fn the_ingress_has_no_dpu() {
 }
 
 #[test]
-fn processes_spin_only_if_each_has_a_core_and_one_is_left() {
+fn a_machine_counts_only_its_own_loops() {
     let plan = plan(TWO_TENANTS);
-    assert!(matches!(plan.wait(WaitPolicy::Auto, 6), Wait::Spin));
-    assert!(matches!(plan.wait(WaitPolicy::Auto, 5), Wait::Yield));
-    assert!(matches!(plan.wait(WaitPolicy::Sleep, 6), Wait::Sleep));
+    assert_eq!(plan.loops(|_| true, |_| true), 5);
+    assert_eq!(plan.loops(|_| false, |node| node == 0), 1, "an engine alone on its DPU");
+    assert_eq!([true, false].map(|it| WaitPolicy::Auto.resolve(it)), [Wait::Spin, Wait::Yield]);
+    assert_eq!(WaitPolicy::Sleep.resolve(true), Wait::Sleep);
 }
 
 #[test]

@@ -67,3 +67,16 @@ pub fn hide_memory() -> std::io::Result<()> {
     use rustix::process::{DumpableBehavior, set_dumpable_behavior};
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
+
+/// Into a pipe, C's `stdout` would hold back what is printed, and lose it at SIGTERM.
+#[allow(unsafe_code)]
+pub fn print_by_lines() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the stream is libc's own, and keeps its buffer.
+    unsafe {
+        libc::fflush(stdout);
+        libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0);
+    }
+}

@@ -8,6 +8,8 @@ use crate::clock::{self, MILLISECOND, Nanos, SECOND};
 const SPIN: Nanos = 30_000;
 /// How long a loop that lives on shared memory may ignore its sockets.
 const SOCKET_INTERVAL: Nanos = MILLISECOND;
+/// The same while some of its channels are heard only by their doorbells.
+const DOORBELL_INTERVAL: Nanos = 50_000;
 
 /// Enough for the other processes on the core to have had their turns.
 const YIELDS: u32 = 8;
@@ -16,6 +18,12 @@ const FIRST_LINGER: Nanos = 25_000;
 const LONGEST_LINGER: Nanos = 500_000;
 /// A yield that takes this long has handed a whole time slice to a process that never waits.
 const SLOW_YIELD: Nanos = 2 * MILLISECOND;
+/// A yield that takes this long has switched to another process and back.
+const SWITCH: Nanos = 1500;
+/// After this many of those in one wait, a loop is only in the way of the one that has the work.
+const SWITCHES: u32 = 12;
+/// How many waits then begin with a sleep, before yielding gets another try.
+const SLEEPS: u32 = 16;
 const FIRST_ABSTENTION: Nanos = 4 * MILLISECOND;
 const LONGEST_ABSTENTION: Nanos = 8 * SECOND;
 
@@ -52,6 +60,9 @@ struct Yields {
     /// How long after its last work it goes on yielding, even with none left.
     linger: Nanos,
     has_slept: bool,
+    /// In this wait.
+    switches: u32,
+    sleeps_left: u32,
     abstain_until: Nanos,
     abstention: Nanos,
 }
@@ -62,6 +73,11 @@ impl Yields {
     /// its sleeps turn out short, and stops when they are long.
     #[inline]
     fn found_work(&mut self, idle: Nanos) {
+        if std::mem::take(&mut self.switches) >= SWITCHES && self.has_slept {
+            self.sleeps_left = SLEEPS;
+        } else if self.has_slept {
+            self.sleeps_left = self.sleeps_left.saturating_sub(1);
+        }
         if std::mem::take(&mut self.has_slept) {
             let longer = (2 * self.linger).clamp(FIRST_LINGER, LONGEST_LINGER);
             self.linger = if idle < LONGEST_LINGER { longer } else { self.linger / 2 };
@@ -69,7 +85,8 @@ impl Yields {
     }
 
     fn take(&mut self, now: Nanos, idle: Nanos) -> bool {
-        if (self.left == 0 && idle >= self.linger) || now < self.abstain_until {
+        let is_in_the_way = self.switches >= SWITCHES || self.sleeps_left > 0;
+        if is_in_the_way || (self.left == 0 && idle >= self.linger) || now < self.abstain_until {
             self.has_slept = true;
             return false;
         }
@@ -81,6 +98,7 @@ impl Yields {
     }
 
     fn record(&mut self, before: Nanos, after: Nanos) {
+        self.switches += u32::from(after - before > SWITCH);
         if after - before > SLOW_YIELD {
             let recurs = before - self.abstain_until < 5 * SLOW_YIELD + self.abstention / 4;
             self.abstention = if recurs { 4 * self.abstention } else { 0 };
@@ -94,6 +112,7 @@ impl Yields {
 pub struct Pacer {
     yields: Yields,
     wait: Wait,
+    on_sockets: bool,
     socket_interval: Nanos,
     last_work: Nanos,
     last_peek: Nanos,
@@ -105,9 +124,14 @@ pub struct Pacer {
 impl Pacer {
     /// `on_sockets` says that data, and not only control, arrives through sockets.
     pub fn new(wait: Wait, on_sockets: bool) -> Self {
-        let socket_interval = if on_sockets { 0 } else { SOCKET_INTERVAL };
+        let socket_interval = SOCKET_INTERVAL;
         let (yields, last_work, last_peek, busy_since, busy) = Default::default();
-        Self { wait, yields, socket_interval, last_work, last_peek, busy_since, busy }
+        Self { wait, yields, on_sockets, socket_interval, last_work, last_peek, busy_since, busy }
+    }
+
+    #[inline]
+    pub fn heed_doorbells(&mut self, is_heeding: bool) {
+        self.socket_interval = if is_heeding { DOORBELL_INTERVAL } else { SOCKET_INTERVAL };
     }
 
     /// How long the passes that found work have taken. No loop waits after such a pass, so each
@@ -123,11 +147,10 @@ impl Pacer {
         self.last_work = now;
     }
 
-    /// For loops that may go long without calling [`next`](Self::next). True at most once in each
-    /// millisecond.
+    /// For loops that may go long without calling [`next`](Self::next).
     #[inline]
     pub fn is_peek_due(&mut self, now: Nanos) -> bool {
-        let is_due = now - self.last_peek >= SOCKET_INTERVAL;
+        let is_due = now - self.last_peek >= self.socket_interval;
         if is_due {
             self.last_peek = now;
         }
@@ -149,7 +172,7 @@ impl Pacer {
             Wait::Spin => now - self.last_work < SPIN,
             Wait::Poll => true,
         };
-        if stay_awake && now - self.last_peek < self.socket_interval {
+        if stay_awake && !self.on_sockets && now - self.last_peek < self.socket_interval {
             return Pace::Continue;
         }
         self.last_peek = now;
@@ -204,6 +227,17 @@ mod tests {
         assert_eq!(linger_after(1, FIRST_LINGER), FIRST_LINGER);
         assert_eq!(linger_after(10, FIRST_LINGER), LONGEST_LINGER);
         assert_eq!(linger_after(20, SECOND), 0);
+    }
+
+    #[test]
+    fn a_loop_that_was_in_the_way_sleeps_at_once_for_a_while() {
+        let mut yields = Yields { left: YIELDS, ..Yields::default() };
+        (0..SWITCHES).for_each(|_| yields.record(0, 2 * SWITCH));
+        for _ in 0..=SLEEPS {
+            assert!(!yields.take(0, 0));
+            yields.found_work(SECOND);
+        }
+        assert!(yields.take(0, 0));
     }
 
     #[test]

@@ -140,6 +140,12 @@ impl Connection {
         Ok(sockopt::socket_peercred(&self.0)?.uid.as_raw())
     }
 
+    /// Returns when there is something to read, or after `timeout`.
+    pub fn await_input(&self, timeout: Duration) {
+        use rustix::event::{PollFd, PollFlags, poll};
+        let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], timeout.try_into().ok().as_ref());
+    }
+
     pub fn peer_process(&self) -> io::Result<i32> {
         Ok(sockopt::socket_peercred(&self.0)?.pid.as_raw_pid())
     }

@@ -12,7 +12,10 @@
 
 use std::time::Duration;
 
-use crate::{BufferRef, CallId, FunctionId, Kind, Malformed, Status, decode_status, encode_status};
+use crate::{
+    BufferRef, CallId, FunctionId, InstanceId, Kind, Malformed, NodeId, Status, decode_status,
+    encode_status,
+};
 
 /// The longest deadline that a call can have.
 pub const MAX_TTL: Duration = Duration::from_secs(3600);
@@ -20,8 +23,18 @@ pub const MAX_TTL: Duration = Duration::from_secs(3600);
 /// The deadline of each call that carries a piece of a long body.
 pub const PIECE_TTL: Duration = Duration::from_secs(60);
 
-/// The low bits of an [`InstanceId`](crate::InstanceId), which tell a pool's living instances apart.
+/// A worker node, and the low bits of an instance's id, which tell a pool's living ones apart.
 pub type Pin = u16;
+
+const PIN_BITS: u32 = 10;
+
+pub fn pin_of(node: NodeId, instance: InstanceId) -> Pin {
+    node << PIN_BITS | (instance % (1 << PIN_BITS)) as Pin
+}
+
+pub fn node_of(pin: Pin) -> NodeId {
+    pin >> PIN_BITS
+}
 
 /// The time that a call has left. Deadlines travel like this because machines share no clock.
 ///

@@ -11,18 +11,20 @@ mod layout;
 mod liveness;
 mod mark;
 mod pci;
+mod replicas;
 
 pub use calls::{CallId, Calls, MAX_CALLS, slot_of};
 pub use channel::{ChannelKind, ComchInvitation, Handle};
-pub use descriptor::{Descriptor, MAX_TTL, PIECE_TTL, Pin, Ttl};
+pub use descriptor::{Descriptor, MAX_TTL, PIECE_TTL, Pin, Ttl, node_of, pin_of};
 pub use header::{Address, Grant, Header};
 pub use layout::{BufferRef, Layout, MAX_BUFFER_SIZE, MAX_BUFFERS};
 pub use liveness::Liveness;
 pub use mark::Mark;
 pub use pci::Pci;
+pub use replicas::Replicas;
 
 /// Checked when a channel opens, and carried by every [`Header`].
-pub const VERSION: u8 = 3;
+pub const VERSION: u8 = 4;
 
 pub type TenantId = u16;
 pub type FunctionId = u16;
@@ -156,7 +158,7 @@ pub enum Kind {
     /// Engine to agent: instance `id` of tenant `peer` has left a probe unanswered for `len`
     /// seconds.
     Silent = 19,
-    /// An instance, on each of its links: it has begun to take requests.
+    /// An instance, on each of its links: it takes requests, and `len` at once are no burden.
     Serving = 20,
     /// Likewise: send it no more. The peer answers with `Left`, after its last one.
     Leaving = 21,
@@ -165,15 +167,19 @@ pub enum Kind {
     Piece = 23,
     /// Goes before a request that is traced, with its id and its [`Mark`].
     Trace = 24,
+    /// Between fabric peers: whether the source's function serves there, as `id`.
+    Presence = 25,
+    /// Between fabric peers: a [`Grant`] that was lent, and is no longer needed.
+    Surplus = 26,
 }
 
 impl Kind {
     fn decode(code: u8) -> Result<Self, Malformed> {
         use Kind::*;
-        const ALL: [Kind; 24] = [
+        const ALL: [Kind; 26] = [
             Request, Message, Reply, Done, Credit, Want, Post, Release, Audit, Lock, Locked,
             Copied, Scale, Join, Leave, Retire, Probe, Alive, Silent, Serving, Leaving, Left,
-            Piece, Trace,
+            Piece, Trace, Presence, Surplus,
         ];
         ALL.get(usize::from(code).wrapping_sub(1)).copied().ok_or(Malformed::Kind(code))
     }

@@ -7,6 +7,8 @@ const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MILLISECOND;
 /// A healthy instance answers a probe well within this.
 const DOUBT: u64 = 100 * MILLISECOND;
+/// A quick instance that answers nothing for this long has met a slow request.
+const STALL: u64 = MILLISECOND / 2;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Liveness {
@@ -15,6 +17,10 @@ pub struct Liveness {
     silence: Option<Silence>,
     /// Whether it has said that it takes requests. Until then it may still fail to start.
     pub is_serving: bool,
+    /// How many calls it says it can answer in about the time that waking a sibling takes.
+    pub batch: u32,
+    /// When it last answered, or was called while idle.
+    progressed: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,13 +31,28 @@ struct Silence {
 
 impl Liveness {
     #[inline]
-    pub fn called(&mut self) {
+    pub fn called(&mut self, now: u64) {
+        if self.owed == 0 {
+            self.progressed = now;
+        }
         self.owed = self.owed.saturating_add(1);
     }
 
     #[inline]
-    pub fn answered(&mut self) {
-        (self.owed, self.silence) = (self.owed.saturating_sub(1), None);
+    pub fn answered(&mut self, now: u64) {
+        (self.owed, self.silence, self.progressed) = (self.owed.saturating_sub(1), None, now);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.owed == 0
+    }
+
+    /// Whether a call is better off waiting here than waking another instance.
+    #[inline]
+    pub(crate) fn takes_more(&self, now: u64) -> bool {
+        self.owed < self.batch
+            && self.silence.is_none()
+            && (self.owed == 0 || now < self.progressed + STALL)
     }
 
     /// It has answered a probe.
@@ -77,7 +98,7 @@ mod tests {
     use super::*;
 
     fn owing(calls: u32) -> Liveness {
-        Liveness { owed: calls, silence: None, is_serving: true }
+        Liveness { owed: calls, is_serving: true, ..Liveness::default() }
     }
 
     #[test]
@@ -106,7 +127,7 @@ mod tests {
         instance.expired(0);
         let reports = (0..35).filter_map(|tenth| instance.report(tenth * SECOND / 10));
         assert_eq!(Vec::from_iter(reports), [1, 2, 3]);
-        instance.answered();
+        instance.answered(0);
         assert_eq!(instance.report(9 * SECOND), None);
     }
 }

@@ -28,7 +28,7 @@ fn header_bytes_are_fixed() {
         ..Header::new(Kind::Done, source, destination, 9)
     };
     let mut bytes = [
-        3, 4, 7, 0, 2, 1, 0, 0, 1, 0, 2, 0, 3, 0, 0, 0, 4, 0, 0, 0, 5, 0, 6, 0, 7, 0, 0, 0, 8, 0,
+        4, 4, 7, 0, 2, 1, 0, 0, 1, 0, 2, 0, 3, 0, 0, 0, 4, 0, 0, 0, 5, 0, 6, 0, 7, 0, 0, 0, 8, 0,
         0, 0, 9, 0, 0, 0, 10, 0, 11, 0, 12, 0, 13, 0, 14, 0, 15, 0,
     ];
     assert_eq!(header.to_bytes(), bytes);

@@ -7,6 +7,7 @@
 
 mod exports;
 mod hangs;
+mod introductions;
 mod members;
 mod supply;
 
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 use exports::Exports;
 use members::Member;
 use offpath_channel::Channel;
-use offpath_control::attach::{Credential, refuse};
+use offpath_control::attach::{Answer, Credential, refuse};
 use offpath_control::control_socket::{Boot, ControlSocket, Directive, InheritedFd, Snapshot};
 use offpath_control::{Acceptor, ClusterKey};
 use offpath_manifest::{Manifest, Plan, TenantPlan};
@@ -45,7 +46,7 @@ struct Agent {
     plan: Plan,
     node: NodeId,
     key: ClusterKey,
-    cores: usize,
+    has_spare_core: bool,
     engine_address: String,
     poller: Poller,
     control_socket: ControlSocket,
@@ -62,7 +63,7 @@ struct Agent {
 
 /// Runs until the supervisor goes away.
 pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Result<()> {
-    let Boot { manifest, node, key, cores, addresses, windows, .. } = boot;
+    let Boot { manifest, node, key, has_spare_core, addresses, windows, .. } = boot;
     let plan = manifest.plan().map_err(io::Error::other)?;
     let poller = Poller::new()?;
     poller.add(&control_socket, Token::new(CONTROL_SOCKET, 0), Interest::Input)?;
@@ -83,19 +84,15 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
         plan,
         node,
         key,
-        cores,
+        has_spare_core,
         poller,
         control_socket,
     };
     for (what, fd) in agent.control_socket.take_rest() {
         if let InheritedFd::Member { tenant, function, instance } = what {
-            agent.watch(Member {
-                tenant,
-                function,
-                instance,
-                connection: fd.into(),
-                is_drained: false,
-            })?;
+            let member = Member::new(tenant, function, instance, fd.into());
+            let _ = member.connection.try_send(&Answer::Adopted, &[]);
+            agent.watch(member)?;
         }
     }
     agent.run()

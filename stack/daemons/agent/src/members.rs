@@ -1,14 +1,14 @@
 //! Admitting functions to a pool, and clearing up after them.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsFd;
 
-use offpath_channel::{ChannelKind, End};
 use offpath_control::attach::{Answer, FunctionReport, Welcome};
 use offpath_control::control_socket::{InheritedFd, Report};
 use offpath_control::elastic::{Notice, ReplicaId};
 use offpath_control::trace;
-use offpath_manifest::{LocalCalls, MAX_INSTANCES};
+use offpath_manifest::MAX_INSTANCES;
 use offpath_os::poll::{Interest, Token};
 use offpath_os::socket::Connection;
 use offpath_pool::{ENGINE, Lease, State};
@@ -16,28 +16,50 @@ use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, TenantId};
 
 use crate::Agent;
 
+/// With more replicas than this, waking each in turn costs more than a quick handler does.
+const CROWD: u32 = 8;
+
 /// An attached instance. It is alive for as long as its connection is.
 pub(crate) struct Member {
     pub tenant: TenantId,
     pub function: FunctionId,
     pub instance: InstanceId,
     pub connection: Connection,
-    pub is_drained: bool,
+    pub is_serving: bool,
+    pub is_leaving: bool,
+    is_drained: bool,
+    /// The functions that it calls directly, and the instances to which it has a channel.
+    pub callees: BTreeSet<FunctionId>,
+    pub acquaintances: BTreeSet<InstanceId>,
 }
 
 impl Member {
+    pub fn new(
+        tenant: TenantId,
+        function: FunctionId,
+        instance: InstanceId,
+        connection: Connection,
+    ) -> Self {
+        let (is_serving, is_leaving, is_drained, callees, acquaintances) = Default::default();
+        Self {
+            tenant,
+            function,
+            instance,
+            connection,
+            is_serving,
+            is_leaving,
+            is_drained,
+            callees,
+            acquaintances,
+        }
+    }
+
     fn inherited_fd(&self) -> InheritedFd {
         InheritedFd::Member {
             tenant: self.tenant,
             function: self.function,
             instance: self.instance,
         }
-    }
-
-    fn introduce(&self, sibling: &Self, end: End) -> io::Result<()> {
-        let Self { function, instance, .. } = *sibling;
-        let answer = Answer::Sibling { function, instance, channel: end.handle };
-        self.connection.try_send(&answer, &end.borrow_fds())
     }
 }
 
@@ -63,31 +85,23 @@ impl Agent {
         }
         let instance = self.new_instance(tenant)?;
         let copy = connection.as_fd().try_clone_to_owned()?.into();
-        let key =
-            self.watch(Member { tenant, function, instance, connection: copy, is_drained: false })?;
+        let key = self.watch(Member::new(tenant, function, instance, copy))?;
         let member = &self.members[key];
         // Before it gets the pool: our successor must know of everybody who might hold a buffer.
         self.control_socket.keep(member.inherited_fd(), connection)?;
 
-        // The engine must see every call of an elastic function, to count its load and to drain it.
-        let is_fixed =
-            |id| self.plan.functions.get(usize::from(id)).is_none_or(|it| !it.spec.is_elastic());
-        if self.plan.network.local_calls == LocalCalls::Direct && is_fixed(function) {
-            let others = self.members_of(tenant).filter(|other| other.instance != instance);
-            for sibling in others.filter(|other| is_fixed(other.function)) {
-                // Two that cannot be introduced still reach each other through the engine.
-                let _ = offpath_channel::pair(ChannelKind::Ring).and_then(|[old, new]| {
-                    sibling.introduce(member, old)?;
-                    member.introduce(sibling, new)
-                });
-            }
-        }
-        let wait = self.plan.functions.get(usize::from(function)).and_then(|it| it.spec.wait);
+        self.introduce_to_callers(key);
+        let spec = self.plan.functions.get(usize::from(function)).map(|it| &it.spec);
+        let wait = spec.and_then(|it| it.wait).unwrap_or(self.plan.network.wait);
+        let is_many = spec.is_some_and(|it| it.replicas > CROWD && !it.is_elastic());
         let welcome = Welcome {
             ticket: self.key.ticket(self.node, &token, instance),
             layout: self.pool(tenant).layout(),
             engine: self.engine_address.clone(),
-            wait: self.plan.wait(wait.unwrap_or(self.plan.network.wait), self.cores),
+            wait: wait.resolve(self.has_spare_core),
+            direct: self.plan.direct_callees(tenant, function, self.node),
+            node: self.node,
+            is_in_crowd: is_many && !self.has_spare_core,
             functions: self.plan.functions.iter().map(|it| it.name.clone()).collect(),
         };
         connection.try_send(&Answer::Welcome(welcome), &[self.pool(tenant).as_fd()])
@@ -115,10 +129,14 @@ impl Agent {
                 Some(FunctionReport::Silent { instance, seconds }) => {
                     self.hear_silence(member.tenant, instance, seconds.into());
                 }
+                Some(FunctionReport::Wants { function, known }) => {
+                    self.hear_want(key, function, known)
+                }
                 Some(FunctionReport::Points(points)) => points.into_iter().for_each(trace::keep),
                 Some(FunctionReport::Serving) => {
                     let notice = Notice::Serving(self.replica_of(member));
                     self.control_socket.report(&Report::Notice(member.function, notice))?;
+                    self.members[key].is_serving = true;
                 }
                 Some(FunctionReport::Drained) => {
                     let (function, replica) = (member.function, self.replica_of(member));
@@ -131,6 +149,9 @@ impl Agent {
         }
         let member = self.members.remove(key);
         self.poller.remove(&member.connection);
+        for (_, other) in self.members.iter_mut().filter(|it| it.1.tenant == member.tenant) {
+            other.acquaintances.remove(&member.instance);
+        }
         self.sweep(member.tenant);
         self.control_socket.forget(member.inherited_fd())
     }
@@ -148,10 +169,15 @@ impl Agent {
         members.filter(move |it| it.function == function && self.replica_of(it) == replica)
     }
 
-    pub(crate) fn retire(&self, function: FunctionId, replica: ReplicaId) -> io::Result<()> {
-        // One that does not hear is ended when its time is up.
-        self.instances_of(function, replica)
-            .for_each(|it| _ = it.connection.try_send(&Answer::Leave, &[]));
+    pub(crate) fn retire(&mut self, function: FunctionId, replica: ReplicaId) -> io::Result<()> {
+        let leaving = Vec::from_iter(self.instances_of(function, replica).map(|it| it.instance));
+        for (_, it) in &mut self.members {
+            if it.function == function && leaving.contains(&it.instance) {
+                it.is_leaving = true;
+                // One that does not hear is ended when its time is up.
+                let _ = it.connection.try_send(&Answer::Leave, &[]);
+            }
+        }
         self.report_if_drained(function, replica)
     }
 

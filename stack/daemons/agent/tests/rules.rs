@@ -44,7 +44,7 @@ fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
 }
 
 struct Member {
-    _connection: Connection,
+    connection: Connection,
     welcome: Welcome,
     holder: Holder,
     /// Those that it was introduced to when it came.
@@ -55,6 +55,20 @@ impl Member {
     /// Ends as a killed process does, with no buffer given back.
     fn die(self) {
         std::mem::forget(self.holder);
+    }
+}
+
+impl Member {
+    /// The instances that it is sent, up to the agent's answer.
+    fn want(&self, function: FunctionId, known: &[InstanceId]) -> Vec<InstanceId> {
+        let wants =
+            offpath_control::attach::FunctionReport::Wants { function, known: known.into() };
+        self.connection.send(&wants, &[]).unwrap();
+        let next = || match self.connection.recv().unwrap().0 {
+            Answer::Sibling { instance, .. } => Some(instance),
+            _ => None,
+        };
+        std::iter::from_fn(next).collect()
     }
 }
 
@@ -74,7 +88,7 @@ impl Supervisor {
             manifest: offpath_manifest::parse(&text, "app.toml".as_ref()).unwrap(),
             node: 0,
             key: ClusterKey::generate(),
-            cores: 1,
+            has_spare_core: false,
             addresses: vec![Addresses::default()],
             windows: BTreeMap::new(),
             is_dpu: false,
@@ -129,7 +143,7 @@ impl Supervisor {
                 (Answer::Welcome(welcome), fds) => {
                     let pool = Pool::open(only_fd(fds)?, welcome.layout)?;
                     let holder = Holder::new(pool, welcome.ticket.instance);
-                    return Ok(Member { _connection: connection, welcome, holder, siblings });
+                    return Ok(Member { connection, welcome, holder, siblings });
                 }
                 _ => panic!("that answer is for an engine"),
             }
@@ -191,14 +205,42 @@ fn credentials_of_another_node_or_deployment_are_refused() {
 }
 
 #[test]
+fn a_caller_gets_a_channel_to_each_instance_only_once_it_asks() {
+    let supervisor = Supervisor::start("");
+    let [first, caller] = [FIXED, FIXED].map(|it| supervisor.attach(it));
+    assert_eq!((first.siblings.len(), caller.siblings.len()), (0, 0));
+    assert_eq!(caller.want(FIXED.1, &[]), [first.holder.id()]);
+    assert_eq!(first.want(FIXED.1, &[]), [caller.holder.id()], "the one channel serves both");
+    assert_eq!(supervisor.attach(FIXED).siblings.len(), 2);
+}
+
+#[test]
+fn a_new_agent_makes_no_second_channel() {
+    let supervisor = Supervisor::start("");
+    let [first, caller] = [FIXED, FIXED].map(|it| supervisor.attach(it));
+    let known = caller.want(FIXED.1, &[]);
+    let supervisor = supervisor.restart();
+    assert!(matches!(caller.connection.recv().unwrap().0, Answer::Adopted));
+    assert_eq!(caller.want(FIXED.1, &known), [0u32; 0]);
+    assert_eq!(
+        (known, supervisor.attach(FIXED).siblings),
+        (vec![first.holder.id()], vec![caller.holder.id()])
+    );
+}
+
+#[test]
 fn only_fixed_functions_of_one_tenant_get_direct_channels() {
     let supervisor = Supervisor::start("");
-    let members = [FIXED, ELASTIC, STRANGER, FIXED].map(|it| supervisor.attach(it));
-    let introduced = members.each_ref().map(|member| member.siblings.clone());
-    assert_eq!(introduced, [vec![], vec![], vec![], vec![members[0].holder.id()]]);
+    let [_fixed, elastic, stranger] = [FIXED, ELASTIC, STRANGER].map(|it| supervisor.attach(it));
+    for member in [&elastic, &stranger] {
+        assert_eq!(member.want(FIXED.1, &[]), [0u32; 0]);
+    }
+    let caller = supervisor.attach(FIXED);
+    assert_eq!(caller.welcome.direct, [FIXED.1]);
+    assert!([ELASTIC, STRANGER].iter().all(|it| caller.want(it.1, &[]).is_empty()));
 
     let supervisor = Supervisor::start("network.local_calls = 'engine'");
-    assert!([FIXED, FIXED].map(|it| supervisor.attach(it))[1].siblings.is_empty());
+    assert_eq!([FIXED, FIXED].map(|it| supervisor.attach(it))[1].want(FIXED.1, &[]), [0u32; 0]);
 }
 
 #[test]

@@ -146,7 +146,7 @@ pub(crate) struct ReplicaSets {
 impl ReplicaSets {
     pub fn new(plan: &Plan, node: NodeId) -> Self {
         let replica_set = |function: &FunctionPlan| {
-            (function.node == node && function.spec.is_elastic()).then(|| {
+            (function.nodes == [node] && function.spec.is_elastic()).then(|| {
                 let demand = Demand::new(function.spec.scaling());
                 let (replicas, held) = Default::default();
                 Box::new(ReplicaSet {

@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::io;
 
 use offpath_channel::handshake::{offer_channel, offer_comch};
-use offpath_channel::{Channel, ChannelKind, comch};
+use offpath_channel::{Channel, ChannelKind, ReadySet, comch};
 use offpath_control::Ticket;
 use offpath_manifest::{MAX_INSTANCES, Plan};
-use offpath_os::clock::Nanos;
+use offpath_os::clock::{NEVER, Nanos};
 use offpath_os::poll::{Poller, Token};
 use offpath_os::socket::Connection;
 use offpath_wire::{
-    Address, CallId, Calls, FunctionId, InstanceId, Liveness, NodeId, Pin, TenantId, slot_of,
+    Address, CallId, Calls, FunctionId, InstanceId, Liveness, NodeId, Pin, Replicas, TenantId,
+    node_of, pin_of, slot_of,
 };
 use slab::Slab;
 
@@ -25,6 +26,14 @@ pub(crate) struct Caller {
     pub deadline: Nanos,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outbound {
+    pub id: CallId,
+    pub node: NodeId,
+    /// Whose load on that node it counts as. No function has the id of a piece's.
+    pub function: FunctionId,
+}
+
 pub(crate) struct Instance {
     pub channel: Box<dyn Channel>,
     pub address: Address,
@@ -32,8 +41,8 @@ pub(crate) struct Instance {
     pub id: InstanceId,
     pub inbound: Calls<Caller>,
     pub liveness: Liveness,
-    /// Its own open calls and the node that each went to, by slot.
-    pub outbound: Vec<Option<(CallId, NodeId)>>,
+    /// Its own open calls, by slot.
+    pub outbound: Vec<Option<Outbound>>,
 }
 
 impl Instance {
@@ -42,55 +51,69 @@ impl Instance {
         self.inbound.next_expiry().min(self.liveness.report_at())
     }
 
-    pub fn expect_answer(&mut self, id: CallId, from: NodeId) {
-        if self.outbound.len() <= slot_of(id) {
-            self.outbound.resize(slot_of(id) + 1, None);
+    /// Returns the call that had the slot, if that was given up on.
+    pub fn expect_answer(&mut self, call: Outbound) -> Option<Outbound> {
+        if self.outbound.len() <= slot_of(call.id) {
+            self.outbound.resize(slot_of(call.id) + 1, None);
         }
-        self.outbound[slot_of(id)] = Some((id, from));
+        self.outbound[slot_of(call.id)].replace(call)
     }
 
-    /// Whether this answer was still expected.
-    pub fn accept_answer(&mut self, id: CallId, from: NodeId) -> bool {
-        let call = self.outbound.get_mut(slot_of(id));
-        call.is_some_and(|call| call.take_if(|call| *call == (id, from)).is_some())
+    /// The call, if its answer was still expected.
+    pub fn accept_answer(&mut self, id: CallId, from: NodeId) -> Option<Outbound> {
+        self.outbound.get_mut(slot_of(id))?.take_if(|it| (it.id, it.node) == (id, from))
     }
 }
 
 pub(crate) struct Instances {
     table: Slab<Instance>,
-    /// One more than the highest place ever used.
-    places: usize,
+    pub ready: ReadySet,
     /// The places of each function's instances that are given requests.
-    by_function: Vec<Vec<usize>>,
+    by_function: Vec<Replicas>,
     /// By tenant, the latest instances to leave and why. Their tickets are spent.
     departed: Vec<VecDeque<(InstanceId, String)>>,
     /// Starts at random, so that a reply meant for an earlier engine's instance matches none.
     next_epoch: u32,
-    turn: usize,
 }
 
 impl Instances {
     pub fn new(plan: &Plan) -> Self {
         Self {
             table: Slab::new(),
-            places: 0,
-            by_function: vec![Vec::new(); plan.functions.len()],
+            ready: ReadySet::default(),
+            by_function: vec![Replicas::default(); plan.functions.len()],
             departed: vec![VecDeque::new(); plan.tenants.len()],
             next_epoch: u32::from_ne_bytes(offpath_os::random()),
-            turn: 0,
         }
     }
 
-    pub fn places(&self) -> usize {
-        self.places
+    /// For one that is to be used.
+    #[inline]
+    pub fn get(&mut self, place: usize) -> Option<&mut Instance> {
+        self.table.get_mut(place).inspect(|_| self.ready.touch(place))
     }
 
-    pub fn get(&mut self, place: usize) -> Option<&mut Instance> {
+    /// For one that is only looked at.
+    #[inline]
+    pub fn peek(&mut self, place: usize) -> Option<&mut Instance> {
         self.table.get_mut(place)
     }
 
+    /// Wakes them all.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Instance> {
-        self.table.iter_mut().map(|(_, instance)| instance)
+        self.table.iter_mut().inspect(|it| self.ready.touch(it.0)).map(|it| it.1)
+    }
+
+    #[inline]
+    pub fn each_awake(&mut self, mut act: impl FnMut(&mut Instance)) {
+        self.ready.awake().iter().for_each(|place| act(&mut self.table[*place]));
+    }
+
+    #[inline]
+    pub fn park_idle(&mut self, now: Nanos) {
+        self.ready.review(now, |place| {
+            self.table[place].next_chore() == NEVER && self.table[place].channel.park()
+        });
     }
 
     pub fn functions(&self) -> Vec<FunctionId> {
@@ -109,15 +132,17 @@ impl Instances {
 
     /// Whether `function` can be given a request without any instance having more than `limit`.
     pub fn has_room(&self, function: FunctionId, limit: usize) -> bool {
-        self.by_function[usize::from(function)].iter().any(|place| self.open_at(*place) < limit)
+        self.by_function[usize::from(function)]
+            .places()
+            .iter()
+            .any(|place| self.open_at(*place) < limit)
     }
 
     /// Starts or stops giving requests to the instance at `place`.
     pub fn set_routed(&mut self, place: usize, is_routed: bool) {
         let function = usize::from(self.table[place].address.function);
-        if let Some(places) = self.by_function.get_mut(function) {
-            places.retain(|other| *other != place);
-            places.extend(is_routed.then_some(place));
+        if let Some(replicas) = self.by_function.get_mut(function) {
+            replicas.set(place, is_routed);
         }
     }
 
@@ -137,22 +162,21 @@ impl Instances {
     /// The one that has a long body's other pieces, even if it gets no new requests.
     #[cold]
     pub fn pinned(&mut self, function: FunctionId, pin: Pin) -> Option<&mut Instance> {
-        self.iter_mut().find(|it| it.address.function == function && it.id as Pin == pin)
+        let is_it =
+            |it: &Instance| it.address.function == function && pin_of(node_of(pin), it.id) == pin;
+        self.get(self.table.iter().find(|it| is_it(it.1))?.0)
     }
 
-    /// The instance of `function` that owes the fewest answers, unless it is silent. Equals take
-    /// turns.
-    pub fn least_busy(&mut self, function: FunctionId) -> Option<&mut Instance> {
-        let place = match self.by_function.get(usize::from(function))?.as_slice() {
-            [] => return None,
-            [only] => *only,
-            places => {
-                self.turn = self.turn.wrapping_add(1);
-                let (early, late) = places.split_at(self.turn % places.len());
-                *late.iter().chain(early).min_by_key(|place| self.table[**place].liveness.rank())?
-            }
-        };
+    #[inline]
+    pub fn choose(&mut self, function: FunctionId, now: Nanos) -> Option<&mut Instance> {
+        let replicas = self.by_function.get_mut(usize::from(function))?;
+        let place = replicas.choose(now, |place| &self.table[place].liveness)?;
         self.get(place)
+    }
+
+    pub fn is_serving(&self, function: FunctionId) -> bool {
+        let places = self.by_function.get(usize::from(function)).map_or(&[][..], Replicas::places);
+        places.iter().any(|place| self.table[*place].liveness.is_serving)
     }
 
     /// Gives the holder of a good ticket its channel, and returns its place.
@@ -183,12 +207,13 @@ impl Instances {
         let address = Address { tenant, function, instance: place as u32, epoch: self.next_epoch };
         let (inbound, liveness, outbound) = Default::default();
         self.table.insert(Instance { channel, address, id, inbound, liveness, outbound });
-        self.places = self.places.max(place + 1);
+        self.ready.insert(place);
         Ok(place)
     }
 
     pub fn remove(&mut self, place: usize, why: String) -> Instance {
         self.set_routed(place, false);
+        self.ready.remove(place);
         let instance = self.table.remove(place);
         let departed = &mut self.departed[usize::from(instance.address.tenant)];
         departed.push_front((instance.id, why));

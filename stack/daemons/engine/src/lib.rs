@@ -72,7 +72,7 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
     let (regions, agent) = pools::await_agent(&plan, &boot)?;
     let tracker = Tracker::open(&plan, &boot, agent, poller.clone())?;
     let side = boot.side();
-    let Boot { node, key, cores, addresses, is_dpu, .. } = boot;
+    let Boot { node, key, has_spare_core, addresses, is_dpu, .. } = boot;
     let setup = Setup {
         node,
         nodes: plan.nodes.len(),
@@ -96,7 +96,7 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
         ACCEPTOR,
     )?;
     poller.add(&control_socket, Token::new(CONTROL_SOCKET, 0), Interest::Input)?;
-    let wait = plan.wait(plan.network.wait, cores);
+    let wait = plan.network.wait.resolve(has_spare_core);
     let pacer = Pacer::new(wait, transport.is_on_sockets() || plan.network.channel.is_on_sockets());
     let (instances, replica_sets) = (Instances::new(&plan), ReplicaSets::new(&plan, node));
     let Network { channel, dpu_pci, host_pci, .. } = plan.network;
@@ -130,6 +130,7 @@ impl Engine {
         loop {
             self.comch.iter().try_for_each(comch::Server::poll)?;
             let worked = self.pass(&mut arrivals);
+            pacer.heed_doorbells(self.instances.ready.has_parked());
             match pacer.next(self.now, worked) {
                 Pace::Continue => continue,
                 Pace::Peek => self.poller.wait(&mut events, Some(Duration::ZERO))?,
@@ -151,14 +152,20 @@ impl Engine {
         self.transport.poll(self.now, arrivals);
         let mut worked = !arrivals.is_empty();
         arrivals.drain(..).for_each(|arrival| self.on_arrival(arrival));
-        for place in 0..self.instances.places() {
+        let mut turn = 0;
+        while let Some(&place) = self.instances.ready.awake().get(turn) {
             worked |= self.serve_instance(place);
+            turn += 1;
         }
         worked |= self.serve_agent();
         self.serve_replica_sets();
         self.tracker.flush(&self.transport, self.now);
         self.transport.flush(self.now);
-        self.instances.iter_mut().for_each(|instance| instance.channel.flush());
+        self.instances.each_awake(|instance| instance.channel.flush());
+        // Comch's channels have no doorbells of their own.
+        if self.comch.is_none() {
+            self.instances.park_idle(self.now);
+        }
         worked
     }
 
@@ -167,15 +174,17 @@ impl Engine {
         let wake_at =
             self.transport.arm()?.min(self.tracker.arm()?).min(self.replica_sets.review_at);
         self.comch.iter().all(comch::Server::arm).then_some(())?;
-        self.instances.iter_mut().try_fold(wake_at, |wake_at, instance| {
-            instance.channel.arm().then(|| wake_at.min(instance.next_chore()))
-        })
+        let mut wake_at = Some(wake_at);
+        self.instances.each_awake(|it| {
+            wake_at = wake_at.filter(|_| it.channel.arm()).map(|at| at.min(it.next_chore()));
+        });
+        wake_at
     }
 
     fn disarm(&mut self) {
         self.transport.disarm();
         self.tracker.disarm();
-        self.instances.iter_mut().for_each(|instance| instance.channel.disarm());
+        self.instances.each_awake(|instance| instance.channel.disarm());
     }
 
     fn notify(&mut self, event: Event, pacer: &Pacer) -> io::Result<()> {
@@ -223,7 +232,9 @@ impl Engine {
     fn measure(&self, pacer: &Pacer) -> Page {
         let mut page = Page::on(self.plan.node_name(self.node));
         page.add(Metric::Busy, &[("role", "engine"), ("side", self.side)], seconds(pacer.busy()));
-        for (id, it) in (0..).zip(&self.plan.functions).filter(|(_, it)| it.node == self.node) {
+        for (id, it) in
+            (0..).zip(&self.plan.functions).filter(|(_, it)| it.nodes.contains(&self.node))
+        {
             let labels = [("tenant", &*self.plan.tenant(it.tenant).name), ("function", &it.name)];
             page.add(Metric::OpenRequests, &labels, self.instances.open_requests(id));
             if let Some(held) = self.replica_sets.held(id) {

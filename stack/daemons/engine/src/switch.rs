@@ -5,12 +5,12 @@ use offpath_control::trace::Step;
 use offpath_os::clock::{self, Nanos};
 use offpath_transport::Arrival;
 use offpath_wire::{
-    Address, BufferRef, Descriptor, Error, GATEWAY, Header, Kind, Mark, NodeId, PIECE_TTL, Status,
-    TenantId, Ttl,
+    Address, BufferRef, Descriptor, Error, FunctionId, GATEWAY, Header, Kind, Mark, NodeId,
+    PIECE_TTL, Status, TenantId, Ttl, node_of,
 };
 
 use crate::Engine;
-use crate::instances::Caller;
+use crate::instances::{Caller, Outbound};
 
 /// The most descriptors taken from one instance in a pass, so that none can monopolise the loop.
 const BATCH: usize = 128;
@@ -45,7 +45,7 @@ impl Engine {
 
     fn drain(&mut self, place: usize, budget: usize) -> Result<bool, Departure> {
         for handled in 0..budget {
-            let Some(instance) = self.instances.get(place) else { return Ok(false) };
+            let Some(instance) = self.instances.peek(place) else { return Ok(false) };
             let Some(descriptor) = instance.channel.recv()? else {
                 if self.now >= instance.next_chore() {
                     self.check_on(place);
@@ -56,6 +56,7 @@ impl Engine {
                 return Err(Departure::NotReading);
             }
             let source = instance.address;
+            self.instances.ready.touch(place);
             self.on_descriptor(source, descriptor)?;
         }
         Ok(true)
@@ -81,6 +82,12 @@ impl Engine {
         let mut instance = self.instances.remove(place, why.to_string());
         let Address { tenant, function, .. } = instance.address;
         self.leave(place, function);
+        self.announce(function);
+        instance
+            .outbound
+            .iter()
+            .flatten()
+            .for_each(|it| self.transport.end_call(it.function, it.node));
         if why != Broken::Closed.into()
             && let Some(function) = self.plan.functions.get(usize::from(function))
         {
@@ -117,15 +124,24 @@ impl Engine {
             Kind::Trace => {
                 self.traces.follow(source, descriptor.id, Mark::announced_by(descriptor))
             }
-            Kind::Serving => self.hear_serving(place),
+            Kind::Serving => {
+                self.instances.at(source).expect("it has just spoken").liveness.batch = len;
+                self.hear_serving(place);
+                self.announce(source.function);
+            }
             Kind::Leaving => {
                 self.instances.set_routed(place, false);
+                self.announce(source.function);
                 let instance = self.instances.at(source).expect("it has just spoken");
                 instance.channel.send(Descriptor::new(Kind::Left));
             }
             _ => return Err(Departure::Forbidden(kind)),
         }
         Ok(())
+    }
+
+    fn announce(&mut self, function: FunctionId) {
+        self.transport.announce(function, self.instances.is_serving(function));
     }
 
     fn on_call(&mut self, source: Address, descriptor: Descriptor) {
@@ -143,7 +159,13 @@ impl Engine {
         if !self.plan.may_call(source.tenant, callee.tenant) {
             return Err(Error::Denied);
         }
-        let node = callee.node;
+        let call = match kind {
+            Kind::Piece if !callee.nodes.contains(&node_of(descriptor.pin())) => {
+                return Err(Error::Lost);
+            }
+            Kind::Piece => Outbound { id, node: node_of(descriptor.pin()), function: GATEWAY },
+            _ => Outbound { id, node: self.transport.begin_call(function), function },
+        };
         let mut destination = Address { tenant: callee.tenant, function, ..Address::default() };
         if kind == Kind::Piece {
             (kind, ttl) = (Kind::Request, Ttl::from_nanos(clock::nanos(PIECE_TTL)));
@@ -151,15 +173,16 @@ impl Engine {
         } else if let Some(mark) = self.traces.pass(source, id, || Step::Routed, false) {
             destination = mark.put_in(destination);
         }
-        self.instances.at(source).expect("it has just spoken").expect_answer(id, node);
+        let former = self.instances.at(source).expect("it has just spoken").expect_answer(call);
+        former.into_iter().for_each(|it| self.transport.end_call(it.function, it.node));
         let header = Header { len, buffer, ttl, ..Header::new(kind, source, destination, id) };
-        self.forward(node, header, self.now + ttl.as_nanos())
+        self.forward(call.node, header, self.now + ttl.as_nanos())
     }
 
     fn on_answer(&mut self, source: Address, descriptor: Descriptor) {
         let Descriptor { kind, len, buffer, id, status, .. } = descriptor;
         let callee = self.instances.at(source).expect("it has just spoken");
-        callee.liveness.answered();
+        callee.liveness.answered(self.now);
         match (callee.inbound.close(id), kind) {
             (Some(caller), Kind::Reply) => {
                 self.traces.pass(
@@ -218,7 +241,10 @@ impl Engine {
             Arrival::Disconnected(peer) => {
                 for instance in self.instances.iter_mut() {
                     for call in &mut instance.outbound {
-                        if let Some((id, _)) = call.take_if(|(_, node)| *node == peer) {
+                        if let Some(Outbound { id, function, .. }) =
+                            call.take_if(|it| it.node == peer)
+                        {
+                            self.transport.end_call(function, peer);
                             instance.channel.send(Descriptor::done(id, Err(Error::Lost)));
                         }
                     }
@@ -246,8 +272,9 @@ impl Engine {
                 self.refuse(destination, caller, descriptor, error);
             }
         } else if let Some(caller) = self.instances.at(destination)
-            && caller.accept_answer(id, node)
+            && let Some(call) = caller.accept_answer(id, node)
         {
+            self.transport.end_call(call.function, node);
             self.traces.pass(destination, id, || Step::Handed, true);
             if kind == Kind::Reply {
                 caller.channel.send(descriptor);
@@ -280,7 +307,7 @@ impl Engine {
         descriptor: Descriptor,
     ) -> Status {
         let callee = match to.pin() {
-            None => self.instances.least_busy(to.function).ok_or(Error::Unavailable)?,
+            None => self.instances.choose(to.function, self.now).ok_or(Error::Unavailable)?,
             Some(pin) => self.instances.pinned(to.function, pin).ok_or(Error::Lost)?,
         };
         // Unread requests hold buffers, and one stuck function must not take its tenant's whole
@@ -292,7 +319,7 @@ impl Engine {
             return Err(Error::Overloaded);
         }
         let id = callee.inbound.open(caller, caller.deadline).ok_or(Error::Overloaded)?;
-        callee.liveness.called();
+        callee.liveness.called(self.now);
         if let Some(mark) = self.traces.pass(caller.address, caller.id, || Step::Delivered, false) {
             callee.channel.send(mark.announce(id));
         }

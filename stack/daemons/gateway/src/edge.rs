@@ -13,8 +13,8 @@ use offpath_os::poll::{Event, Poller};
 use offpath_pool::Buffer;
 use offpath_transport::{Delivery, Endpoint};
 use offpath_wire::{
-    Address, CallId, Calls, Error, GATEWAY, Header, Kind, Mark, NodeId, PIECE_TTL, Pin, Status,
-    TenantId,
+    Address, CallId, Calls, Error, FunctionId, GATEWAY, Header, Kind, Mark, NodeId, PIECE_TTL, Pin,
+    Status, TenantId, node_of,
 };
 
 use crate::shares::Shares;
@@ -24,6 +24,7 @@ struct Call {
     tag: u64,
     route: usize,
     destination: Address,
+    /// Chosen when it is admitted.
     node: NodeId,
     deadline: Nanos,
     /// The request, until it has been admitted.
@@ -39,9 +40,12 @@ struct TenantQueue {
     /// The routes that have any, in the order of their turns.
     turns: VecDeque<usize>,
     admitted: Shares,
-    /// How many all the gateway's workers may admit together. The functions' pools are as large as
-    /// this one, and must keep room for the calls that admitted requests go on to make.
+    /// How many all the gateway's workers may admit together. The functions' pools must keep room
+    /// for the calls that admitted requests go on to make. So it is a quarter of a pool for each
+    /// node of the function that has the fewest.
     room: u32,
+    /// Where calls have ended since the transport was last told.
+    ended: Vec<(FunctionId, NodeId)>,
 }
 
 impl TenantQueue {
@@ -52,6 +56,9 @@ impl TenantQueue {
             }
             if call.unsent.is_none() && call.tag & LANES == 0 {
                 self.admitted.give_back(call.route);
+            }
+            if call.unsent.is_none() && call.destination.pin().is_none() {
+                self.ended.push((call.destination.function, call.node));
             }
             answers.push((call.tag, result));
         }
@@ -92,8 +99,7 @@ pub(crate) struct Edge {
     endpoint: Endpoint,
     /// By tenant.
     tenant_queues: Vec<TenantQueue>,
-    /// By function.
-    nodes: Vec<NodeId>,
+    homes: Vec<Vec<NodeId>>,
     serving: u32,
     deliveries: Vec<Delivery>,
     failed: Vec<Answer>,
@@ -102,17 +108,22 @@ pub(crate) struct Edge {
 
 impl Edge {
     pub fn connect(plan: &Plan, boot: &Boot<Manifest>, poller: Poller) -> io::Result<Self> {
-        let tenant_queue = |tenant: &TenantPlan| TenantQueue {
+        let spread = |tenant| {
+            let own = plan.functions.iter().filter(|it| it.tenant == tenant);
+            own.map(|it| it.nodes.len()).min().unwrap_or(1)
+        };
+        let tenant_queue = |(id, tenant): (TenantId, &TenantPlan)| TenantQueue {
             calls: Calls::default(),
             queues: Vec::new(),
             turns: VecDeque::new(),
             admitted: Shares::default(),
-            room: tenant.layout.buffers / 4,
+            room: tenant.layout.buffers / 4 * spread(id) as u32,
+            ended: Vec::new(),
         };
         Ok(Self {
             endpoint: Endpoint::open(plan, boot, None, poller, crate::UPSTREAM)?,
-            tenant_queues: plan.tenants.iter().map(tenant_queue).collect(),
-            nodes: plan.functions.iter().map(|function| function.node).collect(),
+            tenant_queues: (0..).zip(&plan.tenants).map(tenant_queue).collect(),
+            homes: plan.tenants.iter().map(|it| it.homes.clone()).collect(),
             serving: 1,
             deliveries: Vec::new(),
             failed: Vec::new(),
@@ -123,9 +134,13 @@ impl Edge {
     fn admit(&mut self, tenant: TenantId) {
         let tenant_queue = &mut self.tenant_queues[usize::from(tenant)];
         let source = Address { tenant, function: GATEWAY, instance: 0, epoch: self.endpoint.epoch };
+        for (function, node) in tenant_queue.ended.drain(..) {
+            self.endpoint.transport.end_call(function, node);
+        }
         while let Some(id) = tenant_queue.admit((tenant_queue.room / self.serving).max(1)) {
             let call = tenant_queue.calls.get(id).expect("expired calls leave the queue");
             let request = call.unsent.take().expect("queued calls are unsent");
+            call.node = self.endpoint.transport.begin_call(call.destination.function);
             let header = Header::new(Kind::Request, source, call.destination, id);
             if let Err(error) = self.endpoint.send(call.node, header, request, call.deadline) {
                 tenant_queue.end(id, Err(error.into()), &mut self.failed);
@@ -153,8 +168,8 @@ impl Upstream for Edge {
         if let Some(parent) = self.traced {
             destination = trace::call(parent, function).put_in(destination);
         }
-        let node = self.nodes[usize::from(function)];
-        let call = Call { tag, route: index, destination, node, deadline, unsent: Some(request) };
+        let call =
+            Call { tag, route: index, destination, node: 0, deadline, unsent: Some(request) };
         let tenant_queue = &mut self.tenant_queues[usize::from(tenant)];
         let id = tenant_queue.calls.open(call, deadline).ok_or(Error::Overloaded)?;
         tenant_queue.enqueue(index, id);
@@ -170,7 +185,9 @@ impl Upstream for Edge {
         now: Nanos,
     ) -> Status {
         let RoutePlan { tenant, function, .. } = *route;
-        let (node, deadline) = (self.nodes[usize::from(function)], now + clock::nanos(PIECE_TTL));
+        // The pin is the function's own word.
+        let node = Some(node_of(pin)).filter(|it| self.homes[usize::from(tenant)].contains(it));
+        let (node, deadline) = (node.ok_or(Error::Lost)?, now + clock::nanos(PIECE_TTL));
         let destination = Address { tenant, function, ..Address::default() }.pinned(pin);
         let source = Address { tenant, function: GATEWAY, instance: 0, epoch: self.endpoint.epoch };
         let calls = &mut self.tenant_queues[usize::from(tenant)].calls;

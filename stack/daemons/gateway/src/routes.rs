@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use offpath_credentials::Credentials;
@@ -20,11 +21,6 @@ struct Route {
 }
 
 impl Route {
-    fn covers(&self, path: &str) -> bool {
-        let pattern = &self.plan.path;
-        pattern.strip_suffix('*').map_or_else(|| path == pattern, |stem| path.starts_with(stem))
-    }
-
     /// `HEAD` reaches here as `GET`.
     fn allows(&self, method: &str) -> bool {
         let is = |allowed: &String| allowed == method || (allowed == "HEAD" && method == "GET");
@@ -48,6 +44,10 @@ pub(crate) struct Routes {
     order: Vec<usize>,
     /// Those among them that have tokens or a rate limit, as places in `order`.
     guarded: Vec<usize>,
+    /// Places in `order`: by exact path, and by what comes before a `*`, with those lengths.
+    exact: HashMap<String, Vec<usize>>,
+    stems: HashMap<String, Vec<usize>>,
+    stem_lengths: Vec<usize>,
     folded: RefCell<Vec<u8>>,
     /// Where the workers keep their rate limits.
     shared: Rc<Mapping>,
@@ -55,8 +55,8 @@ pub(crate) struct Routes {
 
 impl Routes {
     pub fn new(shared: Mapping) -> Self {
-        let (all, order, guarded, folded) = Default::default();
-        Self { all, order, guarded, folded, shared: shared.into() }
+        let (all, order, guarded, exact, stems, stem_lengths, folded) = Default::default();
+        Self { all, order, guarded, exact, stems, stem_lengths, folded, shared: shared.into() }
     }
 
     /// Puts the routes of `plan` in force. One that it has had before keeps its index.
@@ -80,6 +80,15 @@ impl Routes {
         self.order.sort_by_key(|index| (path(index).ends_with('*'), Reverse(path(index).len())));
         let is_guarded = |place: &usize| self.all[self.order[*place]].plan.is_guarded();
         self.guarded = (0..self.order.len()).filter(is_guarded).collect();
+        (self.exact, self.stems, self.stem_lengths) = Default::default();
+        for (place, index) in self.order.iter().enumerate() {
+            let path = &self.all[*index].plan.path[..];
+            let stem = path.strip_suffix('*');
+            let table = if stem.is_some() { &mut self.stems } else { &mut self.exact };
+            table.entry(stem.unwrap_or(path).into()).or_default().push(place);
+            self.stem_lengths.extend(stem.map(str::len));
+        }
+        self.stem_lengths.dedup();
     }
 
     pub fn get(&self, index: usize) -> &RoutePlan {
@@ -117,8 +126,9 @@ impl Routes {
 
     /// The index of a request's route, and the size of its buffers.
     pub fn find(&self, method: &str, path: &str) -> Result<(usize, usize), Refusal> {
-        let in_force = self.order.iter().map(|index| &self.all[*index]).enumerate();
-        let covering = in_force.filter(|(_, route)| route.covers(path));
+        let stems = self.stem_lengths.iter().filter_map(|len| self.stems.get(path.get(..*len)?));
+        let places = self.exact.get(path).into_iter().chain(stems).flatten();
+        let covering = places.map(|place| (*place, &self.all[self.order[*place]]));
         if let Some((place, _)) = covering.clone().find(|(_, route)| route.allows(method)) {
             let index = self.most_guarded(place, method, path)?;
             return Ok((index, self.all[index].buffer_size));

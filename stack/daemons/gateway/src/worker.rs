@@ -74,7 +74,7 @@ impl<U: Upstream> Worker<U> {
                 &mut control_socket,
                 &poller,
             )?,
-            pacer: Pacer::new(plan.wait(plan.network.wait, boot.cores), true),
+            pacer: Pacer::new(plan.network.wait.resolve(boot.has_spare_core), true),
             effort: Effort::default(),
             reported: (now, 0),
             listener: Some(listener),

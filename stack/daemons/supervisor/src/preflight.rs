@@ -31,7 +31,10 @@ pub(crate) fn check(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
     check_cpus(plan, site)?;
     let is_here = |node| site.is_none_or(|site| site.runs(plan, Role::Function, node));
     if plan.keeps_tenants_apart
-        && plan.functions.iter().any(|it| it.spec.lambda.is_none() && is_here(it.node))
+        && plan
+            .functions
+            .iter()
+            .any(|it| it.spec.lambda.is_none() && it.nodes.iter().copied().any(is_here))
     {
         check_isolation()?;
     }
@@ -57,8 +60,13 @@ fn check_cpus(plan: &Plan, site: Option<&Site>) -> io::Result<()> {
         ),
     ];
     let functions = plan.functions.iter().filter(|it| !it.spec.cpus.is_empty());
-    let functions = functions
-        .map(|it| (format!("functions.{}", it.name), &it.spec.cpus, runs(Role::Function, it.node)));
+    let functions = functions.map(|it| {
+        (
+            format!("functions.{}", it.name),
+            &it.spec.cpus,
+            it.nodes.iter().any(|it| runs(Role::Function, *it)),
+        )
+    });
     let allowed = sched_getaffinity(None)?;
     for (table, cpus, is_here) in
         daemons.map(|it| (it.0.to_owned(), it.1, it.2)).into_iter().chain(functions)

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use offpath_control::ClusterKey;
 use offpath_control::assignment::{SHARED_BYTES, WorkerId};
 use offpath_control::control_socket::{Addresses, Boot, InheritedFd, Secrets};
-use offpath_manifest::{FabricKind, Manifest, Plan};
+use offpath_manifest::{FabricKind, FunctionPlan, Manifest, Plan};
 use offpath_os::socket::Listener;
 use offpath_wire::{FunctionId, NodeId};
 
@@ -169,11 +169,17 @@ pub(crate) fn draw_up(
         daemons.push((Role::Gateway, node, kept));
     }
 
+    let daemon_of = |node| match node {
+        _ if node < plan.workers => Role::Engine,
+        _ if node < plan.servers() => Role::Lambdas,
+        _ => Role::Gateway,
+    };
+    let loops = plan.loops(|it| runs(Role::Function, it), |it| runs(daemon_of(it), it));
     let boot = Boot {
         manifest: manifest.clone(),
         node: 0,
         key: site.map_or_else(ClusterKey::generate, |site| site.key.clone()),
-        cores: thread::available_parallelism().map_or(1, usize::from),
+        has_spare_core: loops < thread::available_parallelism().map_or(1, usize::from),
         addresses,
         windows: site.map(|site| site.windows(plan)).unwrap_or_default(),
         is_dpu: site.is_some_and(Site::is_dpu),
@@ -207,21 +213,26 @@ pub(crate) fn draw_up(
     let surroundings = Surroundings { plan, boot: &boot, secrets, bounds };
     let mut elastic = Vec::new();
     let programs = (0..).zip(&plan.functions).filter(|(_, it)| it.spec.lambda.is_none());
-    for (id, function) in programs.filter(|it| runs(Role::Function, it.1.node)) {
-        if function.spec.is_elastic() {
-            elastic.push((id, surroundings.program(id, &function.name, output)?));
-            continue;
-        }
-        for replica in 1..=function.spec.replicas {
-            let name = replica_name(&function.name, replica, function.spec.replicas);
-            let command = surroundings.program(id, &name, output)?.command;
-            processes.push(Process::new(
-                name,
-                Role::Function,
-                function.node,
-                Job::Function(id),
-                command,
-            ));
+    for (id, FunctionPlan { name, nodes, spec, .. }) in programs {
+        for &node in nodes.iter().filter(|it| runs(Role::Function, **it)) {
+            if spec.is_elastic() {
+                elastic.push((id, surroundings.program(id, node, name, output)?));
+                continue;
+            }
+            for replica in 1..=spec.replicas {
+                let mut name = replica_name(name, replica, spec.replicas);
+                if nodes.len() > 1 {
+                    name = format!("{name}@{}", plan.node_name(node));
+                }
+                let command = surroundings.program(id, node, &name, output)?.command;
+                processes.push(Process::new(
+                    name,
+                    Role::Function,
+                    node,
+                    Job::Function(id),
+                    command,
+                ));
+            }
         }
     }
     output.relay()?;

@@ -16,7 +16,7 @@ use offpath_control::control_socket::Boot;
 use offpath_control::elastic::{INIT_VARIABLE, REPLICA_VARIABLE};
 use offpath_manifest::{FunctionPlan, Manifest, Plan, Protocol, Start, find_program};
 use offpath_verbs_cache::FOLDER_VARIABLE;
-use offpath_wire::FunctionId;
+use offpath_wire::{FunctionId, NodeId};
 
 use crate::cpu_shares::CpuShares;
 use crate::output::{Output, Streams};
@@ -101,7 +101,13 @@ pub(crate) struct Bounds<'a> {
 
 impl Surroundings<'_> {
     /// `label` goes before each line that it prints.
-    pub fn program(&self, id: FunctionId, label: &str, output: &mut Output) -> Result<Program> {
+    pub fn program(
+        &self,
+        id: FunctionId,
+        node: NodeId,
+        label: &str,
+        output: &mut Output,
+    ) -> Result<Program> {
         let function = &self.plan.functions[usize::from(id)];
         let FunctionPlan { name, spec, .. } = function;
         let program =
@@ -118,7 +124,7 @@ impl Surroundings<'_> {
             command.args(control_group.iter().flat_map(|it| ["--join".as_ref(), it.as_os_str()]));
         }
         command.args(spec.cpus.0.iter().map(|cpu| format!("--cpu={cpu}")));
-        self.set_variables(&mut command, id)?;
+        self.set_variables(&mut command, id, node)?;
         let words = Vec::from_iter(
             [program.as_os_str()].into_iter().chain(spec.command[1..].iter().map(OsStr::new)),
         );
@@ -135,8 +141,8 @@ impl Surroundings<'_> {
         Ok(Program { command, container: view.filter(|_| !is_plain), control_group, streams })
     }
 
-    fn set_variables(&self, command: &mut Command, id: FunctionId) -> Result<()> {
-        let FunctionPlan { tenant, node, spec, .. } = &self.plan.functions[usize::from(id)];
+    fn set_variables(&self, command: &mut Command, id: FunctionId, node: NodeId) -> Result<()> {
+        let FunctionPlan { tenant, spec, .. } = &self.plan.functions[usize::from(id)];
         if self.plan.keeps_tenants_apart {
             let is_needed = |name: &str| {
                 PASSED_ON.contains(&name)
@@ -170,8 +176,8 @@ impl Surroundings<'_> {
         if let Some(folder) = env::current_exe()?.parent() {
             command.env("OFFPATH_BIN_DIR", folder);
         }
-        command.env(AGENT_VARIABLE, &self.boot.addresses[usize::from(*node)].agent);
-        command.env(TOKEN_VARIABLE, self.boot.key.token(*node, *tenant, id).to_string());
+        command.env(AGENT_VARIABLE, &self.boot.addresses[usize::from(node)].agent);
+        command.env(TOKEN_VARIABLE, self.boot.key.token(node, *tenant, id).to_string());
         command.env_remove(INIT_VARIABLE).env_remove(REPLICA_VARIABLE);
         command.env_remove(STORE_KEY_VARIABLE);
         if self.plan.tenant(*tenant).direct_rdma || !self.plan.keeps_tenants_apart {

@@ -11,7 +11,7 @@ use offpath_control::control_socket::Directive;
 use offpath_control::elastic::{Notice, ReplicaId};
 use offpath_manifest::Plan;
 use offpath_os::poll::Token;
-use offpath_wire::FunctionId;
+use offpath_wire::{FunctionId, NodeId};
 use rustix::process::Signal;
 
 use crate::code::{self, FileTime};
@@ -153,8 +153,7 @@ impl Supervisor<'_> {
         lives().all(|it| has_started(it.replica)).then_some(true)
     }
 
-    fn retire(&mut self, function: FunctionId, life: Life) {
-        let node = self.plan.functions[usize::from(function)].node;
+    fn retire(&mut self, function: FunctionId, node: NodeId, life: Life) {
         let agent = self.processes.iter().find(|it| (it.role, it.node) == (Role::Agent, node));
         agent.map(|it| it.directive(&Directive::Retire(function, life.replica), &[]));
         let is_server = self.rollouts.servers.contains(&function);
@@ -175,7 +174,9 @@ impl Supervisor<'_> {
                     None
                 }
             };
-            leaving.into_iter().for_each(|life| self.retire(function, life));
+            leaving
+                .into_iter()
+                .for_each(|life| self.retire(function, self.processes[index].node, life));
         }
     }
 

@@ -10,14 +10,13 @@ use crate::Supervisor;
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 
 impl Supervisor<'_> {
-    /// With the functions' names and nodes, by the ids that the points have.
+    /// With the functions' names, by the ids that the points have.
     pub(crate) fn traces(&mut self) -> Value {
         self.serial += 1;
         let (serial, limit) = (self.serial, Instant::now() + TIME_LIMIT);
         self.processes.iter().for_each(|it| _ = it.directive(&Directive::Trace(serial), &[]));
         let points = self.processes.iter_mut().filter_map(|it| it.await_points(serial, limit));
-        let functions =
-            self.plan.functions.iter().map(|it| (&it.name, self.plan.node_name(it.node)));
+        let functions = self.plan.functions.iter().map(|it| &it.name);
         json!({"points": Vec::from_iter(points.flatten()), "functions": Vec::from_iter(functions)})
     }
 }

@@ -70,6 +70,12 @@ impl Registered {
         Ok(Self { _region: region, mapping, _device: device.clone(), whole, remote_key: rkey })
     }
 
+    #[inline]
+    pub(crate) fn holds(&self, part: &Sge) -> bool {
+        let end = part.addr.checked_sub(self.whole.addr).map(|it| it + u64::from(part.length));
+        end.is_some_and(|end| end <= size_of_val(&*self.mapping) as u64)
+    }
+
     pub fn mapping(&self) -> &Mapping {
         &self.mapping
     }

@@ -5,6 +5,7 @@ use std::io;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use crate::Registered;
 use crate::library::{Owned, done};
 use crate::sys::{self, Qp, QpAttr, QpInitAttr, RecvWr, SendWr, Sge, SrqInitAttr};
 use crate::{CompletionQueue, Device, Remote};
@@ -85,7 +86,12 @@ pub struct Send {
     pub signalled: bool,
 }
 
+/// With it, a request fills four of mlx5's 64-byte blocks, which is what one doorbell can carry.
+const INLINE_BYTES: u32 = 220;
+
 pub struct QueuePair {
+    /// The most bytes that a request can hold itself.
+    inline: u32,
     pair: Owned<Qp>,
     pub(crate) completions: Arc<CompletionQueue>,
     pub(crate) shared: Option<Arc<ReceiveQueue>>,
@@ -98,18 +104,21 @@ impl QueuePair {
         receives: &Arc<ReceiveQueue>,
         depth: u32,
     ) -> io::Result<Self> {
-        Self::create(completions, Some(receives), depth)
+        // A device does not tell its limit, but refuses more.
+        let create = |inline| Self::create(completions, Some(receives), depth, inline);
+        create(INLINE_BYTES).or_else(|_| create(0))
     }
 
     /// Like [`new`](Self::new), with a queue of its own that takes `depth` receives.
     pub fn with_own_receives(completions: &Arc<CompletionQueue>, depth: u32) -> io::Result<Self> {
-        Self::create(completions, None, depth)
+        Self::create(completions, None, depth, 0)
     }
 
     fn create(
         completions: &Arc<CompletionQueue>,
         shared: Option<&Arc<ReceiveQueue>>,
         depth: u32,
+        inline: u32,
     ) -> io::Result<Self> {
         let (Device { library, mlx5, .. }, domain) =
             (&*completions.device, completions.device.queue_domain());
@@ -118,6 +127,7 @@ impl QueuePair {
             recv_cq: completions.queue.raw,
             max_send_wr: depth,
             max_send_sge: PARTS as u32,
+            max_inline_data: inline,
             qp_type: sys::IBV_QPT_RC,
             ..Default::default()
         };
@@ -133,7 +143,7 @@ impl QueuePair {
             };
             Owned::new("make a queue pair", raw, library.ibv_destroy_qp)?
         };
-        Ok(Self { pair, completions: completions.clone(), shared: shared.cloned() })
+        Ok(Self { inline, pair, completions: completions.clone(), shared: shared.cloned() })
     }
 
     /// Its name in completions and alerts.
@@ -164,6 +174,17 @@ impl QueuePair {
     }
 
     pub fn post(&mut self, sends: &[Send]) -> io::Result<()> {
+        self.post_from(sends, [].into_iter())
+    }
+
+    /// A small send that lies wholly in `near` memory is copied into its request, which spares the
+    /// NIC a read.
+    pub fn post_from<'a>(
+        &mut self,
+        sends: &[Send],
+        near: impl Iterator<Item = &'a Registered> + Clone,
+    ) -> io::Result<()> {
+        let is_near = |part: &Sge| near.clone().any(|it| it.holds(part));
         let post = self.completions.device.operations().post_send.expect("the device made it");
         for batch in sends.chunks(CHAIN) {
             let mut chain = [const { std::mem::MaybeUninit::<SendWr>::uninit() }; CHAIN];
@@ -185,6 +206,11 @@ impl QueuePair {
                     Operation::Send(immediate) => {
                         request.opcode = sys::IBV_WR_SEND_WITH_IMM;
                         request.imm_data = immediate.to_be();
+                        let used = &parts[..request.num_sge as usize];
+                        let bytes: u64 = used.iter().map(|it| u64::from(it.length)).sum();
+                        if (1..=self.inline.into()).contains(&bytes) && used.iter().all(is_near) {
+                            request.send_flags |= sys::IBV_SEND_INLINE;
+                        }
                     }
                     Operation::Write(Remote { address, key }) => {
                         request.opcode = sys::IBV_WR_RDMA_WRITE;
@@ -198,9 +224,9 @@ impl QueuePair {
                 // SAFETY: `at` is below `CHAIN`.
                 unsafe { first.add(at).write(request) };
             }
-            // SAFETY: the chain and its parts outlive the call, which copies them. Nothing is
-            // inline or scattered from a completion, so only the NIC follows the parts' addresses,
-            // and it checks them.
+            // SAFETY: the chain and its parts outlive the call, which copies them. Inline parts lie
+            // in live mappings. Nothing is scattered from a completion, so only the NIC follows
+            // the others' addresses, and it checks them.
             done("post a send", unsafe { post(self.pair.raw, first, &mut null_mut()) })?;
         }
         Ok(())

@@ -242,6 +242,7 @@ constants! {
     IBV_WR_SEND_WITH_IMM = 3,
     IBV_WR_RDMA_READ = 4,
     IBV_SEND_SIGNALED = 2,
+    IBV_SEND_INLINE = 8,
     IBV_WC_SUCCESS = 0,
     IBV_EVENT_CQ_ERR = 0,
     IBV_EVENT_QP_FATAL = 1,

@@ -66,14 +66,14 @@ impl Endpoint {
             return self.hold(kind, peer, payload, timeout);
         }
         let payload = self.adopt(payload)?;
-        let link = self.links.toward(peer).ok_or(Error::Unavailable)?;
+        let link = self.links.toward(peer, self.now).ok_or(Error::Unavailable)?;
         if !link.liveness.has_room(self.holder.pool().layout().buffers, self.now) {
             return Err(Error::Overloaded);
         }
         let pending = Pending::new(Some(link.id), peer);
         let id = self.calls.open(pending, NEVER).ok_or(Error::Overloaded)?;
         let ttl = Ttl::from_nanos(timeout);
-        link.liveness.called();
+        link.liveness.called(self.now);
         self.under_way += 1;
         if let Some(parent) = self.traces.current {
             link.channel.send(self.traces.begin_call(parent, id, peer).announce(id));
@@ -123,10 +123,10 @@ impl Endpoint {
         {
             let (Some(pending), true) = (self.calls.get(id), deadline > self.now) else { continue };
             let (peer, ttl) = (pending.callee, Ttl::from_nanos(deadline - self.now));
-            let link = self.links.toward(peer).ok_or(Error::Unavailable);
+            let link = self.links.toward(peer, self.now).ok_or(Error::Unavailable);
             match buffer.append(&payload).and(link) {
                 Ok(link) => {
-                    link.liveness.called();
+                    link.liveness.called(self.now);
                     (pending.link, self.under_way) = (Some(link.id), self.under_way + 1);
                     mark.into_iter().for_each(|it| link.channel.send(it.announce(id)));
                     hand_over(link, Descriptor { id, peer, ttl, ..Descriptor::new(kind) }, buffer);
@@ -144,7 +144,7 @@ impl Endpoint {
         let id = self.calls.open(pending, clock::now() + time).ok_or(Error::Overloaded)?;
         let direct =
             Descriptor { id, peer, ttl: Ttl::from_nanos(time), ..Descriptor::new(Kind::Request) };
-        link.liveness.called();
+        link.liveness.called(self.now);
         self.under_way += 1;
         let descriptor = link.function.map_or(Descriptor::piece(id, peer, pin), |_| direct);
         hand_over(link, descriptor, payload);

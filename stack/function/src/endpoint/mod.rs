@@ -6,15 +6,19 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use calls::{Held, Pending};
+use offpath_control::attach::Welcome;
 use offpath_control::elastic::ReplicaId;
 use offpath_control::trace::{self, Step};
 use offpath_http::stream;
 use offpath_os::clock::{self, MILLISECOND, Nanos, SECOND};
-use offpath_os::pace::{Pace, Pacer, Wait};
+use offpath_os::pace::{Pace, Pacer};
 use offpath_pool::{Buffer, Holder};
-use offpath_wire::{CallId, Calls, Descriptor, Error, FunctionId, GATEWAY, InstanceId, Kind, Mark};
+use offpath_wire::{
+    CallId, Calls, Descriptor, Error, FunctionId, GATEWAY, InstanceId, Kind, Mark, NodeId,
+};
 
 use crate::Result;
+use crate::batch::Batch;
 use crate::handling::Handling;
 use crate::links::{Link, LinkId, Links, Standing};
 use crate::traces::Traces;
@@ -30,6 +34,8 @@ pub(crate) struct ReplyPath {
     id: CallId,
     pub deadline: Nanos,
     pub mark: Option<Mark>,
+    /// When its handler began, if that is timed.
+    began: Nanos,
 }
 
 pub(crate) struct Incoming {
@@ -62,6 +68,7 @@ pub(crate) struct Endpoint {
     pub takes_pieces: bool,
     tally: Tally,
     pacer: Pacer,
+    batch: Option<Batch>,
     armed: bool,
     /// As of the last pass.
     pub now: Nanos,
@@ -86,7 +93,7 @@ impl Endpoint {
         links: Links,
         holder: Holder,
         replica: ReplicaId,
-        wait: Wait,
+        welcome: &Welcome,
         on_sockets: bool,
     ) -> Self {
         Self {
@@ -103,7 +110,8 @@ impl Endpoint {
             calls: Calls::default(),
             inbox: VecDeque::new(),
             finished: VecDeque::new(),
-            pacer: Pacer::new(wait, on_sockets),
+            pacer: Pacer::new(welcome.wait, on_sockets),
+            batch: welcome.is_in_crowd.then(Batch::default),
             armed: false,
             now: clock::now(),
             batching: false,
@@ -129,6 +137,10 @@ impl Endpoint {
         }
         let mut ours = self.holder.alloc()?;
         ours.append(&payload).map(|()| ours)
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.links.node
     }
 
     /// For the gateway, which has its own ways to bound its calls.
@@ -166,6 +178,12 @@ impl Endpoint {
             Err(Error::Detached) => Err(Error::Lost),
             Err(error) => Err(error),
         };
+        if path.began != 0
+            && let Some(batch) =
+                self.batch.as_mut().and_then(|it| it.record(clock::now() - path.began))
+        {
+            self.links.name_batch(batch);
+        }
         let Some(link) = self.links.get(path.link) else { return };
         match result {
             Ok(Some(payload)) => {
@@ -192,7 +210,7 @@ impl Endpoint {
     #[inline]
     pub fn next_request(&mut self) -> Option<Incoming> {
         loop {
-            let incoming = self.inbox.pop_front()?;
+            let mut incoming = self.inbox.pop_front()?;
             let in_time = self.now <= incoming.path.deadline;
             if !(in_time && incoming.wants_reply) {
                 self.reply(ReplyPath { mark: None, ..incoming.path }, Ok(Buffer::empty()), None);
@@ -201,6 +219,9 @@ impl Endpoint {
             {
                 self.refuse_pieces(incoming);
             } else if in_time {
+                if self.batch.is_some() {
+                    incoming.path.began = clock::now();
+                }
                 return Some(incoming);
             }
         }
@@ -221,23 +242,28 @@ impl Endpoint {
         }
     }
 
-    /// Reads every link once. Returns whether anything happened.
+    /// Reads every link that is awake. Returns whether anything happened.
     #[inline]
     pub fn pump(&mut self) -> bool {
         self.now = clock::now();
         if std::mem::take(&mut self.armed) {
-            self.links.iter_mut().for_each(|link| link.channel.disarm());
+            self.links.all_awake(|it| {
+                it.disarm();
+                true
+            });
         }
         self.handling.review();
-        let mut worked = false;
-        for place in 0..self.links.all.len() {
+        let (mut worked, mut turn) = (false, 0);
+        while let Some(&place) = self.links.ready.awake().get(turn) {
+            turn += 1;
             for _ in 0..BATCH {
                 let Some(link) = &mut self.links.all[place] else { break };
                 let Some(next) = link.channel.recv().transpose() else { break };
                 let Link { id, owner, function, .. } = *link;
                 match next {
                     Ok(descriptor) => {
-                        link.note(descriptor.kind);
+                        link.note(&descriptor, self.now);
+                        self.links.ready.touch(place);
                         self.receive(id, owner, function, descriptor);
                     }
                     Err(_) => self.lose(id),
@@ -245,6 +271,10 @@ impl Endpoint {
                 worked = true;
             }
         }
+        if !self.holder.is_inherited() {
+            self.links.park_idle(self.now);
+        }
+        self.pacer.heed_doorbells(self.links.ready.has_parked());
         for id in self.calls.expired(self.now) {
             if let Some(Pending { link: Some(link), .. }) = self.calls.get(id) {
                 self.links.probe(*link, self.now);
@@ -286,7 +316,7 @@ impl Endpoint {
         };
         if let Kind::Request | Kind::Message = kind {
             let mark = self.traces.of_request(link, id);
-            let path = ReplyPath { link, id, deadline: self.now + ttl.as_nanos(), mark };
+            let path = ReplyPath { link, id, deadline: self.now + ttl.as_nanos(), mark, began: 0 };
             let (caller, wants_reply) = (sibling.unwrap_or(peer), kind == Kind::Request);
             match payload {
                 Ok(payload) => {
@@ -309,7 +339,10 @@ impl Endpoint {
     #[inline]
     pub fn flush(&mut self) {
         if !self.holder.is_inherited() {
-            self.links.iter_mut().for_each(|link| link.channel.flush());
+            self.links.all_awake(|it| {
+                it.flush();
+                true
+            });
         }
     }
 
@@ -345,7 +378,7 @@ impl Endpoint {
         self.settle();
         self.armed = true;
         let is_queued = on_queued && !(self.inbox.is_empty() && self.finished.is_empty());
-        let may_sleep = !is_queued && self.links.iter_mut().all(|link| link.channel.arm());
+        let may_sleep = !is_queued && self.links.all_awake(|it| it.arm());
         let chore = self.links.retry_at.min(self.links.report_at).min(self.tally.report_at);
         // Nothing tells of a buffer that another process frees.
         let chore = if self.held.is_empty() { chore } else { chore.min(self.now + MILLISECOND) };
@@ -369,6 +402,24 @@ impl Endpoint {
             Pace::Sleep => {
                 let wake_at = self.arm(false).map_or(0, |wake_at| wake_at.min(limit));
                 self.poll_sockets(clock::until(wake_at, self.now));
+            }
+        }
+    }
+
+    pub fn linger(&mut self, limit: Nanos) -> Result<Outcome> {
+        loop {
+            let worked = self.pump();
+            // It is told of work too, by which it learns for how long to linger.
+            let outcome = self.next_outcome();
+            if outcome.is_none() {
+                self.settle();
+            }
+            match (self.pacer.next(self.now, worked), outcome) {
+                (_, Some(outcome)) => return Ok(outcome),
+                (Pace::Sleep, _) => return Err(Error::Deadline),
+                _ if self.now >= limit => return Err(Error::Deadline),
+                (Pace::Peek, _) => self.poll_sockets(Some(Duration::ZERO)),
+                (Pace::Continue, _) => {}
             }
         }
     }

@@ -135,7 +135,7 @@ pub fn run(options: Options) -> Result<()> {
     // From here on, there are ports to close.
     let mut stops = Signals::new([SIGINT, SIGTERM])?;
     let cpus = thread::available_parallelism().map_or(1, usize::from);
-    let wait = plan.wait(options.wait.unwrap_or(plan.network.wait), cpus);
+    let wait = options.wait.unwrap_or(plan.network.wait).resolve(plan.runtime.cores() < cpus);
     let (runtime, others) = cores::start(&plan.runtime, sets, wait)?;
     let ((serving, remote), listen) = (Serving::new()?, runtime.address());
     let remotes = [std::slice::from_ref(&remote), &others.remotes].concat();

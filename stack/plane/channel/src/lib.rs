@@ -19,6 +19,7 @@
 mod bell;
 pub mod comch;
 pub mod handshake;
+mod ready;
 mod ring;
 mod skmsg;
 mod socket;
@@ -34,6 +35,7 @@ use offpath_os::poll::{Event, Interest, Poller, Token};
 use offpath_ring::Side;
 pub use offpath_wire::{ChannelKind, Handle};
 use offpath_wire::{Descriptor, Malformed};
+pub use ready::ReadySet;
 use ring::RingChannel;
 use socket::SocketChannel;
 use window::WindowedChannel;
@@ -73,6 +75,12 @@ pub trait Channel {
 
     /// Takes an event from the poller. A stale or spurious one does no harm.
     fn notify(&mut self, event: Event);
+
+    /// Arms it for as long as a [`ReadySet`] leaves it alone, unless it has work.
+    fn park(&mut self) -> bool {
+        self.flush();
+        self.backlog() == 0 && self.arm()
+    }
 }
 
 /// Both ends of a new channel.

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 use std::{fmt, io, slice};
 
+use offpath_os::clock::{self, Nanos};
 use offpath_os::fork::Origin;
 use offpath_wire::{BufferRef, Error, InstanceId};
 
@@ -14,6 +15,9 @@ use crate::{ENGINE, Pool, State};
 
 /// How many just-freed buffers to try first, while they are still in this core's cache.
 const WARM: usize = 256;
+/// For this long after a search has found nothing, each looks at only the next few buffers.
+const STILL_EMPTY: Nanos = 50_000;
+const GLANCE: u32 = 64;
 
 #[derive(Debug)]
 struct Holdings {
@@ -22,6 +26,8 @@ struct Holdings {
     origin: Origin,
     warm: RefCell<Vec<u16>>,
     cursor: Cell<u32>,
+    /// When a search last found nothing, unless one has found something since.
+    found_empty: Cell<Option<Nanos>>,
 }
 
 /// One instance's access to a pool.
@@ -33,7 +39,14 @@ impl Holder {
         // Instances start far apart, so that they do not fight over the same ownership words.
         let cursor = Cell::new(id.wrapping_mul(0x9e37_79b9) % pool.layout().buffers);
         let warm = RefCell::new(Vec::with_capacity(WARM));
-        Self(Rc::new(Holdings { pool, id, origin: Origin::here(), warm, cursor }))
+        Self(Rc::new(Holdings {
+            pool,
+            id,
+            origin: Origin::here(),
+            warm,
+            cursor,
+            found_empty: Cell::new(None),
+        }))
     }
 
     pub fn pool(&self) -> &Pool {
@@ -62,11 +75,18 @@ impl Holder {
             }
         }
         let (start, count) = (self.0.cursor.get(), self.pool().layout().buffers);
-        for index in (start..count).chain(0..start) {
+        let is_empty = self.0.found_empty.get().is_some_and(|at| clock::now() < at + STILL_EMPTY);
+        let span = if is_empty { count.min(GLANCE) } else { count };
+        for index in (start..count).chain(0..start).take(span as usize) {
             if let Some(buffer) = self.take_if_free(index as u16) {
                 self.0.cursor.set(index);
+                self.0.found_empty.set(None);
                 return Ok(buffer);
             }
+        }
+        self.0.cursor.set((start + span) % count);
+        if !is_empty {
+            self.0.found_empty.set(Some(clock::now()));
         }
         Err(Error::Exhausted)
     }

@@ -5,10 +5,12 @@
 #![forbid(unsafe_code)]
 
 mod endpoint;
+mod homes;
 mod inlet;
 mod outlet;
 
 pub use endpoint::{Delivery, Endpoint};
+use homes::Homes;
 use inlet::Inlet;
 pub use inlet::Stock;
 use offpath_control::trace::{self, Step};
@@ -17,7 +19,9 @@ use offpath_manifest::{Class, Plan};
 use offpath_metrics::{Metric, Page};
 use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::Event;
-use offpath_wire::{BufferRef, Error, Header, Kind, Layout, Mark, NodeId, TenantId, Ttl};
+use offpath_wire::{
+    BufferRef, Error, FunctionId, Header, Kind, Layout, Mark, NodeId, TenantId, Ttl,
+};
 use outlet::{Outgoing, Outlet};
 
 /// How often to look for finished sends and expired messages while there may be any. A wake-up for
@@ -47,6 +51,10 @@ pub struct Transport {
     changed: Vec<TenantId>,
     /// By peer.
     outlets: Vec<Outlet>,
+    /// The peers that may have something ready to go.
+    backlogged: Vec<NodeId>,
+    node: NodeId,
+    homes: Homes,
     completions: Vec<Completion>,
     returned: Vec<Arrival>,
     next_tick: Nanos,
@@ -55,14 +63,23 @@ pub struct Transport {
 impl Transport {
     pub fn new(plan: &Plan, node: NodeId, fabric: Box<dyn Fabric>) -> Self {
         let weights: Vec<_> = plan.tenants.iter().map(|tenant| tenant.weight).collect();
-        let outlet =
-            |peer| Outlet::new(plan.network.scheduler, &weights, plan.needs_link(node, peer));
+        let outlet = |peer| {
+            let mut outlet =
+                Outlet::new(plan.network.scheduler, &weights, plan.needs_link(node, peer));
+            for (tenant, _) in plan.pools_on(peer) {
+                outlet.set_floor(tenant, Inlet::new(plan, tenant, peer).lending_floor());
+            }
+            outlet
+        };
         Self {
             fabric,
             layouts: plan.tenants.iter().map(|tenant| tenant.layout).collect(),
             inlets: (0..weights.len() as TenantId).map(|id| Inlet::new(plan, id, node)).collect(),
             changed: Vec::with_capacity(weights.len()),
             outlets: (0..plan.nodes.len() as NodeId).map(outlet).collect(),
+            backlogged: Vec::new(),
+            node,
+            homes: Homes::new(plan, node),
             completions: Vec::new(),
             returned: Vec::new(),
             next_tick: 0,
@@ -75,6 +92,34 @@ impl Transport {
 
     pub fn is_fully_connected(&self) -> bool {
         self.outlets.iter().all(|outlet| outlet.connected || !outlet.is_needed)
+    }
+
+    /// The node for a new call to `function`. Its load counts until [`end_call`](Self::end_call).
+    #[inline]
+    pub fn begin_call(&mut self, function: FunctionId) -> NodeId {
+        self.homes.begin(function)
+    }
+
+    #[inline]
+    pub fn end_call(&mut self, function: FunctionId, node: NodeId) {
+        self.homes.end(function, node);
+    }
+
+    /// Says whether `function` serves here. Peers hear of it if it has other nodes too.
+    pub fn announce(&mut self, function: FunctionId, is_serving: bool) {
+        if let Some(news) = self.homes.set(function, self.node, is_serving) {
+            (0..self.outlets.len() as NodeId).for_each(|peer| self.send_done(peer, news));
+        }
+    }
+
+    /// For anything that may give it something to send.
+    #[inline]
+    fn outlet(&mut self, peer: NodeId) -> &mut Outlet {
+        let outlet = &mut self.outlets[usize::from(peer)];
+        if !std::mem::replace(&mut outlet.is_listed, true) {
+            self.backlogged.push(peer);
+        }
+        outlet
     }
 
     /// Changes a tenant's share of every link, from its next turn on.
@@ -133,10 +178,10 @@ impl Transport {
     /// Queues a payload, which `header.buffer` names in the pool of the source's tenant. Unless
     /// this fails, the buffer comes back in an [`Arrival::Returned`].
     pub fn send(&mut self, peer: NodeId, header: Header, deadline: Nanos) -> Result<(), Error> {
-        let outlet = &mut self.outlets[usize::from(peer)];
         if header.len > self.layouts[usize::from(header.destination.tenant)].buffer_size {
             return Err(Error::TooLarge);
         }
+        let outlet = self.outlet(peer);
         if !outlet.connected {
             return Err(Error::Unavailable);
         }
@@ -146,7 +191,7 @@ impl Transport {
 
     /// Queues a `Done`. If the peer is away, it has already given up on the call.
     pub fn send_done(&mut self, peer: NodeId, header: Header) {
-        let outlet = &mut self.outlets[usize::from(peer)];
+        let outlet = self.outlet(peer);
         if outlet.connected {
             outlet.urgent.push_back(header);
         }
@@ -156,7 +201,10 @@ impl Transport {
     pub fn poll(&mut self, now: Nanos, arrivals: &mut Vec<Arrival>) {
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            self.outlets.iter_mut().for_each(|outlet| outlet.expire(now, &mut self.returned));
+            for peer in 0..self.outlets.len() as NodeId {
+                self.outlets[usize::from(peer)].expire(now, &mut self.returned);
+                self.outlet(peer).return_surplus();
+            }
         }
         arrivals.append(&mut self.returned);
         let mut completions = std::mem::take(&mut self.completions);
@@ -183,13 +231,21 @@ impl Transport {
 
     fn set_connected(&mut self, peer: NodeId, connected: bool) {
         self.outlets[usize::from(peer)].connected = connected;
+        self.homes.forget(peer);
+        Vec::from_iter(self.homes.own_news()).into_iter().for_each(|it| self.send_done(peer, it));
         for tenant in 0..self.inlets.len() as TenantId {
             self.change(tenant).set_connected(peer, connected);
         }
     }
 
     fn receive(&mut self, peer: NodeId, mut header: Header, into: Option<Span>) -> Option<Arrival> {
-        self.outlets[usize::from(peer)].earn(header.grant);
+        match header.kind {
+            Kind::Surplus => self.change(header.grant.tenant).take_back(peer, header.grant),
+            Kind::Presence if peer != self.node => {
+                self.homes.set(header.source.function, peer, header.id != 0);
+            }
+            _ => self.outlet(peer).earn(header.grant),
+        }
         if !header.kind.has_payload() {
             return (header.kind == Kind::Done).then_some(Arrival::Message { peer, header });
         }
@@ -216,23 +272,28 @@ impl Transport {
         for tenant in &self.changed {
             self.inlets[usize::from(*tenant)].share_out();
         }
-        for peer in 0..self.outlets.len() as NodeId {
-            self.feed(peer, now);
-        }
+        self.feed_all(now);
         // Credits that no message took along go by themselves, once their lane runs low.
-        for tenant in self.changed.drain(..) {
-            let inlet = &mut self.inlets[usize::from(tenant)];
-            inlet.changed = false;
-            while let Some(peer) = inlet.starving_peer() {
-                let grant = inlet.take_grant(peer);
-                let credit = Header { grant, ..Header::between_peers(Kind::Credit) };
-                self.outlets[usize::from(peer)].urgent.push_back(credit);
+        while let Some(tenant) = self.changed.pop() {
+            while let Some(peer) = self.inlets[usize::from(tenant)].starving_peer() {
+                let grant = self.inlets[usize::from(tenant)].take_grant(peer);
+                self.send_done(peer, Header { grant, ..Header::between_peers(Kind::Credit) });
             }
+            self.inlets[usize::from(tenant)].settle();
         }
-        for peer in 0..self.outlets.len() as NodeId {
-            self.feed(peer, now);
-        }
+        self.feed_all(now);
         self.fabric.flush();
+    }
+
+    fn feed_all(&mut self, now: Nanos) {
+        let mut peers = std::mem::take(&mut self.backlogged);
+        peers.retain(|peer| {
+            self.feed(*peer, now);
+            let outlet = &mut self.outlets[usize::from(*peer)];
+            outlet.is_listed = outlet.has_ready();
+            outlet.is_listed
+        });
+        self.backlogged = peers;
     }
 
     fn feed(&mut self, peer: NodeId, now: Nanos) {
@@ -258,13 +319,14 @@ impl Transport {
     /// Prepares to sleep. Returns when to wake at the latest, or `None` if there is work to do.
     pub fn arm(&mut self) -> Option<Nanos> {
         let can_send =
-            |(peer, outlet): (NodeId, &Outlet)| outlet.has_ready() && self.fabric.has_room(peer);
-        if !self.returned.is_empty() || (0..).zip(&self.outlets).any(can_send) {
+            |it: &NodeId| self.outlets[usize::from(*it)].has_ready() && self.fabric.has_room(*it);
+        if !self.returned.is_empty() || self.backlogged.iter().any(can_send) {
             return None;
         }
         // A pool that is short of buffers needs the sent ones back without delay.
         let on_sent = self.inlets.iter().any(|inlet| inlet.stock.is_short());
-        let ticks = self.fabric.has_quiet_sends() || self.outlets.iter().any(Outlet::has_waiting);
+        let ticks = self.fabric.has_quiet_sends()
+            || self.outlets.iter().any(|it| it.has_waiting() || it.may_have_surplus);
         self.fabric.arm(on_sent).then_some(if ticks { self.next_tick } else { NEVER })
     }
 

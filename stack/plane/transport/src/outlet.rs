@@ -6,7 +6,7 @@ use offpath_manifest::Class;
 use offpath_metrics::{Metric, Page};
 use offpath_os::clock::Nanos;
 use offpath_sched::{Job, Policy, Scheduler};
-use offpath_wire::{Grant, Header, TenantId};
+use offpath_wire::{Grant, Header, Kind, TenantId};
 
 use crate::{Arrival, class_of};
 
@@ -27,6 +27,10 @@ struct Lane {
     credits: u32,
     /// Whether the receiver has ever given it any.
     is_in_use: bool,
+    /// What it is sure of, if the receiver lends. It gives the rest back once it lies idle.
+    floor: u32,
+    /// Since the last look for a surplus.
+    was_active: bool,
     waiting: VecDeque<Outgoing>,
 }
 
@@ -43,6 +47,8 @@ pub(crate) struct Outlet {
     /// By receiving tenant and class.
     lanes: Vec<[Lane; 2]>,
     waiting: usize,
+    pub may_have_surplus: bool,
+    pub is_listed: bool,
     /// Payloads that have their credit, by sending tenant.
     ready: Vec<VecDeque<Outgoing>>,
     ready_count: usize,
@@ -61,6 +67,8 @@ impl Outlet {
             urgent: VecDeque::new(),
             lanes: weights.iter().map(|_| Default::default()).collect(),
             waiting: 0,
+            may_have_surplus: false,
+            is_listed: false,
             ready: vec![VecDeque::new(); weights.len()],
             ready_count: 0,
             scheduler: policy.build(weights),
@@ -83,6 +91,7 @@ impl Outlet {
     pub fn queue(&mut self, outgoing: Outgoing) {
         let class = class_of(outgoing.header.kind);
         let lane = &mut self.lanes[usize::from(outgoing.header.destination.tenant)][class as usize];
+        lane.was_active = true;
         if lane.credits > 0 {
             lane.credits -= 1;
             self.make_ready(outgoing);
@@ -100,6 +109,7 @@ impl Outlet {
         self.scheduler.arrive_with(flow, Job { size, deadline: outgoing.deadline }, self.now);
     }
 
+    #[inline]
     pub fn earn(&mut self, grant: Grant) {
         if grant.replies == 0 && grant.requests == 0 {
             return;
@@ -114,6 +124,7 @@ impl Outlet {
             let Some(outgoing) = lane.waiting.pop_front() else {
                 lane.credits += left;
                 lane.is_in_use = true;
+                self.may_have_surplus |= lane.floor > 0 && lane.credits > lane.floor;
                 return;
             };
             self.waiting -= 1;
@@ -151,6 +162,30 @@ impl Outlet {
                 lane.waiting.retain(|outgoing| outgoing.deadline > now);
             }
             self.waiting -= returned.len() - before;
+        }
+    }
+
+    pub fn set_floor(&mut self, tenant: TenantId, floor: u32) {
+        self.lanes[usize::from(tenant)].iter_mut().for_each(|lane| lane.floor = floor);
+    }
+
+    /// Gives back what has been lent to lanes that have sent nothing since the last time.
+    pub fn return_surplus(&mut self) {
+        if !std::mem::take(&mut self.may_have_surplus) {
+            return;
+        }
+        for (tenant, lanes) in (0..).zip(&mut self.lanes).filter(|it| it.1[0].floor > 0) {
+            let [replies, requests] = lanes.each_mut().map(|lane| {
+                let is_idle = !std::mem::take(&mut lane.was_active);
+                let surplus = if is_idle { lane.credits.saturating_sub(lane.floor) } else { 0 };
+                lane.credits -= surplus;
+                self.may_have_surplus |= lane.credits > lane.floor;
+                surplus as u16
+            });
+            if replies + requests > 0 {
+                let grant = Grant { tenant, requests, replies };
+                self.urgent.push_back(Header { grant, ..Header::between_peers(Kind::Surplus) });
+            }
         }
     }
 

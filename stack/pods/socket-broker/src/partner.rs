@@ -74,6 +74,7 @@ pub struct Partner {
     link: Option<(Connection, IpAddr)>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "each is taken apart as soon as it is made")]
 pub enum News {
     Up(Option<Rdma>),
     Heard(Message),

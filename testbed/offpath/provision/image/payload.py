@@ -19,7 +19,12 @@ PROGRAMS = {
     "arm64": [*_EVERYWHERE, "offpath-boutique-http"],
 }
 LIBRARIES = {
-    "amd64": ["liboffpath_socket.so", "liboffpath.so", "liboffpath_verbs_preload.so"],
+    "amd64": [
+        "liboffpath_socket.so",
+        "liboffpath.so",
+        "liboffpath_python.so",
+        "liboffpath_verbs_preload.so",
+    ],
     "arm64": ["liboffpath_socket.so"],
 }
 #: They take minutes more to build, and are left out where that has not been done.

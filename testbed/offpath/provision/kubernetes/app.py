@@ -70,6 +70,11 @@ class App:
                     f"function {function} has `start`, `scale` or `handler`, but Kubernetes starts"
                     " its pods; give it `command` and `replicas`, or use `offpath deploy --app`"
                 )
+            if "nodes" in spec:
+                raise UsageError(
+                    f"function {function} has `nodes`, but its pods go on one;"
+                    " give it `node`, or use `offpath deploy --app`"
+                )
         self._placement = place(file, inventory.file)
         self._credentials = PurePosixPath("/run/offpath-credentials", name)
         # The supervisor runs only our own stand-ins. Pods keep the real functions apart.

@@ -60,7 +60,10 @@ impl<U: Upstream> Front<U> {
         };
         let place = match hop {
             Hop::Link(node) => format!("the link to node {}", plan.node_name(node)),
-            _ => format!("function {} on node {}", function.name, plan.node_name(function.node)),
+            _ if function.nodes.len() > 1 => format!("function {}", function.name),
+            _ => {
+                format!("function {} on node {}", function.name, plan.node_name(function.nodes[0]))
+            }
         };
         Refusal { cause: format!("{error}, at {place}").into(), ..refusal_for(error) }
     }

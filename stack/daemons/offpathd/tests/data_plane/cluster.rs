@@ -100,7 +100,7 @@ impl Cluster {
             manifest,
             node: 0,
             key: key.clone(),
-            cores: 1,
+            has_spare_core: false,
             addresses: addresses.clone(),
             windows: BTreeMap::new(),
             is_dpu: false,
@@ -127,8 +127,8 @@ impl Cluster {
     /// The agent's address and the token for a function.
     pub fn credentials(&self, name: &str) -> (String, Token) {
         let (id, function) = (0..).zip(&self.plan.functions).find(|it| it.1.name == name).unwrap();
-        let agent = self.addresses[usize::from(function.node)].agent.clone();
-        (agent, self.key.token(function.node, function.tenant, id))
+        let agent = self.addresses[usize::from(function.nodes[0])].agent.clone();
+        (agent, self.key.token(function.nodes[0], function.tenant, id))
     }
 
     pub fn attach(&self, name: &str) -> Function {

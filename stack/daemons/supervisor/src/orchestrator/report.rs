@@ -59,7 +59,7 @@ impl Orchestrator {
     pub fn processes(&self, plan: &Plan) -> Vec<ProcessStatus> {
         let mut all = Vec::new();
         for replica_set in self.replica_sets.values() {
-            let node = plan.node_name(replica_set.function.node);
+            let node = plan.node_name(replica_set.function.nodes[0]);
             let base = replica_set.base.as_ref();
             all.extend(base.map(|it| it.status(Role::Container, node, |it| it.launched.pid())));
             let mut missing =
@@ -77,7 +77,7 @@ impl Orchestrator {
     pub fn measure(&self, plan: &Plan, page: &mut Page) {
         for replica_set in self.replica_sets.values() {
             let (function, status) = (&replica_set.function, replica_set.status());
-            let mut own = Page::on(plan.node_name(function.node))
+            let mut own = Page::on(plan.node_name(function.nodes[0]))
                 .with("tenant", &plan.tenant(function.tenant).name)
                 .with("function", &function.name);
             let counts = [status.starting, status.serving, status.stopping];

@@ -78,7 +78,7 @@ pub fn run(
     }
     let programs = blob::open(vec![control_socket.take(InheritedFd::Programs)?])?;
     let (sets, wait) =
-        (load(&plan, &programs, &Versions::new())?, plan.wait(plan.network.wait, boot.cores));
+        (load(&plan, &programs, &Versions::new())?, plan.network.wait.resolve(boot.has_spare_core));
     let (runtime, others) = cores::start(&plan.runtime, sets, wait).map_err(with_causes)?;
     drop(programs);
     let poller = Poller::new()?;

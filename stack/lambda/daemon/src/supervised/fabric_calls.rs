@@ -15,7 +15,7 @@ use crate::cores::Others;
 #[derive(Clone, Copy)]
 struct Rule {
     id: u32,
-    next: Option<(FunctionId, NodeId)>,
+    next: Option<FunctionId>,
 }
 
 struct Call {
@@ -23,6 +23,8 @@ struct Call {
     header: Header,
     deadline: Nanos,
     rule: Rule,
+    /// The node to which it was passed on.
+    host: Option<NodeId>,
     /// The core that has it, where 0 is this one.
     core: usize,
     /// Held while the lambda has the call, and then used for the reply. So an answer never lacks a
@@ -60,8 +62,8 @@ impl FabricCalls {
     pub fn set_rules(&mut self, plan: &Plan) {
         self.rules = vec![None; plan.functions.len()];
         for lambda in &plan.lambdas {
-            let next = lambda.next.map(|next| (next, plan.functions[usize::from(next)].node));
-            self.rules[usize::from(lambda.function)] = Some(Rule { id: lambda.id, next });
+            self.rules[usize::from(lambda.function)] =
+                Some(Rule { id: lambda.id, next: lambda.next });
         }
     }
 
@@ -87,8 +89,7 @@ impl FabricCalls {
                     }
                 }
                 Delivery::Disconnected(node) => {
-                    let is_there = |it: &Call| it.rule.next.is_some_and(|next| next.1 == node);
-                    for id in self.calls.select(|it| it.request.is_none() && is_there(it)) {
+                    for id in self.calls.select(|it| it.host == Some(node)) {
                         self.end(id, Err(Error::Lost));
                     }
                 }
@@ -112,7 +113,7 @@ impl FabricCalls {
         let rule = self.rules.get(usize::from(header.destination.function)).copied().flatten();
         let (rule, deadline) = (rule.ok_or(Error::UnknownFunction)?, now + header.ttl.as_nanos());
         let core = (0..self.loads.len()).min_by_key(|it| self.loads[*it]).unwrap_or(0);
-        let call = Call { peer, header, deadline, rule, core, request: None };
+        let call = Call { peer, header, deadline, rule, host: None, core, request: None };
         let id = self.calls.open(call, deadline).ok_or(Error::Overloaded)?;
         let is_http = header.source.function == GATEWAY;
         self.loads[core] += 1;
@@ -148,7 +149,8 @@ impl FabricCalls {
                 let reply = buffer.append(reply).map(|()| Some(buffer));
                 self.end(id, reply);
             }
-            (Err(Failure::ToHost), Some((function, node))) => {
+            (Err(Failure::ToHost), Some(function)) => {
+                let node = *call.host.insert(self.endpoint.transport.begin_call(function));
                 let Call { header: Header { kind, source, destination, .. }, deadline, .. } = *call;
                 // The function sees the first caller, and so can tell an HTTP request as ever.
                 let source = Address {
@@ -166,7 +168,13 @@ impl FabricCalls {
     }
 
     fn end(&mut self, id: CallId, outcome: Result<Option<Buffer>, Error>) {
-        let Some(Call { peer, header, deadline, core, .. }) = self.calls.close(id) else { return };
+        let Some(Call { peer, header, deadline, core, rule, host, .. }) = self.calls.close(id)
+        else {
+            return;
+        };
+        if let Some((function, node)) = rule.next.zip(host) {
+            self.endpoint.transport.end_call(function, node);
+        }
         self.loads[core] -= 1;
         let status = match outcome {
             Ok(Some(reply)) if header.kind == Kind::Request => {

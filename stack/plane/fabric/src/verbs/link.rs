@@ -89,12 +89,12 @@ impl Link {
     }
 
     /// One doorbell and one completion for each lane's batch.
-    pub fn flush(&mut self) -> io::Result<()> {
+    pub fn flush(&mut self, nic: &Nic) -> io::Result<()> {
         let mut outcome = Ok(());
         for lane in self.batched.drain(..) {
             let batch = &mut self.batches[lane];
             batch.last_mut().expect("only lanes with sends are listed").signalled = true;
-            outcome = outcome.and(self.pairs.lanes[lane].1.post(batch));
+            outcome = outcome.and(self.pairs.lanes[lane].1.post_from(batch, nic.near()));
             batch.clear();
         }
         outcome

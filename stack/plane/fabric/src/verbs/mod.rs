@@ -188,7 +188,9 @@ impl Fabric for Verbs {
         // Receives first, since the sends may carry the credits for them.
         survive(self.registry.flush());
         for (peer, link) in (0..).zip(&mut self.links) {
-            self.failed.extend(link.as_mut().and_then(|it| it.flush().err()).map(|it| (peer, it)));
+            self.failed.extend(
+                link.as_mut().and_then(|it| it.flush(&self.nic).err()).map(|it| (peer, it)),
+            );
         }
     }
 

@@ -34,6 +34,8 @@ pub(super) struct Queue {
 
 enum Pool {
     Own(Registered),
+    /// On a host's memory, which only the NIC may read.
+    Window(Registered),
     Host(Foreign),
 }
 
@@ -61,11 +63,13 @@ impl Nic {
             let len = layout.total_bytes() as usize;
             let region = match memory {
                 Memory::Shared(fd) => {
-                    Pool::Own(Registered::new(&device, Mapping::new(fd, len)?, len, access)?)
+                    let pool = Registered::new(&device, Mapping::new(fd, len)?, len, access)?;
+                    let is_memfd = rustix::fs::fcntl_get_seals(fd).is_ok();
+                    if is_memfd { Pool::Own(pool) } else { Pool::Window(pool) }
                 }
                 Memory::Exported(_) => Pool::Host(imported.next().expect("each has a key")),
             };
-            if is_written && let Pool::Own(region) = &region {
+            if is_written && let Pool::Own(region) | Pool::Window(region) = &region {
                 let offpath_verbs::Remote { address, key } = region.remote();
                 windows.push(Window { region: *tenant, layout: *layout, address, key });
             } else if network.transfer == Transfer::Send {
@@ -114,10 +118,19 @@ impl Nic {
     pub fn range(&self, payload: Option<Span>) -> Sge {
         payload.map_or_else(Sge::default, |Span { region, offset, len, .. }| {
             match self.regions[usize::from(region)].as_ref().expect("spans lie in known regions") {
-                Pool::Own(pool) => pool.range(offset, len),
+                Pool::Own(pool) | Pool::Window(pool) => pool.range(offset, len),
                 Pool::Host(pool) => pool.range(offset, len),
             }
         })
+    }
+
+    /// The memory that this processor may read.
+    pub fn near(&self) -> impl Iterator<Item = &Registered> + Clone {
+        let own = self.regions.iter().filter_map(|it| match it {
+            Some(Pool::Own(pool)) => Some(pool),
+            _ => None,
+        });
+        std::iter::once(&self.headers).chain(own)
     }
 
     pub fn header_range(&self, slot: usize) -> Sge {

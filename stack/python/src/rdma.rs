@@ -1,8 +1,9 @@
-//! INIT's queue pairs and the store, for `offpath.function` alone: `offpath.h` leaves them out.
+//! INIT's queue pairs and the store, which `offpath.function` reaches through ctypes.
 //!
 //! A function that can fail returns NULL, or else why it did, until this thread's next call.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, IntoRawFd};
@@ -11,9 +12,16 @@ use std::time::Duration;
 
 use offpath_qp_pool::{Lease, Pool, Region, Store, User, Work, store_key};
 
-use crate::lend;
-
 type Why = *const c_char;
+
+/// Keeps `text` until this thread lends another.
+fn lend(text: String) -> Why {
+    thread_local!(static LENT: RefCell<CString> = RefCell::default());
+    LENT.with_borrow_mut(|lent| {
+        *lent = CString::new(text).unwrap_or_default();
+        lent.as_ptr()
+    })
+}
 
 #[repr(C)]
 pub struct CPair {

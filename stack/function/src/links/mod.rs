@@ -1,10 +1,12 @@
-//! An instance's channels, one to the engine and one to each sibling, kept up as peers come and go.
+//! An instance's channels, to the engine and to siblings, kept up as peers come and go.
+
+mod callees;
 
 use std::io;
 use std::time::Duration;
 
 use offpath_channel::handshake::Dial;
-use offpath_channel::{Channel, End};
+use offpath_channel::{Channel, End, ReadySet};
 use offpath_control::Ticket;
 use offpath_control::attach::{Answer, Credential, FunctionReport, Welcome};
 use offpath_control::elastic::ReplicaId;
@@ -12,7 +14,10 @@ use offpath_os::clock::{self, MILLISECOND, NEVER, Nanos};
 use offpath_os::poll::{Event, Events, Interest, Poller, Token};
 use offpath_os::socket::Connection;
 use offpath_pool::{ENGINE, Holder, State};
-use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, Liveness, Pin};
+use offpath_wire::{Descriptor, FunctionId, InstanceId, Kind, Liveness, NodeId};
+
+use self::callees::Callee;
+pub(crate) use self::callees::Sibling;
 
 const LINK: u32 = 0;
 const AGENT: Token = Token::new(1, 0);
@@ -56,12 +61,14 @@ pub(crate) enum Standing {
 impl Link {
     /// Takes in what a descriptor says of the peer's health, and answers for our own.
     #[inline]
-    pub fn note(&mut self, kind: Kind) {
-        match kind {
-            Kind::Reply | Kind::Done => self.liveness.answered(),
+    pub fn note(&mut self, descriptor: &Descriptor, now: Nanos) {
+        match descriptor.kind {
+            Kind::Reply | Kind::Done => self.liveness.answered(now),
             Kind::Alive => self.liveness.heard(),
             Kind::Probe => self.tell(Kind::Alive),
-            Kind::Serving => self.liveness.is_serving = true,
+            Kind::Serving => {
+                (self.liveness.is_serving, self.liveness.batch) = (true, descriptor.len)
+            }
             Kind::Left => self.has_let_go = true,
             _ => {}
         }
@@ -69,15 +76,23 @@ impl Link {
 
     #[cold]
     fn tell(&mut self, kind: Kind) {
-        self.channel.send(Descriptor::new(kind));
+        self.send_now(Descriptor::new(kind));
+    }
+
+    fn send_now(&mut self, descriptor: Descriptor) {
+        self.channel.send(descriptor);
         self.channel.flush();
     }
 }
 
 pub(crate) struct Links {
     pub all: Vec<Option<Link>>,
-    /// The places of the siblings that are instances of each function.
-    by_function: Vec<Vec<usize>>,
+    pub ready: ReadySet,
+    /// By function.
+    callees: Vec<Callee>,
+    pub node: NodeId,
+    /// What it says when it serves.
+    serving: Descriptor,
     serial: u32,
     holder: Holder,
     poller: Poller,
@@ -106,7 +121,10 @@ impl Links {
         poller.add(&agent, AGENT, Interest::Input)?;
         let mut links = Self {
             all: vec![None],
-            by_function: vec![Vec::new(); welcome.functions.len()],
+            ready: ReadySet::default(),
+            callees: Callee::all(welcome),
+            node: welcome.node,
+            serving: Descriptor::new(Kind::Serving),
             serial: 0,
             holder,
             poller,
@@ -132,6 +150,7 @@ impl Links {
         end: End,
     ) -> io::Result<()> {
         let channel = end.open(&self.poller, Token::new(LINK, place))?;
+        self.ready.insert(place);
         self.serial = self.serial.wrapping_add(1);
         let id = LinkId { place: place as u32, serial: self.serial };
         let link = self.all[place].insert(Link {
@@ -144,7 +163,7 @@ impl Links {
         });
         match self.standing {
             Standing::Starting => {}
-            Standing::Serving => link.tell(Kind::Serving),
+            Standing::Serving => link.send_now(self.serving),
             Standing::Leaving | Standing::Gone => link.tell(Kind::Leaving),
         }
         Ok(())
@@ -159,10 +178,20 @@ impl Links {
         }
     }
 
+    /// See [`Liveness::batch`].
+    #[cold]
+    pub fn name_batch(&mut self, len: u32) {
+        let serving = Descriptor { len, ..self.serving };
+        self.serving = serving;
+        if self.standing == Standing::Serving {
+            self.iter_mut().for_each(|link| link.send_now(serving));
+        }
+    }
+
     /// Gives a sibling that is leaving no more requests, and tells it so.
     #[cold]
     pub fn let_go(&mut self, id: LinkId) {
-        self.by_function.iter_mut().for_each(|it| it.retain(|place| *place != id.place as usize));
+        self.callees.iter_mut().for_each(|it| it.replicas.set(id.place as usize, false));
         self.get(id).into_iter().for_each(|link| link.tell(Kind::Left));
     }
 
@@ -176,13 +205,6 @@ impl Links {
         }
     }
 
-    /// The way to one certain instance of `function`.
-    pub fn toward_pin(&mut self, function: FunctionId, pin: Pin) -> Option<&mut Link> {
-        let is_it = |link: &Link| link.function == Some(function) && link.owner as Pin == pin;
-        let place = self.all.iter().position(|link| link.as_ref().is_some_and(is_it));
-        self.all[place.unwrap_or(ENGINE_PLACE)].as_mut()
-    }
-
     /// Ends a standby. Should the engine have changed meanwhile, the ticket will tell the new one.
     pub fn join(&mut self, replica: ReplicaId) {
         self.ticket.replica = replica;
@@ -192,48 +214,39 @@ impl Links {
         }
     }
 
-    pub fn add_sibling(&mut self, function: FunctionId, instance: InstanceId, end: End) {
-        let vacant = (ENGINE_PLACE + 1..self.all.len()).find(|place| self.all[*place].is_none());
-        let place = vacant.unwrap_or_else(|| {
-            self.all.push(None);
-            self.all.len() - 1
-        });
-        // Without the link, calls go through the engine.
-        if self.open(place, instance, Some(function), end).is_ok()
-            && let Some(places) = self.by_function.get_mut(usize::from(function))
-        {
-            places.push(place);
-        }
+    #[inline]
+    pub fn get(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.at(id.place as usize).filter(|link| link.id == id)
     }
 
     #[inline]
-    pub fn get(&mut self, id: LinkId) -> Option<&mut Link> {
-        self.all[id.place as usize].as_mut().filter(|link| link.id == id)
+    fn at(&mut self, place: usize) -> Option<&mut Link> {
+        self.all[place].as_mut().inspect(|_| self.ready.touch(place))
     }
 
     /// How many the app has.
     pub fn functions(&self) -> usize {
-        self.by_function.len()
+        self.callees.len()
     }
 
+    /// Wakes them all.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {
-        self.all.iter_mut().flatten()
+        self.all.iter_mut().flatten().inspect(|it| self.ready.touch(it.id.place as usize))
     }
 
-    /// The way to `function`: the least busy of its instances in this pool, else the engine.
-    /// Equals take turns.
+    /// Whether `act` gives true for each channel that is not parked.
     #[inline]
-    pub fn toward(&mut self, function: FunctionId) -> Option<&mut Link> {
-        let place = match self.by_function.get_mut(usize::from(function)).map(Vec::as_mut_slice) {
-            None | Some([]) => ENGINE_PLACE,
-            Some([only]) => *only,
-            Some(places) => {
-                places.rotate_left(1);
-                let rank = |place: &usize| self.all[*place].as_ref().map(|it| it.liveness.rank());
-                places.iter().copied().min_by_key(rank)?
-            }
-        };
-        self.all[place].as_mut()
+    pub fn all_awake(&mut self, mut act: impl FnMut(&mut dyn Channel) -> bool) -> bool {
+        let mut places = self.ready.awake().iter();
+        places.all(|place| self.all[*place].as_mut().is_none_or(|it| act(&mut *it.channel)))
+    }
+
+    /// The engine's may be Comch, which has no doorbell of its own.
+    #[inline]
+    pub fn park_idle(&mut self, now: Nanos) {
+        self.ready.review(now, |place| {
+            place != ENGINE_PLACE && self.all[place].as_mut().is_some_and(|it| it.channel.park())
+        });
     }
 
     /// Asks a sibling whether it still runs, after a call to it has expired.
@@ -263,10 +276,11 @@ impl Links {
     pub fn close(&mut self, id: LinkId) {
         let place = id.place as usize;
         let Some(link) = self.all[place].take() else { return };
+        self.ready.remove(place);
         match link.function {
             Some(function) => {
-                if let Some(places) = self.by_function.get_mut(usize::from(function)) {
-                    places.retain(|other| *other != place);
+                if let Some(callee) = self.callees.get_mut(usize::from(function)) {
+                    callee.replicas.set(place, false);
                 }
                 let (us, them) = (self.holder.id(), link.owner);
                 let between = [(us, them), (them, us)].map(|(from, to)| State::Handed { from, to });
@@ -305,8 +319,23 @@ impl Links {
     fn hear_agent(&mut self) {
         loop {
             match self.agent.try_recv() {
-                Ok(Some((Answer::Sibling { function, instance, channel: handle }, fds))) => {
-                    self.add_sibling(function, instance, End { handle, fds });
+                Ok(Some((
+                    Answer::Sibling { function, instance, is_serving, channel: handle },
+                    fds,
+                ))) => {
+                    self.add_sibling(Sibling {
+                        function,
+                        instance,
+                        is_serving,
+                        end: End { handle, fds },
+                    });
+                }
+                Ok(Some((Answer::Introduced(function), _))) => self.hear_introduced(function),
+                Ok(Some((Answer::Adopted, _))) => {
+                    self.repeat_wants();
+                    if self.standing == Standing::Serving {
+                        let _ = self.agent.try_send(&FunctionReport::Serving, &[]);
+                    }
                 }
                 Ok(Some((Answer::Leave, _))) => {
                     self.standing = Standing::Leaving;
@@ -325,7 +354,7 @@ impl Links {
                 AGENT => self.hear_agent(),
                 DIAL => self.hear_engine(event),
                 Token { class: LINK, index } => {
-                    self.all[index as usize].iter_mut().for_each(|link| link.channel.notify(event));
+                    self.at(index as usize).into_iter().for_each(|link| link.channel.notify(event));
                 }
                 _ => {}
             }
