@@ -7,7 +7,9 @@ import sys
 import pytest
 
 from harness import offpath
-from offpath.results import datafile
+from offpath.results import datafile, defaults
+from offpath.results.columns import Columns
+from offpath.results.samples import Samples
 from offpath.runner import catalogue
 
 SHORT = ["--quick", "--set", "rates=300", "--set", "seconds=0.05"]
@@ -67,3 +69,14 @@ def test_ours_run_and_claim_nothing(tmp_path, id_):
     result = json.loads((tmp_path / "run" / id_ / "result.json").read_text())
     assert result["claims"] == []
     assert len(result["table"]["rows"]) > 1
+
+
+def test_a_remark_is_in_the_table_and_not_on_an_axis():
+    rows = [
+        {"series": series, "clients": clients, "repeat": 0, "rps": 9, "note": f"{series}{clients}"}
+        for series in "ab"
+        for clients in (1, 2)
+    ]
+    view = defaults.View(Samples(rows), Columns.of(rows[0], ["clients"]), {})
+    assert [it.get_text() for it in view.plot().legends[0].get_texts()] == ["a", "b"]
+    assert "b2" in view.table()["rows"][-1]

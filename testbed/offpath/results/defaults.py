@@ -1,6 +1,6 @@
 """The figure and the table of an experiment that has none of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from offpath.base.errors import OffpathError
@@ -23,8 +23,15 @@ MOST_PANELS, MOST_ROWS = 3, 200
 WIDE_X, WIDE_Y = 4, 30
 
 
+def _places(samples: Samples, axes: Sequence[str]) -> int:
+    return len({tuple(row.get(it) for it in axes) for row in samples})
+
+
 class View:
-    """The first axis that varies is x, and the others name the lines."""
+    """The first axis that varies is x, and the others name the lines.
+
+    Text that tells no further samples apart is a remark, which only the table shows.
+    """
 
     def __init__(self, samples: Samples, columns: Columns, labels: Mapping[str, str]) -> None:
         """`labels` are the experiment's own, in its order."""
@@ -39,9 +46,14 @@ class View:
         self._axes = sorted(
             varying, key=lambda it: (not is_number[it], it == SERIES or "." in it, order.index(it))
         )
+        self._drawn = list(self._axes)
+        for remark in [it for it in reversed(varying) if not is_number[it] and it != SERIES]:
+            others = [it for it in self._drawn if it != remark]
+            if _places(samples, others) == _places(samples, self._drawn):
+                self._drawn = others
         self._x = (
-            self._axes[0]
-            if self._axes and (len(self._axes) > 1 or is_number[self._axes[0]])
+            self._drawn[0]
+            if self._drawn and (len(self._drawn) > 1 or is_number[self._drawn[0]])
             else None
         )
         self._is_line = bool(self._x and is_number[self._x])
@@ -51,7 +63,7 @@ class View:
         return column, self._labels.get(column, column)
 
     def _line(self, row: Mapping[str, Any]) -> str:
-        own = [it for it in self._axes if it != self._x]
+        own = [it for it in self._drawn if it != self._x]
         words = (row[it] if isinstance(row[it], str) else f"{it} {row[it]}" for it in own)
         return ", ".join(words) or "measured"
 
@@ -77,7 +89,7 @@ class View:
                 "sweep" if is_log[x] else "linear",
                 is_log[measure],
             )
-        groups = "x", {it["x"]: str(it["x"]) for it in rows}
+        groups = "x", {it: str(it) for it in sorted({it["x"] for it in rows}, key=str)}
         return plots.Bars("", rows, groups, self._label(measure), log_y=is_log[measure])
 
     def plot(self) -> Figure:
