@@ -130,7 +130,8 @@ def test_continue_is_sent_only_for_a_body_that_will_be_taken(wire):
         (post("Content-Length: 1", "Content-Length: 2") + "ab", 400),
         (post("Content-Length: 5", "Transfer-Encoding: chunked") + "0\n\n", 400),
         (post(f"Content-Length: {BUFFER}") + "x" * BUFFER, 413),
-        (post("Transfer-Encoding: chunked") + ("10000\n" + "x" * 0x10000 + "\n") * 129, 413),
+        # The request behind it is no chunk, so it must not come in the read that fills the buffer.
+        (post("Transfer-Encoding: chunked") + ("10000\n" + "x" * 0x10000 + "\n") * 136, 413),
         (post("Large: " + "x" * 100_000), 431),
     ],
     ids=["two lengths", "length and chunks", "long body", "many chunks", "long header"],
