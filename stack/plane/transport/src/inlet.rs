@@ -70,7 +70,7 @@ impl Inlet {
         let (count, quarter) = (lanes.len() as u32, plan.tenant(tenant).layout.buffers / 4);
         let even = (quarter / count.max(1)).max(1);
         let floor = if even >= PLENTY { even } else { even.div_ceil(2) };
-        let lendable = if floor < even { quarter - floor * count } else { 0 };
+        let lendable = if floor < even && count > 0 { quarter - floor * count } else { 0 };
         let low = floor * count + lendable;
         let stock = Stock { posted: 0, low, target: low + low / 3, high: low + 2 * low / 3 };
         let (changed, listed, promised, lent, borrowers) = Default::default();
@@ -213,6 +213,18 @@ mod tests {
         inlet.settle();
         assert!(inlet.promised <= inlet.stock.low);
         grant.requests
+    }
+
+    #[test]
+    fn a_node_without_the_tenant_s_pool_stocks_nothing() {
+        for buffers in [16, 64, 1024] {
+            let text = format!(
+                "nodes = ['a', 'b']\ntenants.t.buffers = {buffers}\n\
+                 functions.f = {{ command = ['true'], node = 'b' }}"
+            );
+            let plan = offpath_manifest::parse(&text, "app.toml".as_ref()).unwrap().plan().unwrap();
+            assert_eq!(Inlet::new(&plan, 0, 0).stock, Stock::default());
+        }
     }
 
     #[test]
