@@ -32,9 +32,13 @@ def deploy(stage, up, tmp_path):
     """Starts an app whose tenants each have room for their own load, and gives its clients."""
     shutil.copy(installation.binaries() / load.PROGRAM, stage.path)
 
-    def deploy(weights=WEIGHTS, sizes=SIZES, in_flight=IN_FLIGHT, **network):
+    def deploy(weights=WEIGHTS, sizes=SIZES, in_flight=IN_FLIGHT, twins=(), **network):
         tenants = {it: load.Tenant(sizes[it], in_flight[it], weights[it]) for it in weights}
-        app = up(load.app(tenants, **network))
+        manifest = load.app(tenants, **network)
+        for name in twins:
+            manifest["functions"][name] = manifest["functions"]["heavy-client"]
+            manifest["routes"].append({"path": f"/{name}", "function": name, "deadline": "10m"})
+        app = up(manifest)
         return app, load.Clients(target, Service(f"http://{app.address}"))
 
     with Local(tmp_path) as target:
@@ -119,24 +123,27 @@ def test_64_equal_tenants_get_equal_shares_whatever_they_offer(deploy):
 
 @pytest.mark.parametrize("scheduler", ["dwrr", pytest.param("fcfs", marks=pytest.mark.full)])
 def test_a_tenant_that_stops_receiving_blocks_nobody_else(deploy, scheduler):
-    app, clients = deploy(in_flight=IN_FLIGHT | {"heavy": 16}, scheduler=scheduler)
+    # One client's calls take only half of a pool, so it takes several to fill the server's.
+    twins = ("second", "third")
+    app, clients = deploy(in_flight=IN_FLIGHT | {"heavy": 16}, twins=twins, scheduler=scheduler)
     server = app.pids()["heavy-server"]
     others = {name: WEIGHTS[name] for name in ("light", "middle")}
 
     def is_jammed():
-        """Its pool at the server is full of unread requests, and that at the client of unsent."""
+        """Its pool at the server is full of unread requests, and more wait at the clients."""
         pools = [it for it in app.status()["pools"] if it["tenant"] == "heavy"]
-        return all(it["in_use"] > it["total"] / 2 for it in pools if it["node"] != "ingress")
+        used = {it["node"]: it["in_use"] / it["total"] for it in pools}
+        return used["worker2"] > 3 / 4 and used["worker1"] > 1 / 8
 
     with at_a_breakpoint(server):
-        clients.start({"heavy": load.Workload(SIZES["heavy"], [(2, 1024)])})
+        clients.start({it: load.Workload(SIZES["heavy"], [(2, 1024)]) for it in ("heavy", *twins)})
         eventually(is_jammed)
         reports = clients.run_together(orders(2, others))
         assert is_jammed()
     found = byte_shares(reports)
     if scheduler == "dwrr":
         assert found == by_weight(others)
-    assert clients.report("heavy").rps == 0
+    assert [clients.report(it).rps for it in ("heavy", *twins)] == [0, 0, 0]
     assert clients.run_together(orders(0.2, ["heavy"], in_flight={"heavy": 8}))["heavy"].rps > 0
     app.assert_idle()
 

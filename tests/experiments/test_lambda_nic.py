@@ -156,7 +156,7 @@ def test_a_baseline_computes_its_answers(tmp_path, series):
 
 def assert_compared(results):
     forwarding, nginx, many = results
-    assert [it["at_least"] for it in results] == [0.3, 10, 0.334]
+    assert [it["at_least"] for it in results] == [0.35, 10, 0.334]
     assert all(min(it["ours"], it["peer"]) > 0 for it in results)
     assert forwarding["ours"] == nginx["ours"] == many["peer"]
 

@@ -79,7 +79,8 @@ def test_the_gateway_s_calls_reach_every_core(up, lambda_runtime, stage):
 @pytest.mark.quiet
 @pytest.mark.parametrize(("flows", "weight"), [(FLOWS, 3), (1, 1)])
 def test_tenants_share_the_cores_by_weight_however_few_flows_one_has(tmp_path, flows, weight):
-    file = source(tmp_path / "busy.c", BUSY)
+    # Weights decide only among queues, so a tenant's must outlast its client's wait for a core.
+    file = source(tmp_path / "busy.c", BUSY.replace("40000", "400000"))
     functions = {it: {"lambda": file, "tenant": it} for it in "ab"}
     manifest = write(tmp_path, functions, tenants={"a": {"weight": weight}, "b": {}})
     with Runtime(manifest, "--cores=2") as runtime:
