@@ -66,11 +66,13 @@ def at_rest(app):
             {name: len([*Path(f"/proc/{it}/fd").iterdir()]) for name, it in named.items()}
         )
         time.sleep(0.03)
+    # `offpath logs` keeps each line, and 64 bytes about it in a vector that doubles as it grows.
+    history_kib = (len(app.log) + 2 * 64 * app.log.count("\n")) / 1024
     return {
         "processes": len(family),
         "descriptors": {name: min(counts[name] for counts in samples) for name in named},
         "kib": {
-            "supervisor": overload.private_kib(family[:1]),
+            "supervisor": overload.private_kib(family[:1]) - history_kib,
             "all": overload.private_kib(family),
         },
     }
