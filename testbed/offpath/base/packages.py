@@ -6,6 +6,7 @@ They go beside its manifest as `__pypackages__/3.N`, which the supervisor shows 
 import ast
 import hashlib
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -83,9 +84,16 @@ def _lacking(folder: Path, python: str) -> Iterator[str]:
             yield f"{need.name}{need.specifier}"
 
 
+def _cause(pip: subprocess.CompletedProcess[str]) -> str:
+    """pip calls it a conflict when the user's own version has no wheel for that Python."""
+    if yours := re.findall(r"The user requested \(constraint\) (\S+)", pip.stdout):
+        return f"it cannot have your {', '.join(yours)}"
+    return pip.stderr.strip().splitlines()[-1]
+
+
 def _install(requirements: str, constraints: str, python: str, into: Path) -> None:
     with tempfile.TemporaryDirectory(dir=into.parent) as work:
-        target, command = Path(work, "all"), [sys.executable, "-m", "pip", "install", "--quiet"]
+        target, command = Path(work, "all"), [sys.executable, "-m", "pip", "install"]
         command += ["--no-compile", "--only-binary=:all:", f"--python-version={python}"]
         command += [
             *(f"--platform={it}" for it in PLATFORMS),
@@ -99,7 +107,7 @@ def _install(requirements: str, constraints: str, python: str, into: Path) -> No
             if (
                 done := subprocess.run(command, cwd=work, capture_output=True, text=True)
             ).returncode:
-                cause = done.stderr.strip().splitlines()[-1]
+                cause = _cause(done)
                 cure = f"list versions that have wheels for it in {LISTED}, beside the manifest"
                 raise OffpathError(
                     f"cannot get the app's packages for Python {python} ({cause}); {cure}"
