@@ -6,6 +6,8 @@ import os
 import pytest
 
 from harness import App, eventually, offpath
+from offpath.base.errors import OffpathError
+from offpath.cli import traced_request
 
 CODE = """\
 import asyncio, os, sys, time
@@ -64,6 +66,19 @@ def test_a_known_delay_is_in_the_right_hop_and_the_hops_add_up(app):
     assert sum(it[0] for it in took) == pytest.approx(trace["client_ns"], rel=0.1)
     assert {it[1] for it in took} >= {"gateway", "channel", "fabric", "queue", "function"}
     assert "the client saw" in ask(app, "trace", "/")
+
+
+def test_a_gateway_with_tls_is_traced(stage, up):
+    functions = {"echo": {"command": ["offpath-echo"]}}
+    routes = [{"path": "/", "function": "echo"}]
+    app = up({"functions": functions, "routes": routes, "gateway": {"tls": stage.tls()}})
+    assert json.loads(ask(app, "trace", "/", "--data", "x", "--json"))[0]["status"] == 200
+
+
+def test_a_tunnel_that_fails_says_why():
+    tunnel = ["sh", "-c", "echo forwarding is disabled >&2; exit 255"]
+    with pytest.raises(OffpathError, match="over SSH: forwarding is disabled"):
+        traced_request.send({"url": "http://127.0.0.1:1", "tunnel": tunnel}, "/", None, None, [])
 
 
 def test_a_caller_s_trace_is_continued_and_exported(app, tmp_path):

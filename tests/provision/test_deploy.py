@@ -21,6 +21,7 @@ import tomli_w
 
 from harness import ROOT, eventually
 from hosts_cluster import Cluster, port
+from offpath.base import packages
 from offpath.provision.image import payload
 from offpath.targets.inventory.executor import SILENCE_S
 
@@ -182,6 +183,13 @@ def test_weight_reaches_the_deployed_app(cluster):
     assert json.loads(cluster.offpath("status", "--json", *target).stdout)["weights"] == {
         "default": 7
     }
+
+
+def test_the_deployed_app_is_traced_from_a_machine_that_is_not_on_its_network(cluster):
+    done = cluster.offpath("trace", "/", "--json", "--target", cluster.with_app())
+    assert done.returncode == 0, done.stderr
+    [trace] = json.loads(done.stdout)
+    assert (trace["status"], trace["hops"][0]["machine"]) == (200, "ingress")
 
 
 @pytest.mark.full
@@ -444,12 +452,21 @@ def test_up_serves_answers_and_leaves_nothing_after_ctrl_c(idle, tmp_path):
 
 
 @pytest.mark.full
-def test_a_service_brings_its_packages_and_is_traced_and_reloaded_across_machines(idle, tmp_path):
+def test_a_service_brings_its_packages_and_is_traced_and_reloaded_across_machines(
+    idle, tmp_path, tmp_path_factory, monkeypatch
+):
     code = Path(shutil.copy(ROOT / "tests/support/functions/on_fastapi.py", tmp_path))
     functions = {it: {"asgi": "on_fastapi:app", "node": it} for it in ("worker1", "worker2")}
     routes = [{"path": "/*", "function": "worker1"}]
     app = {"nodes": list(functions), "functions": functions, "routes": routes}
     (tmp_path / "app.toml").write_text(tomli_w.dumps(app))
+    # One worker's Python is too old for the FastAPI that is installed here.
+    (listed := tmp_path / packages.LISTED).write_text("fastapi\n")
+    # The cluster's namespaces reach no index, so the cache is filled from here.
+    cache = str(tmp_path_factory.mktemp("cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", cache)
+    monkeypatch.setitem(idle.environment, "XDG_CACHE_HOME", cache)
+    packages.gather({listed.name: listed}, ["3.10", "3.11"])
     with serving(idle, tmp_path / "app.toml"):
         assert json.loads(idle.get(f"{GATEWAY}/items/a?count=1"))["name"] == "a"
         assert len(idle.get(f"{GATEWAY}/zeros?mib=2")) == 2 << 20

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from offpath import installation
 from offpath.base import ssh_config
@@ -108,6 +109,10 @@ class Login:
         """`ssh` with a connection of its own, which ends when it does."""
         own = ["-T", "-S", "none", "-l", self.user, "-p", str(self.port)]
         return ["ssh", *self.options(), *own, *options, "--", self.address]
+
+    def tunnel(self, url: str) -> list[str]:
+        """The command whose standard streams are a connection from that machine to `url`."""
+        return self.command("-W", urlsplit(url).netloc)
 
     def as_root(self, words: Sequence[str]) -> list[str]:
         """The command on this machine that runs `words` on that one."""

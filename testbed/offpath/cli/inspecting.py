@@ -1,30 +1,25 @@
 """The commands that look inside a running app."""
 
-import http.client
 import json
-import os
 import re
-import secrets
-import ssl
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote, urlsplit
 
 import typer
 
 from offpath import apps
 from offpath.base import trace_formats, traces
 from offpath.base.errors import OffpathError, UsageError
+from offpath.cli import traced_request
 from offpath.cli.conventions import AsJson, Deployed, print_json, print_table
 from offpath.cli.serving import deployed
 
 Ask = Callable[..., dict[str, Any]]
 
-POLL_S, TIME_LIMIT_S = 0.2, 60
+POLL_S = 0.2
 #: For functions to pass their points on.
 SETTLE_S = 0.1
 #: A line gets its time as it is read from the function's pipe.
@@ -81,46 +76,6 @@ def logs(
         time.sleep(POLL_S)
 
 
-def _send(
-    url: str, path: str, method: str | None, data: str | None, headers: Sequence[str]
-) -> tuple[str, int, str]:
-    """Returns the id of the request's trace, the nanoseconds until its response began, and that."""
-    if not path.startswith("/"):
-        raise UsageError(f"a path starts with /, and {path!r} does not")
-    if wrong := [it for it in headers if ":" not in it]:
-        raise UsageError(f"--header takes NAME: VALUE, not {wrong[0]!r}")
-    given = {
-        name.strip().lower(): it.strip() for name, _, it in (it.partition(":") for it in headers)
-    }
-    given.setdefault("traceparent", f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01")
-    where = urlsplit(url)
-    connection = http.client.HTTPConnection(where.netloc, timeout=TIME_LIMIT_S)
-    if where.scheme == "https":
-        # The app itself has said where it is, by an address that its certificate will not name.
-        context = ssl.create_default_context()
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        connection = http.client.HTTPSConnection(
-            where.netloc, timeout=TIME_LIMIT_S, context=context
-        )
-    body, target = (
-        None if data is None else os.fsencode(data),
-        quote(path, safe="%/:=&?~#+!$,;'@()*[]"),
-    )
-    try:
-        with closing(connection):
-            connection.connect()
-            began = time.monotonic_ns()
-            connection.request(
-                (method or ("GET" if body is None else "POST")).upper(), target, body, given
-            )
-            response = connection.getresponse()
-            took = time.monotonic_ns() - began
-            cause = response.read1(200).decode(errors="replace") if response.status >= 400 else ""
-    except (ValueError, http.client.HTTPException) as error:
-        raise UsageError(f"cannot send that request: {error}") from error
-    return given["traceparent"][3:35], took, f"{response.status} {cause}".strip()
-
-
 def _ms(nanoseconds: int) -> str:
     return f"{nanoseconds / 1e6:.3f}"
 
@@ -173,9 +128,9 @@ def trace(
     """Send a request to the running app, and print where its time went."""
     (ask, status), client_ns, id_ = _app(target), None, path
     if path and not re.fullmatch(r"[0-9a-fA-F]{6,32}", path):
-        if not (url := status()["url"]):
+        if not (app := status())["url"]:
             raise UsageError("the app has no routes")
-        id_, client_ns, answer = _send(url, path, method, data, headers or [])
+        id_, client_ns, answer = traced_request.send(app, path, method, data, headers or [])
         time.sleep(SETTLE_S)
         if all(it.id != id_ for it in traces.assemble(ask("traces"))):
             raise OffpathError(f"the request was not traced; the gateway answered {answer}")

@@ -47,6 +47,7 @@ class Service:
             name = next(it["machine"] for it in found["processes"] if it["role"] == "gateway")
             machine = self._inventory.machines[name]
             ssh_ip = survey.take(self._inventory, machine).ssh_ip
+            found["tunnel"] = self._logins[name].tunnel(found["url"])
             found["url"] = machine.from_outside(found["url"], ssh_ip)
         return found
 

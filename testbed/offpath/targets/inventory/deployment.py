@@ -48,6 +48,7 @@ class Deployment(SpreadApp):
         }
         self.placement = self._place()
         self.url: str | None = None
+        self._tunnel: list[str] | None = None
         self._take_dpus()
 
     def _inventory(self) -> str:
@@ -128,6 +129,10 @@ class Deployment(SpreadApp):
             announced = await_output(self.name, self._jobs, r"offpath: serving (\S+)")
             machine = self._session.inventory.machines[gateway["machine"]]
             self.url = machine.from_outside(announced, self._session.surveys[machine].ssh_ip)
+            self._tunnel = ssh.Login(self._session.inventory, machine).tunnel(announced)
+
+    def status(self) -> Table:
+        return super().status() | {"tunnel": self._tunnel}
 
     def reload(self, file: Path, functions: Sequence[str] = ()) -> None:
         self._place()
