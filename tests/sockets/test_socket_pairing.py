@@ -67,6 +67,22 @@ def test_a_connection_between_the_sides_returns_with_its_bytes(pair, cause):
     assert client("take(it, 99)") == "b'bbnana'"
 
 
+@pytest.mark.parametrize("who", ["reader", "writer"])
+def test_input_that_was_readable_stays_so_after_a_half_close(pair, who):
+    brokers = pair.both()
+    writer, reader = brokers["host"].program(), brokers["dpu"].program()
+    writer.connect_to(reader)
+    writer("it.sendall(bytes(4000))")
+    assert reader("len(select.select([it], [], [])[0])") == "1"
+    if who == "reader":
+        reader.begin("it.shutdown(socket.SHUT_WR) or len(it.recv(1, socket.MSG_DONTWAIT))")
+        assert reader.result() == "1"
+    else:
+        reader.begin("sum(len(it.recv(1, socket.MSG_DONTWAIT)) for _ in range(4000))")
+        writer("it.shutdown(socket.SHUT_WR)")
+        assert reader.result() == "4000"
+
+
 def test_a_wrong_key_or_window_is_named(pair):
     host, dpu = pair.broker("host"), pair.broker("dpu", key="0" * 64)
     assert any("another cluster key" in line for line in dpu.process.stdout)

@@ -57,6 +57,8 @@ pub struct Stream {
     watch: Watch,
     /// The connection has returned, and the slot may be another's.
     is_over: AtomicBool,
+    /// It has just left unread input for a writer on another kernel to move.
+    has_let_input_go: AtomicBool,
     /// In shared memory, by their weight. Threads may lose each other's.
     calls: AtomicU64,
     kernel_calls: AtomicU32,
@@ -76,7 +78,7 @@ impl Stream {
         epoll::add(&tap, borrow(fd), EventData::new_u64(0), EventFlags::IN | EventFlags::RDHUP)
             .ok()?;
         endpoint.signs().attached.raise();
-        let (is_over, calls, kernel_calls, blocked) = Default::default();
+        let (is_over, has_let_input_go, calls, kernel_calls, blocked) = Default::default();
         let watch = Watch::new(id);
         Some(Arc::new(Self {
             id,
@@ -87,6 +89,7 @@ impl Stream {
             tap,
             watch,
             is_over,
+            has_let_input_go,
             calls,
             kernel_calls,
             blocked,

@@ -139,6 +139,12 @@ impl Stream {
         let queued = ioctl_fionread(borrow(fd)).unwrap_or(0) as usize;
         if queued > self.kernel_backlog() {
             self.catch_up();
+            // A writer on another kernel counts the bytes that it moves only once it has sent them.
+            self.nap_while(clock::now(), || {
+                self.kernel_backlog() == 0
+                    && self.endpoint.unread() > 0
+                    && !self.endpoint.may_read()
+            });
             if !self.endpoint.is_current() {
                 return 0;
             }

@@ -9,8 +9,8 @@ use offpath_os::clock::{self, MILLISECOND, Nanos};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll};
 use rustix::io::Errno;
 
-use super::{Stream, hold};
-use crate::{Result, borrow, real};
+use super::{INPUT, Stream, hold};
+use crate::{Result, borrow, poll, real};
 
 /// How long a `close` waits for a reader outside the library to make room for what is left.
 const LINGER: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
@@ -44,22 +44,37 @@ impl Stream {
             // This fails only if the thread has the lock already.
             let _held = (!it.is_on_one_kernel()).then(|| hold(&it.end().read_lock));
             it.signs().returning.raise();
+            self.has_let_input_go.store(!it.may_read() && it.unread() > 0, Relaxed);
             self.ring_peer();
             self.ring_own_waiters();
         }
     }
 
-    /// Does as much of it as can be done without waiting. `fd` is known to be the socket.
+    /// Does as much of it as can be done now. `fd` is known to be the socket.
     pub(super) fn go_on_returning(&self, fd: RawFd) {
         let (it, end) = (&self.endpoint, self.endpoint.end());
         self.begin_returning();
-        if it.must_move()
-            && !end.reset.is_raised()
-            && let Ok(_held) = hold(&end.write_lock)
-            && let Err(error) = self.move_output(fd)
-            && error != Errno::AGAIN
-        {
-            self.keep_error(error);
+        let move_own = || {
+            if it.must_move()
+                && !end.reset.is_raised()
+                && let Ok(_held) = hold(&end.write_lock)
+                && let Err(error) = self.move_output(fd)
+                && error != Errno::AGAIN
+            {
+                self.keep_error(error);
+            }
+        };
+        move_own();
+        // The program may have been told that it can read, so the input must not seem to be gone.
+        if self.has_let_input_go.swap(false, Relaxed) {
+            self.nap_while(clock::now(), || {
+                // The peer may be waiting here too.
+                move_own();
+                !self.has_input() && poll::now(fd, INPUT) == 0
+            });
+            if !self.is_live() {
+                return;
+            }
         }
         if it.is_drained() && !end.reset.is_raised() && end.error.load(Relaxed) == 0 {
             self.is_over.store(true, Release);
@@ -144,7 +159,7 @@ impl Stream {
         }
     }
 
-    fn nap_while(&self, since: Nanos, condition: impl Fn() -> bool) {
+    pub(super) fn nap_while(&self, since: Nanos, condition: impl Fn() -> bool) {
         while self.is_live() && condition() && clock::now() < since + ANSWER {
             let _ = rustix::thread::nanosleep(&NAP);
         }
