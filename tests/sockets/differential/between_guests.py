@@ -20,6 +20,8 @@ from differential.scripts import BRIEF_WARM_UP, EVERY, perform
 puppets.TIME_LIMIT_S = 30
 #: Rounds without a new frame, after which one that is missing counts as lost.
 PATIENCE = 20
+#: A broker that never waits may hand a connection back in its warm-up, for longer each time.
+MOST_ROUNDS = {"0s": 1000}
 
 
 class Host(Machine):
@@ -109,7 +111,8 @@ def main(folder, host_ip, dpu_ip, door, *names):
             host.prefix = dpu.prefix = []
             script, before = perform(scenario.play, machines, False).transcript, carried()
             host.prefix = dpu.prefix = ["offpath-socket", "exec", *broker, "--"]
-            fast = perform(scenario.play, machines, False, script, BRIEF_WARM_UP)
+            most = MOST_ROUNDS.get(scenario.stall, 0)
+            fast = perform(scenario.play, machines, False, script, BRIEF_WARM_UP, most)
             moved = carried()["bytes"] - before["bytes"]
             assert scenario.uses_kernel or moved >= fast.received, f"{moved} of {fast.received}"
             print(f"same: {name}", flush=True)

@@ -296,7 +296,7 @@ def warm_up(a, b):
     """Under the library, brings a connection to shared memory. It leaves no trace."""
     if rounds := a.puppet.theatre.warm_up:
         b.puppet.order("warm_up", b.fd, 0)
-        a.puppet.must("warm_up", a.fd, rounds)
+        a.puppet.must("warm_up", a.fd, rounds, a.puppet.theatre.most_rounds)
         assert b.puppet.answer().result > 0
         a.count(2 * rounds)
 

@@ -194,13 +194,13 @@ class Puppet:
 class Theatre:
     """One performance. Given a `script`, it fails at the first line that departs from it."""
 
-    def __init__(self, machines, is_one_process, script=None, warm_up=0):
+    def __init__(self, machines, is_one_process, script=None, warm_up=0, most_rounds=0):
         """`machines` are the client's and the server's."""
         self._machines, self._script, self._exchanges = machines, script, {}
         self.is_one_process = is_one_process
         self.transcript = []
         #: How many round trips a new connection makes in shared memory before it is used.
-        self.warm_up = warm_up
+        self.warm_up, self.most_rounds = warm_up, most_rounds
         #: The bytes that have arrived over connections that should be on the fast path.
         self.received = 0
 

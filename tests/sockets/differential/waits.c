@@ -72,11 +72,13 @@ static unsigned long long carried_by_kernel(int socket) {
 
 /*
  * Echoes bytes until a zero comes. The end that leads sends that once the kernel has had no part in
- * as many rounds as its second argument says, and gives the number of all rounds.
+ * as many rounds as its second argument says, or after as many in all as its third, if that is
+ * not zero. It gives the number of all rounds.
  */
 static long make_warm_up(const struct call *call) {
     const int socket = call->arg[0];
     const int wanted = call->arg[1];
+    const int most = call->arg[2];
     unsigned long long carried = 0;
     unsigned char byte = 1;
     long rounds = 0;
@@ -85,7 +87,7 @@ static long make_warm_up(const struct call *call) {
             const unsigned long long before = carried;
             carried = carried_by_kernel(socket);
             quiet = carried == before ? quiet + 1 : 0;
-            byte = quiet < wanted;
+            byte = quiet < wanted && (!most || rounds < most);
         }
         if ((wanted && send(socket, &byte, 1, 0) != 1) ||
             poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, -1) != 1 ||
