@@ -80,7 +80,9 @@ def need_containers(target: Target) -> None:
 def family(machine: Target, pid: int) -> list[int]:
     """A process and all that it has started."""
     own = own_pid(pid)
-    children = machine.run(["sh", "-c", f"cat /proc/{own}/task/*/children"]).split()
+    # A thread, or a child, may end meanwhile.
+    listing = f"cat /proc/{own}/task/*/children 2>/dev/null || true"
+    children = machine.run(["sh", "-c", listing]).split()
     return [pid, *(it for child in children for it in family(machine, pid - own + int(child)))]
 
 
