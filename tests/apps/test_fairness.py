@@ -72,8 +72,9 @@ def by_weight(weights):
     return pytest.approx(shares(weights), rel=TOLERANCE)
 
 
-def test_bytes_are_shared_by_weight_whatever_the_message_sizes(deploy):
-    app, clients = deploy()
+@pytest.mark.parametrize("cores", [1, 2])
+def test_bytes_are_shared_by_weight_whatever_the_message_sizes(deploy, cores):
+    app, clients = deploy(cores=cores)
     assert byte_shares(clients.run_together(orders(2))) == by_weight(WEIGHTS)
     app.assert_idle()
 

@@ -30,8 +30,17 @@ def test_boutique_survives_the_death_of_each_process_under_load(stage, up):
         {"network": {"channel": "socket", "local_calls": "engine", "wait": "sleep"}},
         {"network": {"transfer": "write-copy", "wait": "sleep"}},
         {"network": {"transfer": "write-lock", "mode": "on-path", "wait": "sleep"}},
+        {"network": {"cores": 2, "wait": "sleep"}},
+        {"network": {"cores": 16, "fabric": "tcp"}},
     ],
-    ids=["tcp and a gateway on the worker", "no shared rings", "write-copy", "write-lock on-path"],
+    ids=[
+        "tcp and a gateway on the worker",
+        "no shared rings",
+        "write-copy",
+        "write-lock on-path",
+        "two cores",
+        "a core for each link",
+    ],
 )
 def test_other_configurations_survive_too(stage, up, settings):
     functions = {"front": {"node": "a"}, "side": {"node": "a"}, "back": {"node": "b"}}

@@ -111,12 +111,13 @@ def test_lambdas_answer_from_the_arm64_guest_over_rdma(vm):
     [
         {"mode": "on-path"},
         {"transfer": "write-lock"},
+        {"cores": 3},
         *(
             pytest.param({"transfer": it}, marks=pytest.mark.full)
             for it in ("send", "write-copy", "write-copy-cold")
         ),
     ],
-    ids=lambda network: next(iter(network.values())),
+    ids=lambda network: "{}={}".format(*next(iter(network.items()))),
 )
 def test_every_variant_carries_payloads_intact(vm, network):
     url = vm.deploy("echo", example("echo", **network)).url

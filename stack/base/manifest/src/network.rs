@@ -22,6 +22,8 @@ pub struct Network {
     /// Those of each node's engine.
     #[serde(default, skip_serializing_if = "Cpus::is_empty")]
     pub cpus: Cpus,
+    /// How many threads each engine has. The first routes and schedules; the rest divide the links.
+    pub cores: u16,
     /// The RDMA device. Empty means whichever has a usable port.
     pub device: String,
     /// Connected ahead of time, for each tenant and peer.
@@ -48,6 +50,7 @@ impl Default for Network {
             local_calls: LocalCalls::default(),
             wait: WaitPolicy::default(),
             cpus: Cpus::default(),
+            cores: 1,
             device: String::new(),
             queue_pairs: 2,
             active_queue_pairs: 64,
@@ -62,7 +65,7 @@ impl Network {
     /// The same network for the gateway's own node, which has a plain RNIC and no DPU.
     pub fn at_ingress(&self) -> Self {
         let fabric = if self.fabric == FabricKind::Doca { FabricKind::Verbs } else { self.fabric };
-        Self { fabric, mode: Mode::OffPath, ..self.clone() }
+        Self { fabric, mode: Mode::OffPath, cores: 1, ..self.clone() }
     }
 
     /// Whether an engine on a BlueField is to choose between Comch and TCP. No ring reaches it.
@@ -70,7 +73,13 @@ impl Network {
         (self.fabric, self.channel) == (FabricKind::Doca, ChannelKind::Ring)
     }
 
+    /// How many threads an engine has besides its first. Each needs a link of its own.
+    pub fn link_threads(&self, nodes: usize) -> usize {
+        usize::from(self.cores - 1).min(nodes)
+    }
+
     pub(crate) fn check(&self) -> Result<(), Problem> {
+        within(&["network", "cores"], self.cores, 1..=16)?;
         within(&["network", "queue_pairs"], self.queue_pairs, 1..=16)?;
         within(&["network", "active_queue_pairs"], self.active_queue_pairs, 1..=4096)?;
         let can_write = matches!(self.fabric, FabricKind::Soft | FabricKind::Verbs);

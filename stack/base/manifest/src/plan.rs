@@ -192,7 +192,11 @@ impl Plan {
             it.spec.scaling().most() as usize * it.nodes.iter().filter(|it| hosts(**it)).count()
         });
         let daemons = (0..self.nodes.len() as NodeId).filter(|it| serves(*it));
-        let cores = |node| if Some(node) == self.lambda_node() { self.runtime.cores() } else { 1 };
+        let cores = |node| match node {
+            _ if node < self.workers => 1 + self.network.link_threads(self.nodes.len()),
+            _ if Some(node) == self.lambda_node() => self.runtime.cores(),
+            _ => 1,
+        };
         instances.chain(daemons.map(cores)).sum()
     }
 }

@@ -1,5 +1,5 @@
 //! The network engine (NADINO's DNE on a DPU, its CNE on a host): one run-to-completion loop that
-//! routes descriptors between a node's functions and the fabric.
+//! routes descriptors between a node's functions and the fabric. Further cores drive the links.
 //!
 //! It never maps a pool, because a DPU's cores could not; this crate does not even depend on the
 //! one that does. It believes nothing that a function writes, and evicts one that sends nonsense.
@@ -83,11 +83,14 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
         largest_payload: plan.largest_payload(),
         poller: poller.clone(),
         class: FABRIC,
+        share: Default::default(),
     };
     if plan.network.fabric == FabricKind::Doca && is_dpu {
         host_memory::settle(&mut plan.network, &setup)?;
     }
-    let transport = Transport::new(&plan, node, offpath_fabric::open(&plan.network, setup)?);
+    let wait = plan.network.wait.resolve(has_spare_core);
+    let fabrics = offpath_fabric::open_for_engine(&plan.network, setup, wait)?;
+    let transport = Transport::new(&plan, node, fabrics);
     let acceptor = Acceptor::new(
         control_socket.take(InheritedFd::Listener)?.into(),
         &key,
@@ -96,7 +99,6 @@ pub fn run(mut control_socket: ControlSocket, boot: Boot<Manifest>) -> io::Resul
         ACCEPTOR,
     )?;
     poller.add(&control_socket, Token::new(CONTROL_SOCKET, 0), Interest::Input)?;
-    let wait = plan.network.wait.resolve(has_spare_core);
     let pacer = Pacer::new(wait, transport.is_on_sockets() || plan.network.channel.is_on_sockets());
     let (instances, replica_sets) = (Instances::new(&plan), ReplicaSets::new(&plan, node));
     let Network { channel, dpu_pci, host_pci, .. } = plan.network;
@@ -231,7 +233,8 @@ impl Engine {
 
     fn measure(&self, pacer: &Pacer) -> Page {
         let mut page = Page::on(self.plan.node_name(self.node));
-        page.add(Metric::Busy, &[("role", "engine"), ("side", self.side)], seconds(pacer.busy()));
+        let busy = pacer.busy() + self.transport.busy();
+        page.add(Metric::Busy, &[("role", "engine"), ("side", self.side)], seconds(busy));
         for (id, it) in
             (0..).zip(&self.plan.functions).filter(|(_, it)| it.nodes.contains(&self.node))
         {

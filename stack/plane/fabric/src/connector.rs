@@ -20,6 +20,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{Shutdown, SocketFlags, accept_with, shutdown};
 
 use crate::Setup;
+use crate::share::{Admit, Share};
 
 /// The poller index that announces a new link. Lower ones are the links, by peer.
 pub(crate) const ALARM: u32 = u32::MAX;
@@ -46,6 +47,7 @@ struct Shared<M: Medium> {
     node: NodeId,
     nodes: usize,
     key: ClusterKey,
+    share: Share,
     links: Sender<(NodeId, M::Link)>,
     alarm: Alarm,
 }
@@ -64,9 +66,11 @@ impl<M: Medium> Connector<M> {
             node: setup.node,
             nodes: setup.nodes,
             key: setup.key.clone(),
+            share: setup.share.clone(),
             links: sender,
             alarm: Alarm::new(&setup.poller, Token { class: setup.class, index: ALARM })?,
         });
+        setup.share.enrol(Arc::<Shared<M>>::downgrade(&shared));
         if let Some(listener) = setup.listener.take() {
             let shared = Arc::downgrade(&shared);
             thread::spawn(move || accept_links(&listener, &shared));
@@ -91,9 +95,10 @@ impl<M: Medium> Connector<M> {
         });
     }
 
-    /// Tries until it succeeds, if this is the side that dials.
+    /// Tries until it succeeds, if this is the side that dials and the link is this fabric's.
     pub fn reconnect(&self, peer: NodeId) {
-        if peer <= self.shared.node {
+        let Shared { node, nodes, ref share, .. } = *self.shared;
+        if peer <= node && share.has(peer, node, nodes) {
             let address = self.addresses.get(usize::from(peer)).cloned().unwrap_or_default();
             let shared = Arc::downgrade(&self.shared);
             thread::spawn(move || dial_link(peer, &address, &shared));
@@ -134,6 +139,17 @@ fn accept_links<M: Medium>(listener: &OwnedFd, shared: &Weak<Shared<M>>) {
     }
 }
 
+impl<M: Medium> Admit for Shared<M> {
+    fn admit(&self, socket: &Connection, peer: NodeId) -> io::Result<()> {
+        self.authenticate(socket, peer)?;
+        self.finish(socket, peer, false).inspect_err(|error| {
+            if error.kind() == io::ErrorKind::Other {
+                tracing::warn!("cannot link to a fabric peer: {error}");
+            }
+        })
+    }
+}
+
 impl<M: Medium> Shared<M> {
     fn dial(&self, socket: &Connection, peer: NodeId) -> io::Result<()> {
         socket.set_timeout(TIME_LIMIT)?;
@@ -148,12 +164,8 @@ impl<M: Medium> Shared<M> {
         if wanted != self.node || peer <= self.node || usize::from(peer) >= self.nodes {
             return Err(io::Error::other("not a peer of this node"));
         }
-        self.authenticate(socket, peer)?;
-        self.finish(socket, peer, false).inspect_err(|error| {
-            if error.kind() == io::ErrorKind::Other {
-                tracing::warn!("cannot link to a fabric peer: {error}");
-            }
-        })
+        let owner = self.share.owner(peer, self.node, self.nodes);
+        owner.ok_or(io::ErrorKind::NotConnected)?.admit(socket, peer)
     }
 
     fn authenticate(&self, socket: &Connection, peer: NodeId) -> io::Result<()> {

@@ -19,8 +19,12 @@ macro_rules! as_inner_does {
             self.inner.is_on_sockets()
         }
 
-        fn queue_pairs(&self) -> crate::QueuePairs {
-            self.inner.queue_pairs()
+        fn shares_a_port(&self) -> bool {
+            self.inner.shares_a_port()
+        }
+
+        fn gauges(&self) -> crate::Gauges {
+            self.inner.gauges()
         }
 
         fn inject_fault(&mut self) {
@@ -37,23 +41,27 @@ mod one_sided;
 mod open;
 mod pools;
 mod rdma;
+mod share;
 mod soft;
 mod tcp;
+mod threaded;
 mod verbs;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use offpath_control::ClusterKey;
+use offpath_os::clock::Nanos;
 use offpath_os::poll::{Event, Poller};
 use offpath_wire::{BufferRef, Header, Layout, NodeId, TenantId};
 
-pub use crate::open::{check, open};
+pub use crate::open::{check, open, open_for_engine};
+pub use crate::share::{Share, fabric_for};
 
 /// A link takes no more sends once this many, or this many bytes, are unfinished. The rest wait
 /// above it, where the scheduler can still choose among them.
-const SEND_DEPTH: usize = 128;
-const SEND_BYTES: usize = 256 << 10;
+pub const SEND_DEPTH: usize = 128;
+pub const SEND_BYTES: usize = 256 << 10;
 
 /// A tenant's pool on this node.
 #[derive(Debug)]
@@ -85,13 +93,15 @@ impl Memory {
 }
 
 /// Bytes of a region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub region: TenantId,
     pub offset: u64,
     pub len: u32,
     /// Comes back in the completion.
     pub buffer: BufferRef,
+    /// Where a payload goes. It comes back too.
+    pub peer: NodeId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,15 +120,18 @@ pub enum Completion {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct QueuePairs {
-    pub connected: usize,
-    /// Those with payloads in flight.
-    pub active: usize,
+pub struct Gauges {
+    pub connected_pairs: usize,
+    /// Queue pairs with payloads in flight.
+    pub active_pairs: usize,
+    /// How long a thread of the fabric's own has worked.
+    pub busy: Nanos,
 }
 
 /// Messages to one peer arrive in order. A node is its own peer too. No method blocks.
 pub trait Fabric {
-    /// Offers a buffer for the next payload, from any peer, to the tenant of its region.
+    /// Offers a buffer for the next payload, from any peer, to the tenant of its region. It is
+    /// in place before any later send leaves.
     fn post_receive(&mut self, span: Span);
 
     /// Whether `peer` is connected and can take another send.
@@ -148,8 +161,13 @@ pub trait Fabric {
     /// Whether a loop must ask the kernel to learn of arrivals.
     fn is_on_sockets(&self) -> bool;
 
-    fn queue_pairs(&self) -> QueuePairs {
-        QueuePairs::default()
+    /// Whether the links to other nodes compete for one port, and `Sent` means past it.
+    fn shares_a_port(&self) -> bool {
+        false
+    }
+
+    fn gauges(&self) -> Gauges {
+        Gauges::default()
     }
 
     /// Forces one queue pair into the error state, to rehearse recovery, if there are any.
@@ -171,4 +189,31 @@ pub struct Setup {
     pub poller: Poller,
     /// The class of the poller tokens that the fabric may use.
     pub class: u32,
+    pub share: Share,
+}
+
+impl Setup {
+    fn has_link_to(&self, peer: NodeId) -> bool {
+        self.share.has(peer, self.node, self.nodes)
+    }
+
+    /// For one of several fabrics. The first that is split off takes the listener.
+    fn split_off(&mut self, share: Share) -> io::Result<Self> {
+        let copy = |it: &Region| {
+            let memory = match &it.memory {
+                Memory::Shared(fd) => Memory::Shared(fd.try_clone()?),
+                Memory::Exported(export) => Memory::Exported(export.clone()),
+            };
+            Ok(Region { memory, ..*it })
+        };
+        Ok(Self {
+            addresses: self.addresses.clone(),
+            listener: self.listener.take(),
+            key: self.key.clone(),
+            regions: self.regions.iter().map(copy).collect::<io::Result<_>>()?,
+            poller: self.poller.clone(),
+            share,
+            ..*self
+        })
+    }
 }

@@ -46,10 +46,11 @@ impl<M: Medium<Link: Link>> Links<M> {
     pub fn start(mut setup: Setup, medium: impl FnOnce(Vec<Region>) -> M) -> io::Result<Self> {
         let pools = Pools::map(&setup.regions)?;
         let medium = medium(std::mem::take(&mut setup.regions));
+        let own = setup.has_link_to(setup.node).then(|| medium.loopback()).transpose()?;
         Ok(Self {
             pools,
             links: (0..setup.nodes).map(|_| None).collect(),
-            newcomers: vec![(setup.node, medium.loopback()?)],
+            newcomers: Vec::from_iter(own.map(|link| (setup.node, link))),
             connector: Connector::start(medium, &mut setup)?,
             poller: setup.poller,
             class: setup.class,

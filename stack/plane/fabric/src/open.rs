@@ -3,13 +3,34 @@
 use std::io;
 
 use offpath_manifest::{Bytes, FabricKind, Mode, Network, TenantPlan, Transfer};
+use offpath_os::pace::Wait;
 
 use crate::host_memory::DmaMover;
 use crate::links::Links;
 use crate::on_path::{CpuMover, OnPath};
 use crate::one_sided::{self, OneSided, WriteCopy, WriteLock};
+use crate::threaded::Threaded;
 use crate::verbs::{self, Verbs};
-use crate::{Fabric, Setup, soft, tcp};
+use crate::{Fabric, Setup, Share, soft, tcp};
+
+/// With several `cores`, a fabric on each but the first. [`fabric_for`](crate::fabric_for) says
+/// which of them has a link.
+pub fn open_for_engine(
+    network: &Network,
+    mut setup: Setup,
+    wait: Wait,
+) -> io::Result<Vec<Box<dyn Fabric>>> {
+    let count = network.link_threads(setup.nodes);
+    if count == 0 {
+        return Ok(vec![open(network, setup)?]);
+    }
+    let start = |share| -> io::Result<Box<dyn Fabric>> {
+        let mut network = network.clone();
+        network.active_queue_pairs = (network.active_queue_pairs / count as u16).max(1);
+        Ok(Box::new(Threaded::start(setup.split_off(share)?, wait, move |it| open(&network, it))?))
+    };
+    Share::among(count).map(start).collect()
+}
 
 pub fn open(network: &Network, mut setup: Setup) -> io::Result<Box<dyn Fabric>> {
     let nodes = setup.nodes;
@@ -68,6 +89,8 @@ pub fn check(
     if let Transfer::WriteCopy | Transfer::WriteCopyCold = network.transfer {
         needed += one_sided::landing_layout(nodes, largest_payload).total_bytes();
     }
+    // Each thread registers the pools for itself.
+    needed *= network.link_threads(nodes).max(1) as u64;
     offpath_verbs::check_lockable(needed).map_err(|limit| {
         let (needed, limit) = (Bytes(needed), Bytes(limit));
         let largest = pools.iter().max_by_key(|tenant| tenant.layout.total_bytes());

@@ -56,10 +56,11 @@ impl Endpoint {
             largest_payload: plan.largest_payload(),
             poller,
             class,
+            share: Default::default(),
         };
         let fabric = offpath_fabric::open(&plan.network.at_ingress(), setup)?;
         Ok(Self {
-            transport: Transport::new(plan, boot.node, fabric),
+            transport: Transport::new(plan, boot.node, vec![fabric]),
             epoch: u32::from_ne_bytes(offpath_os::random()),
             holders,
             arrivals: Vec::new(),

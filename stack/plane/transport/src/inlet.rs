@@ -20,6 +20,28 @@ impl Stock {
     pub fn is_short(self) -> bool {
         self.posted < self.low
     }
+
+    /// Of a pool whose buffers are posted on several fabrics. It is short if any of them is.
+    #[inline]
+    pub(crate) fn of(inlets: &[Inlet]) -> Self {
+        if let [only] = inlets {
+            return only.stock;
+        }
+        let sum = |of: fn(Self) -> u32| inlets.iter().map(|it| of(it.stock)).sum::<u32>();
+        let is_short = inlets.iter().any(|it| it.stock.is_short());
+        let stranded = if is_short { sum(|it| it.posted.saturating_sub(it.low)) } else { 0 };
+        Self {
+            posted: sum(|it| it.posted),
+            low: sum(|it| it.low) + stranded,
+            target: sum(|it| it.target) + stranded,
+            high: sum(|it| it.high) + stranded,
+        }
+    }
+
+    /// Lowest for the one that should get the next buffer.
+    pub(crate) fn fullness(self) -> u64 {
+        (u64::from(self.posted) << 32).checked_div(self.low.into()).unwrap_or(u64::MAX)
+    }
 }
 
 /// Lanes with this many credits each have no need to borrow.
@@ -60,18 +82,21 @@ pub(crate) struct Inlet {
 }
 
 impl Inlet {
-    pub fn new(plan: &Plan, tenant: TenantId, node: NodeId) -> Self {
+    /// For the lanes of the peers that `has`, with their part of the pool.
+    pub fn new(plan: &Plan, tenant: TenantId, node: NodeId, has: impl Fn(NodeId) -> bool) -> Self {
         let (mut lanes, mut places) = (Vec::new(), vec![[None; 2]; plan.nodes.len()]);
-        for (peer, class) in plan.lanes(tenant, node) {
+        let all = Vec::from_iter(plan.lanes(tenant, node));
+        for &(peer, class) in all.iter().filter(|it| has(it.0)) {
             places[usize::from(peer)][class as usize] = Some(lanes.len());
             let (connected, promised, untold, is_borrowing, is_listed) = Default::default();
             lanes.push(Lane { peer, class, connected, promised, untold, is_borrowing, is_listed });
         }
-        let (count, quarter) = (lanes.len() as u32, plan.tenant(tenant).layout.buffers / 4);
+        let (count, quarter) = (all.len() as u32, plan.tenant(tenant).layout.buffers / 4);
         let even = (quarter / count.max(1)).max(1);
         let floor = if even >= PLENTY { even } else { even.div_ceil(2) };
         let lendable = if floor < even && count > 0 { quarter - floor * count } else { 0 };
-        let low = floor * count + lendable;
+        let lendable = lendable * lanes.len() as u32 / count.max(1);
+        let low = floor * lanes.len() as u32 + lendable;
         let stock = Stock { posted: 0, low, target: low + low / 3, high: low + 2 * low / 3 };
         let (changed, listed, promised, lent, borrowers) = Default::default();
         Self {
@@ -199,7 +224,7 @@ mod tests {
         let text =
             format!("nodes = {names:?}\nfunctions.f = {{ command = ['true'], nodes = {names:?} }}");
         let plan = offpath_manifest::parse(&text, "app.toml".as_ref()).unwrap().plan().unwrap();
-        let mut inlet = Inlet::new(&plan, 0, 0);
+        let mut inlet = Inlet::new(&plan, 0, 0, |_| true);
         inlet.stock.posted = inlet.stock.target;
         (1..nodes).for_each(|peer| inlet.set_connected(peer, true));
         inlet
@@ -223,8 +248,18 @@ mod tests {
                  functions.f = {{ command = ['true'], node = 'b' }}"
             );
             let plan = offpath_manifest::parse(&text, "app.toml".as_ref()).unwrap().plan().unwrap();
-            assert_eq!(Inlet::new(&plan, 0, 0).stock, Stock::default());
+            assert_eq!(Inlet::new(&plan, 0, 0, |_| true).stock, Stock::default());
         }
+    }
+
+    #[test]
+    fn buffers_on_one_fabric_do_not_hide_that_another_is_short() {
+        let mut inlets = [inlet_among(2), inlet_among(2)];
+        (inlets[0].stock.posted, inlets[1].stock.posted) = (inlets[0].stock.high, inlets[1].stock.low - 1);
+        assert!(Stock::of(&inlets).is_short());
+        assert!(inlets[1].stock.fullness() < inlets[0].stock.fullness());
+        inlets[1].stock.posted += 1;
+        assert!(!Stock::of(&inlets).is_short());
     }
 
     #[test]

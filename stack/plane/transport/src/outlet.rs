@@ -17,7 +17,14 @@ pub(crate) struct Outgoing {
 }
 
 impl Outgoing {
-    fn returned(&self) -> Arrival {
+    /// The deadline of one whose link has ended.
+    pub const VOID: Nanos = 0;
+
+    pub fn job(&self) -> Job {
+        Job { size: u64::from(self.header.len) + Header::SIZE as u64, deadline: self.deadline }
+    }
+
+    pub fn returned(&self) -> Arrival {
         Arrival::Returned { tenant: self.header.source.tenant, buffer: self.header.buffer }
     }
 }
@@ -39,6 +46,8 @@ pub(crate) struct Outlet {
     pub connected: bool,
     /// False if the peer may be away with nothing amiss.
     pub is_needed: bool,
+    /// Which of the transport's fabrics has the link.
+    pub fabric: usize,
     pub disconnects: u64,
     /// Payloads and their bytes, by sending tenant.
     sent: Vec<(u64, u64)>,
@@ -49,7 +58,10 @@ pub(crate) struct Outlet {
     waiting: usize,
     pub may_have_surplus: bool,
     pub is_listed: bool,
-    /// Payloads that have their credit, by sending tenant.
+    /// On a link that shares a port, payloads that have just got their credit. They take their turn
+    /// there first.
+    pub for_port: Option<Vec<Outgoing>>,
+    /// Payloads that wait only for room on the link, by sending tenant.
     ready: Vec<VecDeque<Outgoing>>,
     ready_count: usize,
     scheduler: Box<dyn Scheduler>,
@@ -58,10 +70,12 @@ pub(crate) struct Outlet {
 }
 
 impl Outlet {
-    pub fn new(policy: Policy, weights: &[u32], is_needed: bool) -> Self {
+    pub fn new(policy: Policy, weights: &[u32], is_needed: bool, fabric: usize) -> Self {
         Self {
             connected: false,
             is_needed,
+            fabric,
+            for_port: None,
             disconnects: 0,
             sent: vec![(0, 0); weights.len()],
             urgent: VecDeque::new(),
@@ -84,6 +98,10 @@ impl Outlet {
         self.ready_count > 0 || !self.urgent.is_empty()
     }
 
+    pub fn has_some_for_port(&self) -> bool {
+        self.for_port.as_ref().is_some_and(|it| !it.is_empty())
+    }
+
     pub fn has_waiting(&self) -> bool {
         self.waiting > 0
     }
@@ -94,19 +112,26 @@ impl Outlet {
         lane.was_active = true;
         if lane.credits > 0 {
             lane.credits -= 1;
-            self.make_ready(outgoing);
+            self.credit(outgoing);
         } else {
             lane.waiting.push_back(outgoing);
             self.waiting += 1;
         }
     }
 
-    fn make_ready(&mut self, outgoing: Outgoing) {
+    #[inline]
+    fn credit(&mut self, outgoing: Outgoing) {
+        match &mut self.for_port {
+            Some(queue) => queue.push(outgoing),
+            None => self.make_ready(outgoing),
+        }
+    }
+
+    pub fn make_ready(&mut self, outgoing: Outgoing) {
         let flow = usize::from(outgoing.header.source.tenant);
         self.ready[flow].push_back(outgoing);
         self.ready_count += 1;
-        let size = u64::from(outgoing.header.len) + Header::SIZE as u64;
-        self.scheduler.arrive_with(flow, Job { size, deadline: outgoing.deadline }, self.now);
+        self.scheduler.arrive_with(flow, outgoing.job(), self.now);
     }
 
     #[inline]
@@ -128,7 +153,7 @@ impl Outlet {
                 return;
             };
             self.waiting -= 1;
-            self.make_ready(outgoing);
+            self.credit(outgoing);
         }
     }
 
@@ -142,7 +167,7 @@ impl Outlet {
         if in_time {
             let (messages, bytes) = &mut self.sent[flow];
             (*messages, *bytes) = (*messages + 1, *bytes + u64::from(header.len));
-            self.scheduler.charge(flow, u64::from(header.len) + Header::SIZE as u64, now);
+            self.scheduler.charge(flow, outgoing.job().size, now);
         } else {
             returned.push(outgoing.returned());
             self.add_credits(header.destination.tenant, class_of(header.kind), 1);
@@ -190,11 +215,17 @@ impl Outlet {
     }
 
     /// Adds what this link has sent for a tenant.
-    pub fn measure_sender(&self, tenant: TenantId, labels: [(&str, &str); 2], page: &mut Page) {
+    pub fn measure_sender(
+        &self,
+        tenant: TenantId,
+        at_port: usize,
+        labels: [(&str, &str); 2],
+        page: &mut Page,
+    ) {
         let ([name, peer], (messages, bytes)) = (labels, self.sent[usize::from(tenant)]);
         page.add(Metric::SentMessages, &labels, messages);
         page.add(Metric::SentBytes, &labels, bytes);
-        let queued = self.ready[usize::from(tenant)].len();
+        let queued = at_port + self.ready[usize::from(tenant)].len();
         page.add(Metric::Queued, &[name, peer, ("awaiting", "turn")], queued);
     }
 
@@ -218,6 +249,8 @@ impl Outlet {
             returned.extend(self.ready[flow].pop_front().as_ref().map(Outgoing::returned));
             self.scheduler.finish(flow, self.now);
         }
+        returned
+            .extend(self.for_port.iter_mut().flat_map(|it| it.drain(..)).map(|it| it.returned()));
         self.ready_count = 0;
         self.urgent.clear();
         self.lanes.iter_mut().flatten().for_each(|lane| lane.credits = 0);

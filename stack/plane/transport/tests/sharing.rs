@@ -78,7 +78,7 @@ fn pair(scheduler: &str) -> [Transport; 2] {
     [0, 1].map(|node| {
         ports.borrow_mut()[usize::from(node)].completions.push(Completion::Connected(1 - node));
         let fabric = Narrow { node, ports: ports.clone(), is_busy: false };
-        let mut transport = Transport::new(&plan, node, Box::new(fabric));
+        let mut transport = Transport::new(&plan, node, vec![Box::new(fabric)]);
         for tenant in 0..3 {
             while transport.stock(tenant).is_short() {
                 transport.post(tenant, BufferRef::default());

@@ -101,7 +101,12 @@ impl Endpoint {
         let buffers = std::iter::from_fn(|| holder.alloc().ok()).map(|it| it.hand_to(ENGINE));
         let len = layout.buffer_size;
         let spans = buffers
-            .map(|buffer| Span { region: 0, offset: layout.offset(buffer.index), len, buffer })
+            .map(|buffer| Span {
+                offset: layout.offset(buffer.index),
+                len,
+                buffer,
+                ..Span::default()
+            })
             .collect();
         let memory = Memory::Shared(pool.as_fd().try_clone_to_owned()?);
         let setup = Setup {
@@ -114,6 +119,7 @@ impl Endpoint {
             largest_payload: layout.buffer_size,
             poller: poller.clone(),
             class: 0,
+            share: Default::default(),
         };
         let mut network = Network::default();
         (network.fabric, network.queue_pairs) = (options.fabric, 1);

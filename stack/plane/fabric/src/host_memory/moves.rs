@@ -67,7 +67,7 @@ mod tests {
     use super::*;
 
     fn span(offset: u64, len: u32) -> Span {
-        Span { region: 0, offset, len, buffer: Default::default() }
+        Span { offset, len, ..Span::default() }
     }
 
     fn start(moves: &mut Moves, room: usize) -> Vec<(u64, Way, u64, u32)> {

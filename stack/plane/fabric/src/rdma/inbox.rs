@@ -74,7 +74,7 @@ mod tests {
     fn a_header_must_match_the_length_and_the_pool_of_its_message() {
         let to = Address { tenant: 3, ..Address::default() };
         let header = Header { len: 10, ..Header::new(Kind::Done, to, to, 0) };
-        let span = |region| Some(Span { region, offset: 0, len: 64, buffer: Default::default() });
+        let span = |region| Some(Span { region, len: 64, ..Span::default() });
         let is_taken = |into, len| check_message(Ok(header), into, len).is_ok();
         assert!(is_taken(span(3), 58) && is_taken(None, 48));
         for (into, len) in [(span(3), 57), (span(4), 58), (None, 58), (None, 47)] {

@@ -66,7 +66,10 @@ impl Outbox {
             return Some(CONTROL);
         }
         let is_idle = |lane: &usize| self.loads[*lane].numbers.is_empty();
-        let allowed = lanes.filter(|lane| activity.active < activity.cap || !is_idle(lane));
+        // Each link may have one, or a stalled peer could keep them all.
+        let may_add = activity.active < activity.cap
+            || (CONTROL + 1..self.lanes.len()).all(|it| is_idle(&it));
+        let allowed = lanes.filter(|lane| may_add || !is_idle(lane));
         allowed.min_by_key(|lane| (self.loads[*lane].weight / GRAIN, is_idle(lane)))
     }
 
@@ -126,7 +129,7 @@ mod tests {
         /// Returns the lane.
         fn send(&mut self, tenant: TenantId, len: u32) -> Option<usize> {
             let lane = self.0.choose(Some(tenant), &self.1)?;
-            let span = Span { region: tenant, offset: 0, len, buffer: Default::default() };
+            let span = Span { region: tenant, len, ..Span::default() };
             self.0.start(lane, Some(span), &mut self.1);
             Some(lane)
         }
@@ -161,6 +164,13 @@ mod tests {
         let Link(outbox, mut activity) = link;
         outbox.abandon(&mut activity, &mut Vec::new());
         assert_eq!(activity.active, 0);
+    }
+
+    #[test]
+    fn a_link_gets_one_lane_though_others_have_filled_the_cap() {
+        let mut link = Link::new(1);
+        link.1.active = 1;
+        assert_eq!([0, 5].map(|it| link.send(it, 64)), [Some(1), None]);
     }
 
     #[test]

@@ -23,7 +23,7 @@ use registry::Registry;
 use crate::connector::{ALARM, Connector};
 use crate::one_sided::{OneSided, Slot};
 use crate::rdma::Activity;
-use crate::{Completion, Fabric, QueuePairs, Setup, Span};
+use crate::{Completion, Fabric, Gauges, Setup, Span};
 
 /// Poller indices. Those of the links are their peers'.
 const COMPLETIONS: u32 = ALARM - 1;
@@ -78,8 +78,8 @@ pub(crate) struct Verbs {
     /// The marks of links that are past flushing, and may have left a buffer half filled.
     destroyed: Vec<u64>,
     activity: Activity,
-    /// A send that waits for a queue pair to go idle. Nothing overtakes it, so none starves.
-    parked: Option<(NodeId, Outgoing)>,
+    /// Sends that wait for a queue pair to go idle. Nothing on its link overtakes one.
+    parked: Vec<(NodeId, Outgoing)>,
     polled: Vec<offpath_verbs::Completion>,
     is_armed: bool,
     node: NodeId,
@@ -108,7 +108,7 @@ impl Verbs {
             flushing: Vec::new(),
             destroyed: Vec::new(),
             activity: Activity { active: 0, cap: network.active_queue_pairs.into() },
-            parked: None,
+            parked: Vec::new(),
             polled: Vec::new(),
             is_armed: false,
             node: setup.node,
@@ -137,8 +137,8 @@ impl Verbs {
         let pairs = link.close(&mut self.registry, &mut self.activity, out);
         self.flushing.push((Instant::now() + FLUSH_TIME, pairs));
         self.connector.wake_after(FLUSH_TIME);
-        let parked = self.parked.take_if(|(to, _)| *to == peer);
-        out.extend(parked.and_then(|(_, it)| it.payload).map(Completion::Sent));
+        let parked = self.parked.extract_if(.., |(to, _)| *to == peer);
+        out.extend(parked.filter_map(|(_, it)| it.payload).map(Completion::Sent));
         out.push(Completion::Disconnected(peer));
         true
     }
@@ -146,7 +146,7 @@ impl Verbs {
     fn queue(&mut self, peer: NodeId, outgoing: Outgoing) {
         let link = self.links[usize::from(peer)].as_mut().expect("the caller checks for room");
         if !link.queue(&self.nic, &outgoing, &mut self.activity) {
-            self.parked = Some((peer, outgoing));
+            self.parked.push((peer, outgoing));
         }
     }
 
@@ -177,7 +177,8 @@ impl Fabric for Verbs {
     }
 
     fn has_room(&self, peer: NodeId) -> bool {
-        self.parked.is_none() && self.links[usize::from(peer)].as_ref().is_some_and(Link::has_room)
+        self.parked.iter().all(|it| it.0 != peer)
+            && self.links[usize::from(peer)].as_ref().is_some_and(Link::has_room)
     }
 
     fn send(&mut self, peer: NodeId, header: &Header, payload: Option<Span>) {
@@ -215,7 +216,7 @@ impl Fabric for Verbs {
         for (peer, pairs) in std::mem::take(&mut self.newcomers) {
             self.connect(peer, pairs, out);
         }
-        if let Some((peer, outgoing)) = self.parked.take() {
+        for (peer, outgoing) in std::mem::take(&mut self.parked) {
             self.queue(peer, outgoing);
         }
     }
@@ -264,8 +265,12 @@ impl Fabric for Verbs {
         false
     }
 
-    fn queue_pairs(&self) -> QueuePairs {
-        QueuePairs { connected: self.peers.len(), active: self.activity.active }
+    fn shares_a_port(&self) -> bool {
+        true
+    }
+
+    fn gauges(&self) -> Gauges {
+        Gauges { connected_pairs: self.peers.len(), active_pairs: self.activity.active, busy: 0 }
     }
 
     /// Nobody is told, so the failure has to be found as a real one would.

@@ -11,11 +11,11 @@ use offpath_manifest::Mode::{OffPath, OnPath};
 use offpath_manifest::Transfer::{Send, WriteCopy, WriteCopyCold, WriteLock};
 
 macro_rules! conform {
-    ($($(#[$mark:meta])? $name:ident: $variant:expr;)*) => {$(
+    ($($(#[$mark:meta])? $name:ident: $variant:expr $(, cores: $cores:literal)?;)*) => {$(
         mod $name {
             use super::*;
 
-            conform! { @ $variant, [$($mark)?],
+            conform! { @ rig::Rig::new($variant)$(.with_cores($cores))?, [$($mark)?],
                 payloads_arrive_intact_and_in_order_also_on_the_loopback
                 a_stream_for_two_tenants_keeps_its_order
                 a_dead_peer_gives_buffers_back_and_its_successor_connects
@@ -23,12 +23,12 @@ macro_rules! conform {
             }
         }
     )*};
-    (@ $variant:expr, $marks:tt, $($test:ident)*) => { $(conform!(@@ $variant, $marks, $test);)* };
-    (@@ $variant:expr, [$($mark:meta)?], $test:ident) => {
+    (@ $rig:expr, $marks:tt, $($test:ident)*) => { $(conform!(@@ $rig, $marks, $test);)* };
+    (@@ $rig:expr, [$($mark:meta)?], $test:ident) => {
         #[test]
         $(#[$mark])?
         fn $test() {
-            suite::$test(rig::Rig::new($variant));
+            suite::$test($rig);
         }
     };
 }
@@ -40,13 +40,18 @@ conform! {
     soft_write_copy_cold: (Soft, OffPath, WriteCopyCold);
     soft_write_lock: (Soft, OffPath, WriteLock);
     soft_write_lock_on_path: (Soft, OnPath, WriteLock);
+    soft_on_a_thread: (Soft, OffPath, Send), cores: 2;
+    soft_write_lock_on_path_on_a_thread: (Soft, OnPath, WriteLock), cores: 2;
     tcp: (Tcp, OffPath, Send);
+    tcp_on_a_thread: (Tcp, OffPath, Send), cores: 2;
     tcp_on_path: (Tcp, OnPath, Send);
     #[ignore = "needs an RDMA device"] verbs: (Verbs, OffPath, Send);
+    #[ignore = "needs an RDMA device"] verbs_on_a_thread: (Verbs, OffPath, Send), cores: 2;
     #[ignore = "needs an RDMA device"] verbs_on_path: (Verbs, OnPath, Send);
     #[ignore = "needs an RDMA device"] verbs_write_copy: (Verbs, OffPath, WriteCopy);
     #[ignore = "needs an RDMA device"] verbs_write_lock: (Verbs, OffPath, WriteLock);
     #[ignore = "needs a BlueField"] bluefield: (Doca, OffPath, Send);
+    #[ignore = "needs a BlueField"] bluefield_on_a_thread: (Doca, OffPath, Send), cores: 2;
     #[ignore = "needs a BlueField and DOCA"] bluefield_dma: (Doca, OnPath, Send);
 }
 

@@ -9,6 +9,7 @@ use offpath_control::ClusterKey;
 use offpath_fabric::host_memory::Exporter;
 use offpath_fabric::{Completion, Fabric, Memory, Region, Setup, Span};
 use offpath_manifest::{FabricKind, Mode, Network, Transfer};
+use offpath_os::pace::Wait;
 use offpath_os::poll::{Events, Poller};
 use offpath_os::socket::Listener;
 use offpath_pool::{Buffer, ENGINE, Holder, Pool};
@@ -50,6 +51,11 @@ impl Rig {
         Self { network, layout, address, listener, key: ClusterKey::generate(), _alone }
     }
 
+    pub fn with_cores(mut self, cores: u16) -> Self {
+        self.network.cores = cores;
+        self
+    }
+
     pub fn node(&self, node: NodeId, key: &ClusterKey) -> Node {
         let (layout, poller) = (self.layout, Poller::new().unwrap());
         let pools = [(); 2].map(|()| Pool::create("test", layout, false).unwrap());
@@ -73,8 +79,10 @@ impl Rig {
             largest_payload: layout.buffer_size,
             poller: poller.clone(),
             class: 0,
+            share: Default::default(),
         };
-        let fabric = offpath_fabric::open(&self.network, setup).unwrap();
+        let fabric =
+            offpath_fabric::open_for_engine(&self.network, setup, Wait::Sleep).unwrap().remove(0);
         let holders = pools.map(|pool| Holder::new(pool.clone(), pool.admit()));
         Node { fabric, holders, poller, seen: Vec::new(), _exporter: exporter }
     }
@@ -102,7 +110,7 @@ impl Node {
 
     fn span(&self, region: TenantId, buffer: Buffer, len: u32) -> Span {
         let (layout, buffer) = (self.holders[0].pool().layout(), buffer.hand_to(ENGINE));
-        Span { region, offset: layout.offset(buffer.index), len, buffer }
+        Span { region, offset: layout.offset(buffer.index), len, buffer, peer: 0 }
     }
 
     pub fn post(&mut self, tenant: TenantId) {
@@ -117,7 +125,8 @@ impl Node {
         let mut buffer = self.holders[0].alloc().unwrap();
         buffer.set_len(len as usize).unwrap();
         buffer.iter_mut().zip(pattern(id)).for_each(|(byte, value)| *byte = value);
-        let (span, to) = (self.span(0, buffer, len), Address { tenant, ..Address::default() });
+        let (span, to) =
+            (Span { peer, ..self.span(0, buffer, len) }, Address { tenant, ..Address::default() });
         let header = Header::new(Kind::Request, Address::default(), to, id);
         self.fabric.send(peer, &Header { len, buffer: span.buffer, ..header }, Some(span));
         span

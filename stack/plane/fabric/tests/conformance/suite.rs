@@ -7,8 +7,8 @@ use offpath_wire::{Header, Kind, Layout, NodeId, TenantId};
 use crate::rig::{Node, Rig, are_linked, pattern, run_for, run_until};
 
 /// Sends payloads of these sizes to the two tenants in turn, with a bare header after every third,
-/// and checks what arrives. Like the transport, it sends only into buffers that are posted: all but
-/// the half of each pool that is kept for sending.
+/// and checks what arrives. Like the transport, it sends only into buffers that it has been told
+/// of: all but the half of each pool that is kept for sending.
 fn stream(nodes: &mut [Node; 2], from: usize, to: usize, sizes: &[u32]) {
     let half = nodes[0].holders[0].pool().layout().buffers as usize / 2;
     for tenant in [0, 1] {
@@ -18,7 +18,7 @@ fn stream(nodes: &mut [Node; 2], from: usize, to: usize, sizes: &[u32]) {
     }
     let with_bare = |three: &[u32]| Vec::from_iter(three.iter().copied().map(Some).chain([None]));
     let script: Vec<_> = sizes.chunks(3).flat_map(with_bare).collect();
-    let (mut next, mut arrived, mut unreturned) = (0, 0, 0);
+    let (mut next, mut arrived, mut unreturned, mut granted, mut allowed) = (0, 0, 0, 0, 0);
     run_until(nodes, |nodes| {
         for side in [from, to] {
             for completion in std::mem::take(&mut nodes[side].seen) {
@@ -26,6 +26,9 @@ fn stream(nodes: &mut [Node; 2], from: usize, to: usize, sizes: &[u32]) {
                     Sent(span) => {
                         drop(nodes[side].claim(span, 0));
                         unreturned -= 1;
+                    }
+                    Received { header, .. } if header.kind == Kind::Credit => {
+                        allowed = header.id as usize;
                     }
                     Received { peer, header, into } => {
                         assert_eq!((usize::from(peer), header.id as usize), (from, arrived));
@@ -44,8 +47,14 @@ fn stream(nodes: &mut [Node; 2], from: usize, to: usize, sizes: &[u32]) {
                 }
             }
         }
+        let room = script.len().min(arrived + half);
+        if granted < room && nodes[to].fabric.has_room(from as NodeId) {
+            granted = room;
+            let credit = Header { id: room as u32, ..Header::between_peers(Kind::Credit) };
+            nodes[to].fabric.send(from as NodeId, &credit, None);
+        }
         let (sender, peer) = (&mut nodes[from], to as NodeId);
-        while next < script.len().min(arrived + half)
+        while next < allowed
             && unreturned < half
             && sender.fabric.has_room(peer)
         {
