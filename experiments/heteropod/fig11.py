@@ -4,13 +4,14 @@ import os
 import statistics
 from collections.abc import Iterator
 
-from offpath.kubernetes.cluster import EXTENDED
 from offpath.lab import Experiment, Lab, Table, afresh
 from offpath.results import Figure, claims, curves
 from offpath.results.claims import Finding
 from offpath.results.samples import Sample, Samples
 
-from . import LINK, PAPER, pod_start
+from . import LINK, PAPER
+from .pod_sites import open_site
+from .pod_start import Functions
 
 SERIES = {
     "cached": "Image cached",
@@ -31,31 +32,33 @@ a stock kube-scheduler, without and with the extender. Its choice is partly rand
 the functions in turn several times. The \
 registry is one virtual link away and nodes keep images in memory, so a pull costs only CPU time. \
 The paper measures Knative's responses on four machines, and its policy also finds templates to \
-fork, where every start here is a whole new pod."""
+fork, where every start here is a whole new pod.
+
+On an inventory the cluster is its own, and each repeat has new images. They are pulled from the \
+control node, which also keeps the time. Its one scheduler always asks the extender, which for the \
+stock series gives every node the same score."""
 
 
 @afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    workers, numbers = lab.parameters["workers"], range(lab.parameters["functions"])
-    # The extender would remember where the other series have pulled an image, so it has its own.
-    homes = {
-        f"{kind}{it}": pod_start.worker(it % workers)
-        for kind in ("stock", "aware")
-        for it in numbers
-    }
-    with pod_start.deploy(lab.target, workers, homes) as functions:
-        turns = range(lab.parameters["turns"])
-        for point in lab.sweep(turn=turns, function=numbers, series=SERIES):
-            number, series = point["function"], point["series"]
-            spec = {
-                "cached": {"nodeName": pod_start.worker(number % workers)},
-                "uncached": {"nodeName": pod_start.worker((number + 1) % workers)},
-                "default": {},
-                "aware": {"schedulerName": EXTENDED},
-            }[series]
-            kind = "aware" if series == "aware" else "stock"
-            if point["turn"] == 0 or "nodeName" not in spec:
-                yield point | functions.start(f"{kind}{number}", **spec)
+    numbers, turns = range(lab.parameters["functions"]), range(lab.parameters["turns"])
+    with open_site(lab.target, lab.parameters["workers"]) as site:
+
+        def worker(number: int) -> str:
+            return site.workers[number % len(site.workers)]
+
+        # The extender would remember the other series' pulls, so it has images of its own.
+        homes = {f"{kind}{it}": worker(it) for kind in ("stock", "aware") for it in numbers}
+        functions = Functions(site, homes)
+        with functions.provided():
+            for point in lab.sweep(turn=turns, function=numbers, series=SERIES):
+                number, is_aware = point["function"], point["series"] == "aware"
+                node = {"cached": worker(number), "uncached": worker(number + 1)}.get(
+                    point["series"]
+                )
+                if point["turn"] == 0 or not node:
+                    name = f"{'aware' if is_aware else 'stock'}{number}"
+                    yield point | functions.start(name, node, is_aware)
 
 
 def _means(samples: Samples) -> Samples:
@@ -105,9 +108,8 @@ EXPERIMENT = Experiment(
     source=f"{PAPER}, §5.3.",
     link=LINK,
     method=METHOD,
-    # Without root it says why it is skipped, and needs nothing.
+    # Without root it makes no cluster, and needs nothing here.
     needs=["kubectl"] if os.geteuid() == 0 else [],
-    stays_here=True,
     parameters={"workers": 4, "functions": 4, "turns": 2, "repeats": 5},
     quick={"functions": 1, "turns": 6, "repeats": 3},
     axes={"function": "Function", "turn": "Turn"},

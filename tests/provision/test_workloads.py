@@ -9,7 +9,8 @@ from paper_runs import read
 
 pytestmark = [pytest.mark.full, pytest.mark.root, pytest.mark.timeout(900)]
 
-NAMES = [it.id for it in catalogue.select(["heteropod", "lambda-nic"]) if not it.stays_here]
+ON_KUBERNETES = "heteropod/fig11"
+NAMES = [it.id for it in catalogue.select(["heteropod", "lambda-nic"]) if it.id != ON_KUBERNETES]
 ON_THE_HOST = {"heteropod/table1", "lambda-nic/table4"}
 
 
@@ -42,4 +43,11 @@ def test_it_runs_on_the_machines_and_leaves_nothing(cluster, tmp_path, name):
     assert (result["target"], result["fidelity"]) == ("inventory", "software")
     assert "worker1" in result["machines"]
     assert ("worker1-dpu" in result["machines"]) == (name not in ON_THE_HOST)
+    assert not cluster.leftovers()
+
+
+def test_figure_11_says_that_these_machines_have_no_kubernetes(cluster, tmp_path):
+    options = ["--quick", "--target", cluster.inventory(), "--out", tmp_path]
+    done = cluster.offpath("run", ON_KUBERNETES, *options)
+    assert f"{ON_KUBERNETES}: skipped: it needs" in done.stderr
     assert not cluster.leftovers()

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use crate::api::follow;
 use crate::image::Reference;
 use crate::json::Json;
-use crate::names::TEMPLATE;
+use crate::names::{EXTENDER, TEMPLATE};
 use crate::node::dpu_name;
 use crate::pod::{self, Pod, PodExt};
 use crate::server::{self, Handler};
@@ -96,6 +96,9 @@ impl Handler for Extender {
         });
         let with_template: HashSet<_> = templates.iter().filter_map(|it| it.node()).collect();
         let score = |node: &str| {
+            if pod.label(EXTENDER) == Some("false") {
+                return 0;
+            }
             if with_template.contains(node) {
                 return WITH_TEMPLATE;
             }

@@ -26,6 +26,8 @@ pub const GATE: &str = "heteropod.offpath/dpu-ready";
 pub const FALLING_BACK: &str = "FallingBack";
 /// Labels a pod from which others of the same images can be forked.
 pub const TEMPLATE: &str = "heteropod.offpath/template";
+/// A pod whose label of this name is `false` is placed as if there were no extender.
+pub const EXTENDER: &str = "heteropod.offpath/extender";
 
 /// The label, and the taint, of a node that is a DPU.
 pub const DPU: &str = "offpath/dpu";
