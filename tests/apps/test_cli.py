@@ -46,6 +46,8 @@ def test_list():
         (["run", "nadino/fig9", "--target", "vm"], "only on local"),
         (["run", "all", "--target", "moon"], "no target 'moon'"),
         (["bench", "nothing"], "no benchmark 'nothing'"),
+        (["bench", "nightcore"], "needs `--nightcore`"),
+        (["bench", "--nightcore", "nowhere"], "neither nowhere nor its bin/release has"),
         (["check", "absent.toml"], "absent.toml: cannot be read"),
         (["up", ROOT / "examples/echo/app.toml", "--listen", "8080"], "HOST:PORT"),
         (["frobnicate"], "frobnicate"),

@@ -13,6 +13,7 @@ from offpath.bench.elastic import starts
 from offpath.bench.growth import growth
 from offpath.bench.hellos import python
 from offpath.bench.hetero_socket import connections, sockperf
+from offpath.bench.nightcore import find, nightcore
 from offpath.bench.packets import cores, image, lambdas
 from offpath.bench.result import Result
 from offpath.bench.serving import boutique, echo, idle, overload
@@ -43,6 +44,7 @@ BENCHMARKS = {
         boutique,
         echo,
         python,
+        nightcore,
         growth,
         engines,
         roundtrip,
@@ -59,26 +61,31 @@ BENCHMARKS = {
 }
 
 
-def _chosen(names: Sequence[str]) -> list[str]:
+def _chosen(names: Sequence[str], build: Path | None) -> list[str]:
     if unknown := [name for name in names if name.lower() not in BENCHMARKS]:
         raise UsageError(f"there is no benchmark {unknown[0]!r}; there are {', '.join(BENCHMARKS)}")
-    return list(dict.fromkeys(map(str.lower, names or BENCHMARKS)))
+    usual = [it for it in BENCHMARKS if build or it != "nightcore"]
+    chosen = list(dict.fromkeys(map(str.lower, names or usual)))
+    if "nightcore" in chosen:
+        find(build)
+    return chosen
 
 
-def parts(names: Sequence[str]) -> list[str]:
+def parts(names: Sequence[str], build: Path | None = None) -> list[str]:
     """The prerequisites of these benchmarks, besides the stack and the tools."""
-    return [part for name in _chosen(names) for part in PARTS.get(name, [])]
+    return [part for name in _chosen(names, build) for part in PARTS.get(name, [])]
 
 
-def run(names: Sequence[str], quick: bool) -> list[Result]:
+def run(names: Sequence[str], quick: bool, build: Path | None = None) -> list[Result]:
+    """`build` is Nightcore's."""
     results: list[Result] = []
-    for name in _chosen(names):
+    for name in _chosen(names, build):
         with (
             tempfile.TemporaryDirectory() as logs,
             Local(Path(logs)) as target,
             progress(name) as tell,
         ):
-            lab = Lab(target, QUICK if quick else PARAMETERS, 1, tell)
+            lab = Lab(target, {**(QUICK if quick else PARAMETERS), "nightcore": build}, 1, tell)
             found = list(lab.watch.over(target, BENCHMARKS[name](lab)))
         results += [replace(it, disturbed=lab.watch.is_disturbed()) for it in found]
     return results

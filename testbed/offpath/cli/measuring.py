@@ -144,16 +144,20 @@ def bench(
     names: Annotated[list[str] | None, typer.Argument(help="All if none is named.")] = None,
     as_json: AsJson = False,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer, shorter samples.")] = False,
+    nightcore: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Your own build of Nightcore.")
+    ] = None,
 ) -> None:
     """Measure Offpath beside its peers.
 
-    The names are boutique, echo, engines, roundtrip, idle, overload, sockperf, connections, nginx,
-    redis, memcached, postgres, node, lambdas, cores and starts.
+    The names are boutique, echo, python, nightcore, growth, engines, roundtrip, idle, overload,
+    sockperf, connections, nginx, redis, memcached, postgres, node, lambdas, image, cores and
+    starts.
     """
     from offpath import bench
 
-    prerequisites.provide("stack", "tools", *bench.parts(names or []))
-    results = bench.run(names or [], quick)
+    prerequisites.provide("stack", "tools", *bench.parts(names or [], nightcore))
+    results = bench.run(names or [], quick, nightcore)
     if as_json:
         print_json([result.as_json() for result in results])
     else:
