@@ -13,7 +13,7 @@ from offpath.base.errors import OffpathError
 
 Architecture = Literal["amd64", "arm64"]
 #: The files of this package that functions import.
-LIBRARY = ["__init__.py", "function/*.py", "verbs/*.py"]
+LIBRARY = ["__init__.py", "base/__init__.py", "base/errors.py", "function/*.py", "verbs/*.py"]
 _BUNDLE = Path(__file__).resolve().with_name("bundled")
 
 

@@ -9,7 +9,11 @@ import urllib.request
 import pytest
 
 from harness import ROOT, offpath
+from offpath.runner import catalogue
 from offpath.targets.vm.lab import link
+from paper_runs import read
+
+NEED_RDMA = [it.id for it in catalogue.select(["swift", "nadino/fig12"])]
 
 
 def frame(protocol, port):
@@ -107,3 +111,12 @@ class TestTheGuide:
             ]
         assert min(rates) > 0
         assert "offpath: running" in (folder / "logs/repeat-0/engine-dpu@right-dpu.log").read_text()
+
+    @pytest.mark.parametrize("name", NEED_RDMA)
+    def test_what_needs_rdma_runs_on_the_machines(self, lab, tmp_path, name):
+        done = succeed("run", name, "--quick", "--target", lab, "--out", tmp_path)
+        assert f"{name}: ok" in done.stderr
+        result, samples = read(tmp_path, name)
+        assert (result["target"], result["fidelity"]) == ("inventory", "emulated")
+        assert "left" in result["machines"]
+        assert not any(it.get("errors") for it in samples)
