@@ -57,20 +57,54 @@ impl Window {
     }
 }
 
+/// The buffers of long messages that have ended. A new one would cost a fault for each page.
+#[derive(Debug, Default)]
+pub(crate) struct Spares {
+    buffers: Vec<Vec<u8>>,
+    capacity: usize,
+}
+
+impl Spares {
+    const MOST_BYTES: usize = 8 << 20;
+
+    /// An empty one with room for `length`. It has under twice that, so limits on lengths hold.
+    pub fn take(&mut self, length: usize) -> Vec<u8> {
+        let Some(buffer) = self.buffers.pop() else { return Vec::with_capacity(length) };
+        self.capacity -= buffer.capacity();
+        let fits = (length..2 * length).contains(&buffer.capacity());
+        if fits { buffer } else { Vec::with_capacity(length) }
+    }
+
+    pub fn give(&mut self, mut buffer: Vec<u8>) {
+        if buffer.capacity() > FRAGMENT && self.capacity + buffer.capacity() <= Self::MOST_BYTES {
+            buffer.clear();
+            self.capacity += buffer.capacity();
+            self.buffers.push(buffer);
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Assembly {
+    /// Up to the end of the furthest packet, so that those in order are written only once.
     bytes: Vec<u8>,
+    length: usize,
     has: Vec<bool>,
     first_missing: usize,
 }
 
 impl Assembly {
-    pub fn new(length: usize) -> Self {
-        Self { bytes: vec![0; length], has: vec![false; packets(length)], first_missing: 0 }
+    pub fn new(length: usize, spares: &mut Spares) -> Self {
+        Self {
+            bytes: spares.take(length),
+            length,
+            has: vec![false; packets(length)],
+            first_missing: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
-        self.bytes.len()
+        self.length
     }
 
     /// Ignores a packet that it has, and one of a message of another length.
@@ -79,7 +113,13 @@ impl Assembly {
         if header.length as usize != self.len() || std::mem::replace(&mut self.has[index], true) {
             return;
         }
-        self.bytes[index * FRAGMENT..][..body.len()].copy_from_slice(body);
+        let start = index * FRAGMENT;
+        if start < self.bytes.len() {
+            self.bytes[start..][..body.len()].copy_from_slice(body);
+        } else {
+            self.bytes.resize(start, 0);
+            self.bytes.extend_from_slice(body);
+        }
         self.first_missing += self.has[self.first_missing..].iter().take_while(|has| **has).count();
     }
 

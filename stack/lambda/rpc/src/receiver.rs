@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use offpath_os::clock::{Nanos, SECOND};
 
-use crate::assembly::{Assembly, Window};
+use crate::assembly::{Assembly, Spares, Window};
 use crate::reply_cache::{Key, ReplyCache};
 use crate::{FRAGMENT, Failure, Header, Kind, MAX_MESSAGE};
 
@@ -110,6 +110,7 @@ pub struct Receiver {
     reply_cache: ReplyCache,
     partials: HashMap<Key, Partial>,
     accounts: Vec<Account>,
+    spares: Spares,
 }
 
 impl Default for Receiver {
@@ -121,7 +122,8 @@ impl Default for Receiver {
 impl Receiver {
     pub fn new(limits: Limits) -> Self {
         let reply_cache = ReplyCache::new(limits.calls, limits.reply_bytes);
-        Self { limits, reply_cache, partials: HashMap::new(), accounts: Vec::new() }
+        let (partials, accounts, spares) = Default::default();
+        Self { limits, reply_cache, partials, accounts, spares }
     }
 
     /// Takes what [`Header::decode`] gave. `call_rules` are those of its lambda, if there is one,
@@ -200,14 +202,17 @@ impl Receiver {
         mut send: impl FnMut(&[u8; Header::SIZE], &[u8]),
     ) -> Received<'static> {
         let (key, length) = ((header.lambda, header.call), header.length as usize);
-        if !self.partials.contains_key(&key) && !self.reserve(account, length) {
+        let partial = if let Some(partial) = self.partials.get_mut(&key) {
+            partial
+        } else if self.reserve(account, length) {
+            let assembly = Assembly::new(length, &mut self.spares);
+            self.partials.entry(key).or_insert(Partial { assembly, account, touched: now })
+        } else {
             // On record, so that no other copy runs after its sender has been told that none did.
             let ticket = Ticket::new(header, self.reply_cache.open(key));
             self.answer(ticket, Err(Failure::Overloaded), send);
             return Received::Refused(Failure::Overloaded);
-        }
-        let begin = || Partial { assembly: Assembly::new(length), account, touched: now };
-        let partial = self.partials.entry(key).or_insert_with(begin);
+        };
         partial.touched = now;
         partial.assembly.add(header, body);
         if !partial.assembly.is_complete() {
@@ -300,6 +305,11 @@ impl Receiver {
             self.reply_cache.close(ticket.entry, outcome);
         }
         self.send(&ticket, outcome, Window::OPENING, send);
+    }
+
+    /// Takes back the buffer of a request that has ended, for a later one.
+    pub fn recycle(&mut self, request: Vec<u8>) {
+        self.spares.give(request);
     }
 
     /// Frees the requests whose senders have fallen silent. Call it about once a second while

@@ -4,8 +4,8 @@ use std::collections::{HashMap, VecDeque};
 
 use offpath_os::clock::{MILLISECOND, NEVER, Nanos};
 
-use crate::assembly::{Assembly, Window};
-use crate::{FRAGMENT, Failure, Header, Kind, MAX_MESSAGE};
+use crate::assembly::{Assembly, Spares, Window};
+use crate::{Failure, Header, Kind, MAX_MESSAGE};
 
 const FIRST_TIMEOUT: Nanos = 50 * MILLISECOND;
 /// Above the time for which a busy kernel keeps a process off its core.
@@ -116,7 +116,10 @@ pub struct Sender {
     /// The latest from the receiver, and until when to use it.
     stamp: (u64, Nanos),
     reply: Vec<u8>,
+    /// For requests of one packet, longer ones, and their replies.
     spare: Vec<Vec<u8>>,
+    spare_requests: Spares,
+    spare_replies: Spares,
     retries: u64,
 }
 
@@ -140,6 +143,8 @@ impl Sender {
             stamp: (0, 0),
             reply: Vec::new(),
             spare: Vec::new(),
+            spare_requests: Spares::default(),
+            spare_replies: Spares::default(),
             retries: 0,
         }
     }
@@ -159,7 +164,10 @@ impl Sender {
         self.next_call = id.wrapping_add(1);
         let flags = if is_http { Header::HTTP } else { 0 };
         let header = Header { flags, ..Header::request(lambda, id, payload.len()) };
-        let mut request = self.spare.pop().unwrap_or_default();
+        let mut request = match header.is_whole() {
+            true => self.spare.pop().unwrap_or_default(),
+            false => self.spare_requests.take(payload.len()),
+        };
         payload.clone_into(&mut request);
         let (phase, due) = (Phase::Sending(Window::OPENING), deadline);
         let call = Call { header, request, phase, step: None, due, deadline, is_upload: false };
@@ -249,8 +257,8 @@ impl Sender {
             }
             Kind::Reply => {
                 if is_sending {
-                    call.phase =
-                        Phase::Pulling(header.stamp, Assembly::new(header.length as usize));
+                    let reply = Assembly::new(header.length as usize, &mut self.spare_replies);
+                    call.phase = Phase::Pulling(header.stamp, reply);
                 }
                 let Phase::Pulling(stamp, reply) = &mut call.phase else { return None };
                 if *stamp != header.stamp {
@@ -285,10 +293,12 @@ impl Sender {
         let Some(call) = self.calls.remove(&id) else { return };
         self.uploads -= usize::from(call.is_upload);
         if let Phase::Pulling(_, reply) = call.phase {
-            self.reply = reply.into_bytes();
+            self.spare_replies.give(std::mem::replace(&mut self.reply, reply.into_bytes()));
         }
-        if call.request.capacity() <= 2 * FRAGMENT {
+        if call.header.is_whole() {
             self.spare.push(call.request);
+        } else {
+            self.spare_requests.give(call.request);
         }
     }
 

@@ -206,7 +206,8 @@ impl Runtime {
             },
             Ok(Verdict::ToHost) if self.egress.pass_to_host(job.frame()) => {
                 self.table.close(job.slot, Ok(()));
-                return self.queues.close(job);
+                self.queues.close(job);
+                return;
             }
             Ok(Verdict::ToHost) => Err(Failure::ToHost),
             Ok(Verdict::Drop) => Err(Failure::Dropped),
@@ -214,7 +215,9 @@ impl Runtime {
         };
         let outcome = self.egress.answer(&mut job, reply);
         self.table.close(job.slot, outcome);
-        self.queues.close(job);
+        if let Some(buffer) = self.queues.close(job) {
+            self.egress.receiver.recycle(buffer);
+        }
     }
 
     /// When to [`step`](Self::step) again if the descriptor stays quiet. Zero means at once.

@@ -251,15 +251,18 @@ impl Queues {
         }
     }
 
+    /// Returns its buffer, unless that is one of the small ones that are kept here.
     #[inline]
-    pub fn close(&mut self, job: Job) {
+    pub fn close(&mut self, job: Job) -> Option<Vec<u8>> {
         let (tenant, mut bytes) = (&mut self.tenants[job.tenant], job.bytes);
         tenant.open -= 1;
         tenant.bytes -= bytes.len();
         if bytes.capacity() == BUFFER && self.spare.len() < 4 * MAX_OPEN {
             bytes.clear();
             self.spare.push(bytes);
+            return None;
         }
+        Some(bytes)
     }
 }
 
