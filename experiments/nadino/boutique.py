@@ -1,10 +1,11 @@
 """Online Boutique on each data plane of §4.3: the set-up that Figure 16 and Table 2 share."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from offpath import apps, installation
 from offpath.base.errors import OffpathError
-from offpath.lab import Lab, afresh, fstack, servers, wrk
+from offpath.lab import Lab, afresh, fstack, fstack_port, servers, wrk
 from offpath.results.samples import Sample, Samples
 from offpath.targets import Place, Service, Target
 
@@ -169,10 +170,9 @@ def _warm_up(lab: Lab, series: str, service: Service) -> None:
 
 @afresh
 def measure(lab: Lab) -> Iterator[Sample]:
-    with fstack.Rig(lab.target) as rig:
+    with fstack_port.rig(lab.target) as rig:
         services = deploy(lab, rig)
-        for series, service in services.items():
-            _warm_up(lab, series, rig.turn(service))
+        rig.warm_up(services, partial(_warm_up, lab))
         for point in lab.sweep(chain=CHAINS, clients=lab.parameters["clients"], series=services):
             service, path = rig.turn(services[point["series"]]), PATHS[point["chain"]]
             seconds = lab.parameters["seconds"]

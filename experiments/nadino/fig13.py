@@ -1,8 +1,9 @@
 """Figure 13: latency and throughput of an echo behind each cluster ingress."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from offpath.lab import Experiment, Lab, Table, afresh, fstack, servers, wrk
+from offpath.lab import Experiment, Lab, Table, afresh, fstack_port, servers, wrk
 from offpath.results import Figure, claims, plots
 from offpath.results.claims import Finding
 from offpath.results.estimates import significant
@@ -30,22 +31,22 @@ worker's engine. K-Ingress-style and F-Ingress-style are nginx, with no log and 
 both sides, which proxies HTTP to a gateway on the worker. In one further series a second nginx \
 echoes by itself, to show how much of the baseline's cost is that gateway and function.
 
-The paper runs its gateway on F-Stack, on a NIC. Here F-Stack drives a tap device, where each \
-packet costs a system call and also crosses the client's kernel stack, so it is slower than the \
-kernel's own sockets. Each baseline is therefore compared with our gateway on the same sockets, \
-device and settings. F-Stack polls a whole core, and is paused while another series has its turn."""
+The paper runs its gateway on F-Stack, on a NIC. So does an inventory's ingress. On the local \
+target F-Stack drives a tap device, where each packet costs a system call and also crosses the \
+client's kernel stack, so it is slower than the kernel's own sockets. Each baseline is therefore \
+compared with our gateway on the same sockets, device and settings. F-Stack polls a whole core, \
+and is paused or stopped while another series has its turn."""
 
 
 @afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     target, clients, seconds = lab.target, lab.parameters["clients"], lab.parameters["seconds"]
-    with fstack.Rig(target) as rig:
+    with fstack_port.rig(target) as rig:
         services = ingress.deploy(lab, rig)
         origin = servers.nginx_origin(target, "nginx-server", "$args")
         server = Service(origin.url, {"function": origin.pids["proxy"]})
         services["nginx-only"] = servers.behind_nginx(target, "nginx-only", server)
-        for series, service in services.items():
-            ingress.warm_up(lab, series, rig.turn(service), max(clients))
+        rig.warm_up(services, partial(ingress.warm_up, lab, clients=max(clients)))
         for point in lab.sweep(clients=clients, series=services):
             service, count = rig.turn(services[point["series"]]), point["clients"]
             sample = wrk.load(target, service, ingress.PATH, count, seconds, {}, False)

@@ -3,9 +3,10 @@
 import re
 import time
 from collections.abc import Iterator
+from functools import partial
 from statistics import fmean
 
-from offpath.lab import Experiment, Lab, Table, afresh, fstack
+from offpath.lab import Experiment, Lab, Table, afresh, fstack_port
 from offpath.lab.crowd import Crowd
 from offpath.results import Figure, claims, estimates, plots
 from offpath.results.claims import Claim, Finding
@@ -92,10 +93,9 @@ def _play(lab: Lab, service: Service) -> Iterator[Sample]:
 @afresh
 def measure(lab: Lab) -> Iterator[Sample]:
     period = f"{round(1000 * lab.parameters['period'])}ms"
-    with fstack.Rig(lab.target) as rig:
+    with fstack_port.rig(lab.target) as rig:
         services = ingress.deploy(lab, rig, {"max": lab.parameters["workers"], "period": period})
-        for series, service in services.items():
-            ingress.check(lab, series, rig.turn(service))
+        rig.warm_up(services, partial(ingress.check, lab))
         for point in lab.sweep(series=services):
             for row in _play(lab, rig.turn(services[point["series"]])):
                 yield {**point, **row, "fidelity": lab.target.fidelity}

@@ -10,19 +10,23 @@ import secrets
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from offpath import installation
 from offpath.apps import Manifest
 from offpath.base.errors import OffpathError
 from offpath.lab import servers
 from offpath.targets import Local, Service, Target
+from offpath.targets.target import PROBE
 
 CLONE_NEWNET = 0x40000000
 HTTP_PORT = 8080
+#: Is given a series' name and its service.
+WarmUp = Callable[[str, Service], None]
 
 # F-Stack's file cannot name a virtual device, but it passes its list of PCI devices to DPDK, which
 # takes one there. The second entry is nobody's address, and keeps DPDK off every real device.
@@ -134,16 +138,8 @@ def _nginx() -> Path:
     return Path(os.environ.get("FSTACK_DIR") or "/usr/local").absolute() / "nginx_fstack/sbin/nginx"
 
 
-def _obstacle(target: Target) -> str | None:
-    if not isinstance(target, Local):
-        return "F-Stack is set up only on the local target, over a virtual device"
-    if reason := json.loads(target.run(["offpathd", "probe"]))["fstack"]:
-        return str(reason)
-    if not os.access(_nginx(), os.X_OK):
-        return f"F-Stack's nginx is not at {_nginx()}; install it there, or set FSTACK_DIR"
-    if os.geteuid() != 0 or not os.access("/dev/net/tun", os.W_OK) or not target.has("ip"):
-        return "F-Stack's virtual device needs root, /dev/net/tun and iproute2"
-    return None
+def with_config(manifest: Manifest, config: str) -> Manifest:
+    return {**manifest, "gateway": {**manifest.get("gateway", {}), "fstack": {"config": config}}}
 
 
 def _signal(pid: int, number: int) -> None:
@@ -159,17 +155,39 @@ class Rig(ExitStack):
 
     def __init__(self, target: Target) -> None:
         super().__init__()
-        self.target, self.obstacle = target, _obstacle(target)
+        self.target = target
+        self.obstacle = self._find_obstacle()
         #: By URL.
         self._pollers: dict[str, list[int]] = {}
 
-    def __enter__(self) -> "Rig":
+    def __enter__(self) -> Self:
         if not self.obstacle:
             try:
                 self.enter_context(_private_network())
             except OSError as error:
                 self.obstacle = f"F-Stack's virtual device needs a network namespace: {error}"
         return self
+
+    def _probe(self) -> str | None:
+        """Why the ingress's gateway cannot use F-Stack."""
+        reason: str | None = json.loads(self.target.run(PROBE, place=self.target.ingress))["fstack"]
+        return reason
+
+    def _find_obstacle(self) -> str | None:
+        if not isinstance(self.target, Local):
+            return "F-Stack is set up only on the local target and on an inventory"
+        if reason := self._probe():
+            return reason
+        if not os.access(_nginx(), os.X_OK):
+            return f"F-Stack's nginx is not at {_nginx()}; install it there, or set FSTACK_DIR"
+        if os.geteuid() != 0 or not os.access("/dev/net/tun", os.W_OK) or not self.target.has("ip"):
+            return "F-Stack's virtual device needs root, /dev/net/tun and iproute2"
+        return None
+
+    def warm_up(self, services: Mapping[str, Service], how: WarmUp) -> None:
+        """Call it before the first `turn`."""
+        for series, service in services.items():
+            how(series, self.turn(service))
 
     def turn(self, service: Service) -> Service:
         """Pauses every process on F-Stack but that of `service`, which need have none."""
@@ -187,8 +205,7 @@ class Rig(ExitStack):
     def gateway(self, name: str, manifest: Manifest) -> Service:
         """An app whose gateway runs on F-Stack."""
         tap, config = self._new_tap(name)
-        gateway = {**manifest.get("gateway", {}), "fstack": {"config": config}}
-        service = self._deploy(name, {**manifest, "gateway": gateway}, tap.address)
+        service = self._deploy(name, with_config(manifest, config), tap.address)
         # A supervisor that ran on would replace its paused gateway.
         return self._connect(tap, service, [*service.pids["gateway"], *service.pids["supervisor"]])
 
@@ -196,12 +213,15 @@ class Rig(ExitStack):
         """F-Stack's nginx, with both its sides on F-Stack. `service` must listen on 0.0.0.0."""
         tap, config = self._new_tap(name)
         upstream = f"{tap.kernel_host}:{service.address.rpartition(':')[2]}"
-        text = f'fstack_conf "{config}";\n{servers.proxy_config(name, tap.address, upstream)}'
-        command = servers.nginx_command(self.target, name, text, str(_nginx()))
-        pid = self.target.start(name, ["stdbuf", "--output=L", *command])
+        proxy = self._start_nginx(name, str(_nginx()), config, tap.address, upstream)
+        return service.behind(self._connect(tap, proxy, list(proxy.pids["proxy"])))
+
+    def _start_nginx(self, name: str, program: str, config: str, listen: str, to: str) -> Service:
+        text = f'fstack_conf "{config}";\n{servers.proxy_config(name, listen, to)}'
+        command = ["stdbuf", "--output=L", *servers.nginx_command(self.target, name, text, program)]
+        pid = self.target.start(name, command, place=self.target.ingress)
         self.target.await_output(name, r"(Successed to register) dpdk interface")
-        proxy = Service(f"http://{tap.address}", {"proxy": [pid]})
-        return service.behind(self._connect(tap, proxy, [pid]))
+        return Service(f"http://{listen}", {"proxy": [pid]})
 
     def _deploy(self, name: str, manifest: Manifest, listen: str) -> Service:
         assert isinstance(self.target, Local)

@@ -255,7 +255,8 @@ mod tests {
     #[test]
     fn buffers_on_one_fabric_do_not_hide_that_another_is_short() {
         let mut inlets = [inlet_among(2), inlet_among(2)];
-        (inlets[0].stock.posted, inlets[1].stock.posted) = (inlets[0].stock.high, inlets[1].stock.low - 1);
+        (inlets[0].stock.posted, inlets[1].stock.posted) =
+            (inlets[0].stock.high, inlets[1].stock.low - 1);
         assert!(Stock::of(&inlets).is_short());
         assert!(inlets[1].stock.fullness() < inlets[0].stock.fullness());
         inlets[1].stock.posted += 1;

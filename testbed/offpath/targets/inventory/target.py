@@ -249,13 +249,16 @@ class Remote(Target):
             and all(it.table.get("model") != "virtual" for it in machines)
         )
 
-    def _deploy(self, name: str, manifest: apps.Manifest, **cluster: object) -> Service:
+    def _deploy(
+        self, name: str, manifest: apps.Manifest, listen: str = "", **cluster: object
+    ) -> Service:
         app = self._prepare(name, manifest, **cluster)
         if gateway := app.placement["gateway"]:
             machine = self.inventory.machines[gateway["machine"]]
             app.metrics_ip = self._ip_for_clients(machine)
             is_inner = machine is not self._ingress
-            app.listen_on(self._address(self._inner_ip(machine) if is_inner else app.metrics_ip))
+            ip = self._inner_ip(machine) if is_inner else app.metrics_ip
+            app.listen_on(listen or self._address(ip))
         app.start()
         app.await_ready()
         self.machines.update(job.machine for job in app.jobs)
@@ -274,8 +277,8 @@ class Remote(Target):
             self._deploy(name, manifest) if self.has_dpu else self.deploy_on_hosts(name, manifest)
         )
 
-    def deploy_on_hosts(self, name: str, manifest: apps.Manifest) -> Service:
-        return self._deploy(name, manifest, engines="host")
+    def deploy_on_hosts(self, name: str, manifest: apps.Manifest, listen: str = "") -> Service:
+        return self._deploy(name, manifest, listen, engines="host")
 
     def set_weight(self, name: str, tenant: str, weight: int) -> None:
         self._apps[name].set_weight(tenant, weight)

@@ -54,10 +54,7 @@ fn stream(nodes: &mut [Node; 2], from: usize, to: usize, sizes: &[u32]) {
             nodes[to].fabric.send(from as NodeId, &credit, None);
         }
         let (sender, peer) = (&mut nodes[from], to as NodeId);
-        while next < allowed
-            && unreturned < half
-            && sender.fabric.has_room(peer)
-        {
+        while next < allowed && unreturned < half && sender.fabric.has_room(peer) {
             let id = next as u32;
             if let Some(len) = script[next] {
                 sender.send(peer, next as TenantId % 2, id, len);
