@@ -48,6 +48,8 @@ SHOPPER = {"Cookie": "shop_session-id=experiment"}
 CART = ["product_id=MUG&quantity=2", "product_id=LAMP&quantity=1"]
 FULL_CART = b"Cart (3)"
 WARM_CLIENTS = 60
+#: Emulated machines serve some tens of pages a second, and get no verdict however often they do.
+EMULATED = {"seconds": 2, "repeats": 2}
 
 #: On TCP, FUYAO-style cannot run, and the engine would be the same as SPRIGHT-style.
 NO_RDMA = "The comparison would need RDMA, and this fabric is TCP."
