@@ -260,5 +260,5 @@ def test_a_thousand_connections_hold_little_memory():
 @pytest.mark.full
 def test_sockperf_runs_on_each_path():
     results = bench("sockperf")
-    assert [it["at_least"] for it in results] == [20, 2, 0.9]
+    assert [it["at_least"] for it in results] == [30, 2, 0.9]
     assert all(min(it["ours"], it["peer"]) > 0 for it in results)
