@@ -19,3 +19,11 @@ def test_it_imports_nothing_that_stays_behind(tmp_path):
     variables = {"OFFPATH_BIN_DIR": str(installation.binaries())}
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_commands_that_build_the_native_module_do_not_need_it_first():
+    code = (
+        "import sys, offpath.bench, offpath.cli; from offpath.runner import catalogue;"
+        "catalogue.select(['all']); print('offpath.function.native' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

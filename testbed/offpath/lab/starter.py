@@ -14,7 +14,8 @@ import time
 # The process that Swift's §5.3.3 forks has this loaded.
 import numpy as np  # noqa: F401
 
-from offpath.function import Function
+# The benchmark imports this file before the native module is built, which `Function` loads.
+from offpath import function as library
 
 BARE = "bare"
 #: Long enough for a replica to be drained and ended, and its container removed.
@@ -38,7 +39,7 @@ def _bare_fork() -> dict[str, int]:
     return {"ready": ready - began, "request": ready - began}
 
 
-def _wake(function: Function, name: str) -> dict[str, int]:
+def _wake(function: "library.Function", name: str) -> dict[str, int]:
     """From a call to a function at zero, until a replica has attached and until it has the call."""
     for _ in range(ATTEMPTS):
         payload = function.alloc()
@@ -50,7 +51,7 @@ def _wake(function: Function, name: str) -> dict[str, int]:
     sys.exit(f"{name} does not scale to zero")
 
 
-def _measure(function: Function, repeats: int, series: list[str]) -> None:
+def _measure(function: "library.Function", repeats: int, series: list[str]) -> None:
     rows, order = [], random.Random(1)
     # The first round is a warm-up.
     for repeat in range(-1, repeats):
@@ -62,7 +63,7 @@ def _measure(function: Function, repeats: int, series: list[str]) -> None:
 
 
 def main() -> None:
-    function = Function()
+    function = library.Function()
     ready = time.monotonic_ns()
     if sys.argv[1:]:
         _measure(function, int(sys.argv[1]), [BARE, *sys.argv[2:]])
