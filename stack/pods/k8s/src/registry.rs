@@ -1,4 +1,7 @@
 //! Asks a registry which architectures an image is built for.
+//!
+//! A pod's author chooses the registry, so each answer has a size limit. The crate `oci-client`
+//! (0.18) reads a manifest of any size into memory, and would add 57 crates to this one's 203.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
