@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -105,6 +106,22 @@ def test_whatever_is_stopped_is_replaced_under_load(stage, up):
         load.await_service(20)
     assert restarts(app) == dict.fromkeys(names, 1)
     assert "offpath: function cart has been stopped for 3 s; replacing it" in app.log
+    app.assert_idle()
+
+
+@pytest.mark.full
+def test_an_engine_is_replaced_when_only_a_thread_of_its_links_hangs(stage, up):
+    app = up(stage.evaluators({"f": {}}, network={"cores": 3, "wait": "sleep"}))
+    time.sleep(12)
+    assert restarts(app) == {}
+    [(name, pid)] = [it for it in app.pids().items() if it[0].startswith("engine@")]
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    thread = max(int(it.name) for it in threads if (it / "comm").read_text() == "links\n")
+    with at_a_breakpoint(thread):
+        eventually(lambda: f"{name} has not answered for 10 s; replacing it" in app.log)
+        os.waitpid(thread, 0)
+    eventually(lambda: app.request("/f/", "0").status == 200)
+    assert restarts(app) == {name: 1}
     app.assert_idle()
 
 

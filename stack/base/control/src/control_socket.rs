@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use offpath_metrics::Page;
 use offpath_os::socket::{Connection, Received};
@@ -162,8 +163,18 @@ pub struct Snapshot {
     pub metrics: Page,
 }
 
+/// Answers a [`Directive::Probe`] when it is dropped.
+pub struct Probe(Arc<Connection>);
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        // If the supervisor is gone, the next read says so.
+        let _ = self.0.send(&Report::Alive, &[]);
+    }
+}
+
 pub struct ControlSocket {
-    connection: Connection,
+    connection: Arc<Connection>,
     kept: BTreeMap<InheritedFd, OwnedFd>,
 }
 
@@ -187,7 +198,7 @@ impl ControlSocket {
             match connection.recv()? {
                 (Directive::Adopt(what), fds) => drop(kept.insert(what, only_fd(fds)?)),
                 (Directive::Start, fds) => {
-                    return Ok((Self { connection, kept }, blob::open(fds)?));
+                    return Ok((Self { connection: connection.into(), kept }, blob::open(fds)?));
                 }
                 _ => {}
             }
@@ -222,11 +233,24 @@ impl ControlSocket {
         snapshot: impl FnOnce() -> Snapshot,
         measure: impl FnOnce() -> Page,
     ) -> io::Result<Option<Received<Directive>>> {
+        self.serve_with_probe(snapshot, measure, drop)
+    }
+
+    /// The same, but a probe goes to `probed`, for a daemon whose other threads must see it too.
+    pub fn serve_with_probe(
+        &self,
+        snapshot: impl FnOnce() -> Snapshot,
+        measure: impl FnOnce() -> Page,
+        probed: impl FnOnce(Probe),
+    ) -> io::Result<Option<Received<Directive>>> {
         let (serial, blob) = match self.connection.try_recv()? {
             Some((Directive::Count(serial), _)) => (serial, None),
             // A daemon that is out of descriptors goes without its metrics, and lives.
             Some((Directive::Measure(serial), _)) => (serial, blob::pack(&measure()).ok()),
-            Some((Directive::Probe, _)) => return self.report(&Report::Alive).map(|()| None),
+            Some((Directive::Probe, _)) => {
+                probed(Probe(self.connection.clone()));
+                return Ok(None);
+            }
             Some((Directive::Trace(serial), _)) => {
                 let blob = blob::pack(&trace::all()).ok();
                 let (report, fds) =

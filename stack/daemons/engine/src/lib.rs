@@ -15,6 +15,7 @@ mod tracker;
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 use elastic::ReplicaSets;
@@ -221,9 +222,12 @@ impl Engine {
             COMCH => {}
             DRILL => self.drills.read_exact(&mut [0]).map(|()| self.transport.inject_fault())?,
             _ => {
-                if let Some((Directive::Weigh(directive), _)) =
-                    self.control_socket.serve(|| self.snapshot(), || self.measure(pacer))?
-                {
+                let heard = self.control_socket.serve_with_probe(
+                    || self.snapshot(),
+                    || self.measure(pacer),
+                    |probe| self.transport.pass_round(Arc::new(probe)),
+                )?;
+                if let Some((Directive::Weigh(directive), _)) = heard {
                     self.transport.set_weight(directive.tenant, directive.weight);
                 }
             }

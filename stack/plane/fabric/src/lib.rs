@@ -49,6 +49,7 @@ mod verbs;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use offpath_control::ClusterKey;
 use offpath_os::clock::Nanos;
@@ -172,6 +173,9 @@ pub trait Fabric {
 
     /// Forces one queue pair into the error state, to rehearse recovery, if there are any.
     fn inject_fault(&mut self) {}
+
+    /// Drops `probe` on the thread that drives the links, which shows that it has not hung.
+    fn show(&self, _probe: Arc<dyn Send + Sync>) {}
 }
 
 /// What every fabric needs to start.

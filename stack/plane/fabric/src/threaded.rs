@@ -64,6 +64,7 @@ enum Command {
     /// With the number of that link's ends that the sender knew of.
     Send(NodeId, u32, Header, Option<Span>),
     InjectFault,
+    Probe(Arc<dyn Send + Sync>),
     Stop,
 }
 
@@ -218,6 +219,10 @@ impl Fabric for Threaded {
     fn inject_fault(&mut self) {
         self.commands.push(Command::InjectFault);
     }
+
+    fn show(&self, probe: Arc<dyn Send + Sync>) {
+        self.shared.commands.put(&mut vec![Command::Probe(probe)]);
+    }
 }
 
 /// An engine that has lost some of its links for good must make way for a successor.
@@ -298,6 +303,7 @@ impl Driver {
                 link.unsent.extend((ends == link.ends).then_some((header, payload)));
             }
             Command::InjectFault => self.fabric.inject_fault(),
+            Command::Probe(probe) => drop(probe),
             Command::Stop => return false,
         }
         true

@@ -11,6 +11,8 @@ mod outlet;
 mod port;
 
 pub use endpoint::{Delivery, Endpoint};
+use std::sync::Arc;
+
 use homes::Homes;
 use inlet::Inlet;
 pub use inlet::Stock;
@@ -165,6 +167,11 @@ impl Transport {
                 outlet.measure_receiver(tenant, [("tenant", &it.name), peer], page);
             }
         }
+    }
+
+    /// Drops `probe` once every fabric's thread has seen it, so never if one of them hangs.
+    pub fn pass_round(&self, probe: Arc<dyn Send + Sync>) {
+        self.fabrics.iter().for_each(|fabric| fabric.show(probe.clone()));
     }
 
     /// See [`Fabric::inject_fault`].
