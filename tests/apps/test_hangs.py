@@ -4,12 +4,11 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from checked_load import Load, Shopper
-from harness import at_a_breakpoint, eventually, is_running
+from harness import at_a_breakpoint, eventually, hang_a_thread, is_running
 
 BLOCK = "time.sleep(1e6)"
 
@@ -115,11 +114,7 @@ def test_an_engine_is_replaced_when_only_a_thread_of_its_links_hangs(stage, up):
     time.sleep(12)
     assert restarts(app) == {}
     [(name, pid)] = [it for it in app.pids().items() if it[0].startswith("engine@")]
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    thread = max(int(it.name) for it in threads if (it / "comm").read_text() == "links\n")
-    with at_a_breakpoint(thread):
-        eventually(lambda: f"{name} has not answered for 10 s; replacing it" in app.log)
-        os.waitpid(thread, 0)
+    hang_a_thread(pid, "links", until=lambda: f"{name} has not answered for 10 s" in app.log)
     eventually(lambda: app.request("/f/", "0").status == 200)
     assert restarts(app) == {name: 1}
     app.assert_idle()

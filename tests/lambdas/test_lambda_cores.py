@@ -2,11 +2,12 @@
 
 import json
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import eventually
+from harness import eventually, hang_a_thread
 from lambda_servers import Caller, Runtime, run, source, write
 from offpath import installation
 from offpath.lab import lambdas
@@ -74,6 +75,23 @@ def test_the_gateway_s_calls_reach_every_core(up, lambda_runtime, stage):
 
         eventually(has_two_first_calls)
     assert set(seen) == {b"1", b"2"}
+
+
+@pytest.mark.full
+def test_the_runtime_is_replaced_when_only_one_core_hangs(up, lambda_runtime, stage):
+    app = up(
+        {
+            "lambdas": {"cores": 2},
+            "functions": {"count": {"lambda": source(stage.folder() / "count.c", COUNT)}},
+            "routes": [{"path": "/", "function": "count"}],
+        }
+    )
+    [(name, pid)] = [it for it in app.pids().items() if it[0].startswith("lambdas")]
+    # Silence counts only from the first answer.
+    time.sleep(2)
+    hang_a_thread(pid, "core 1", until=lambda: f"{name} has not answered" in app.log, seconds=90)
+    eventually(lambda: app.request("/").status == 200)
+    assert app.pids()[name] != pid
 
 
 @pytest.mark.quiet

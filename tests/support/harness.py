@@ -82,6 +82,15 @@ def at_a_breakpoint(pid):
         ptrace(detach, pid, None, None)
 
 
+def hang_a_thread(pid, name, until, seconds=20):
+    """Holds one thread of that name, until `until` says that its process has been killed."""
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    thread = max(int(it.name) for it in threads if (it / "comm").read_text() == f"{name}\n")
+    with at_a_breakpoint(thread):
+        eventually(until, seconds)
+        os.waitpid(thread, 0)
+
+
 def remove_landlock():
     """As a preexec_fn: makes the kernel answer as one built without Landlock does."""
     load, jump_if, answer, allow, enosys = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000 | 38

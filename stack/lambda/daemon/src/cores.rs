@@ -77,6 +77,14 @@ pub fn add_counts(remotes: &[Remote], mut counts: Counts) -> Counts {
 }
 
 impl Others {
+    /// Drops `probe` once every core has seen it, so never if one of them hangs.
+    pub fn pass_round(&self, probe: Arc<dyn Send + Sync>) {
+        for core in &self.remotes {
+            let probe = probe.clone();
+            core.tell(move |_| drop(probe));
+        }
+    }
+
     /// As [`Runtime::submit`], but a refusal comes as a completion too.
     pub fn submit(
         &self,

@@ -125,10 +125,11 @@ impl Daemon {
         match event.token.class {
             FABRIC => self.fabric.endpoint.transport.notify(event),
             LOADED => self.finish_swap()?,
-            CONTROL_SOCKET => match self
-                .control_socket
-                .serve(|| self.fabric.endpoint.snapshot(), || self.measure(pacer))?
-            {
+            CONTROL_SOCKET => match self.control_socket.serve_with_probe(
+                || self.fabric.endpoint.snapshot(),
+                || self.measure(pacer),
+                |probe| self.fabric.others.pass_round(Arc::new(probe)),
+            )? {
                 Some((Directive::Weigh(directive), _)) => {
                     let tenant = &mut self.plan.tenants[usize::from(directive.tenant)];
                     tenant.weight = directive.weight;
