@@ -1,7 +1,10 @@
 """One running QEMU, with its monitor on a private socket and its console in a file."""
 
+import ctypes
 import json
+import os
 import socket
+import stat
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +17,8 @@ from offpath.base.processes import spawn, tail
 #: Long enough for several guests to boot at once on one busy core.
 TIME_LIMIT_S = 240.0
 PANIC = b"Kernel panic - not syncing"
+#: The system call's number, on every architecture.
+_PIDFD_GETFD = 438
 
 
 class Qemu:
@@ -92,6 +97,23 @@ class Qemu:
         line = f"hostfwd_add outside tcp:{address}-:{port}"
         if self.monitor("human-monitor-command", {"command-line": line}):
             raise OffpathError(f"cannot listen on {address} (choose another with --listen)")
+        self._lengthen_backlogs()
+
+    def _lengthen_backlogs(self) -> None:
+        """QEMU's is 1, so of clients that come together some wait for seconds or are reset.
+
+        It has no option for that. A system that forbids all ptrace keeps QEMU's.
+        """
+        with open(os.pidfd_open(self.process.pid), "rb") as process:
+            for number in map(int, os.listdir(f"/proc/{self.process.pid}/fd")):
+                if (fd := ctypes.CDLL(None).syscall(_PIDFD_GETFD, process.fileno(), number, 0)) < 0:
+                    continue
+                if not stat.S_ISSOCK(os.fstat(fd).st_mode):
+                    os.close(fd)
+                    continue
+                with socket.socket(fileno=fd) as copy:
+                    if copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                        copy.listen(socket.SOMAXCONN)
 
     def stop_forwarding(self, address: str) -> None:
         line = f"hostfwd_remove outside tcp:{address}"
