@@ -164,8 +164,8 @@ def test_nginx_on_the_dpu_proxies_to_an_app_on_the_host_off_tcp(pair):
     script = """
 import http.client, os, sys
 def on_tcp():
-    names, counts = [it.split() for it in open("/proc/net/snmp") if it.startswith("Tcp:")]
-    return sum(int(counts[names.index(it)]) for it in ("InSegs", "OutSegs"))
+    names, counts = [it.split() for it in open("/proc/net/netstat") if it.startswith("TcpExt:")]
+    return int(counts[names.index("TCPOrigDataSent")])
 nginx = http.client.HTTPConnection(sys.argv[1], 8000)
 def exchange(times, size):
     for _ in range(times):
@@ -179,7 +179,8 @@ print(on_tcp() - before)
     before = pair.status(HOST)["bytes"]
     client = pair.exec(HOST, "python3", "-c", script, fabric_address(DPU))
     assert client.wait(4 * TIME_LIMIT_S) == 0, client.output()
-    # Each body crosses four times. Every segment that the host saw is counted as a full one.
+    # Each body crosses four times, and the host sends it twice. Every segment with data is counted
+    # as a full one. The others are the brokers' keep-alives, which go by the clock.
     payload, mtu = 4 * 20 * 200_000, 4200
-    assert int(client.output()) * mtu < payload / 100
+    assert int(client.output()) * mtu < payload / 2 / 100
     assert pair.status(HOST)["bytes"] - before > 0.99 * payload

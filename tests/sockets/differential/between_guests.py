@@ -13,11 +13,13 @@ import sys
 import time
 import traceback
 
-from differential import puppets
+from differential import ends, puppets
 from differential.puppets import RETURNED, Machine, Puppet, Theatre
 from differential.scripts import BRIEF_WARM_UP, EVERY, perform
 
 puppets.TIME_LIMIT_S = 30
+# TCP's timers follow the round trip, which is long between emulated machines.
+ends.LAST_ACK = 2000
 #: Rounds without a new frame, after which one that is missing counts as lost.
 PATIENCE = 20
 #: A broker that never waits may hand a connection back in its warm-up, for longer each time.

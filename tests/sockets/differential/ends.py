@@ -29,6 +29,8 @@ EVENT_NAMES = ["IN", "PRI", "OUT", "ERR", "HUP", "NVAL", "RDNORM", "WRNORM", "RD
 ADD, DELETE, MODIFY = 1, 2, 3
 #: Timeouts, in milliseconds.
 FOREVER, LONG, BRIEF = -1, TIME_LIMIT_S * 500, 20
+#: How long after a send its acknowledgement may still come, in milliseconds.
+LAST_ACK = 3 * BRIEF
 
 INT, POLLED = struct.Struct("i"), struct.Struct("ihh")
 FD_SET_SIZE = 128
@@ -141,7 +143,7 @@ class End:
                 return bytes(sent)
 
     def _gets_room(self):
-        return self.puppet.must("poll", 3 * BRIEF, data=POLLED.pack(self.fd, OUT, 0)).result
+        return self.puppet.must("poll", LAST_ACK, data=POLLED.pack(self.fd, OUT, 0)).result
 
     def gather(self, size, verb="recv", flags=0):
         """Up to `size` bytes, and why there were no more. Nothing is noted."""
