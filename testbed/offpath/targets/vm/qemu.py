@@ -104,9 +104,10 @@ class Qemu:
 
         It has no option for that. A system that forbids all ptrace keeps QEMU's.
         """
-        with open(os.pidfd_open(self.process.pid), "rb") as process:
-            for number in map(int, os.listdir(f"/proc/{self.process.pid}/fd")):
-                if (fd := ctypes.CDLL(None).syscall(_PIDFD_GETFD, process.fileno(), number, 0)) < 0:
+        with os.fdopen(os.pidfd_open(self.process.pid), "rb") as process:
+            for entry in Path(f"/proc/{self.process.pid}/fd").iterdir():
+                fd = ctypes.CDLL(None).syscall(_PIDFD_GETFD, process.fileno(), int(entry.name), 0)
+                if fd < 0:
                     continue
                 if not stat.S_ISSOCK(os.fstat(fd).st_mode):
                     os.close(fd)
