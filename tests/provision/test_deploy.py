@@ -158,6 +158,18 @@ def test_a_second_deploy_changes_nothing(cluster):
     assert processes() == before
 
 
+def test_deploy_waits_for_a_dpu_that_is_still_booting(cluster):
+    dpu, output = cluster["worker1-dpu"], {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    dpu.shell("systemctl stop ssh.service")
+    with cluster.start("deploy", cluster.with_app(), "--check", **output) as deploy:
+        try:
+            first = deploy.stdout.readline()
+        finally:
+            dpu.shell("systemctl start ssh.service")
+        assert first == "offpath: waiting up to 90 s for worker1-dpu to answer\n"
+        assert deploy.stdout.read().endswith("nothing would change\n")
+
+
 def test_check_shows_what_would_change_and_changes_nothing(cluster):
     def check(inventory):
         done = cluster.offpath("deploy", inventory, "--check")

@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 #: An emulated DPU takes many seconds over a handshake.
 CONNECT_S = 30
+#: What `ssh` says when a host answers and the DPU behind it does not.
+NOT_FORWARDED = "stdio forwarding failed"
 COMMAND_S = 3 * CONNECT_S
 #: A connection is given up after three silences this long.
 ALIVE_S = 7

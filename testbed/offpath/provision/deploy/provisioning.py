@@ -1,6 +1,8 @@
 """`offpath deploy`: looks at the machines, works out what each should have, and plays the roles."""
 
+import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -13,6 +15,8 @@ from offpath.provision.deploy import playbook, survey
 from offpath.provision.deploy.changes import ARCHITECTURES, Changes, Provisions
 from offpath.provision.deploy.service import Service
 from offpath.provision.deploy.survey import Survey
+
+_LINK_S = 90
 
 
 def _examine(inventory: Inventory, machine: Machine) -> Survey:
@@ -51,13 +55,27 @@ def _awaits_its_link(machine: Machine, surveys: Mapping[Machine, Survey]) -> boo
     return bool(link["interface"]) and link["host"] not in surveys[machine.host].interfaces
 
 
+def _examine_dpu(inventory: Inventory, dpu: Machine) -> Survey:
+    """One that has just said that it is up may not have its address yet."""
+    give_up, has_said = time.monotonic() + _LINK_S, False
+    while True:
+        try:
+            return _examine(inventory, dpu)
+        except ssh.Unreachable as error:
+            if ssh.NOT_FORWARDED not in str(error) or time.monotonic() > give_up:
+                raise
+        if not has_said:
+            print(f"offpath: waiting up to {_LINK_S} s for {dpu.name} to answer", file=sys.stderr)
+        has_said = True
+        time.sleep(1)
+
+
 def _look(inventory: Inventory, machines: Sequence[Machine]) -> dict[Machine, Survey]:
     """At all that can be reached now."""
-    examine = partial(_examine, inventory)
-    surveys = ssh.on_all([it for it in machines if not it.host], examine)
+    surveys = ssh.on_all([it for it in machines if not it.host], partial(_examine, inventory))
     # With no address on the link, a host would send that traffic to its default route.
     dpus = [it for it in machines if it.host and not _awaits_its_link(it, surveys)]
-    return surveys | ssh.on_all(dpus, examine)
+    return surveys | ssh.on_all(dpus, partial(_examine_dpu, inventory))
 
 
 def _describe(machines: Sequence[Machine], changes: Mapping[Machine, Changes]) -> str:
